@@ -1,0 +1,1 @@
+"""Reinforcement learning of controllers that are proved stable."""

@@ -1,0 +1,1 @@
+"""The certificate's data and its checker. No solver, no JAX."""

@@ -1,0 +1,1 @@
+"""The control law and the saved controller. NumPy only."""

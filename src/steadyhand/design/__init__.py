@@ -1,0 +1,1 @@
+"""The search for a transform, a PI, a slope box and a metric."""

@@ -1,0 +1,17 @@
+"""The failures a user can act on. The command line prints each as one message."""
+
+
+class SteadyhandError(Exception):
+    """Base of every expected failure."""
+
+
+class InputError(SteadyhandError, ValueError):
+    """Bad input: a file, an option or a folder. Exit status 2."""
+
+
+class NotCertified(SteadyhandError):
+    """There is no proof, or the saved one does not hold. Exit status 1."""
+
+
+class ControllerFault(SteadyhandError, ValueError):
+    """A running controller got a bad signal. Its state is as it was before the call."""

@@ -1,0 +1,1 @@
+"""C and ONNX, generated from the control law."""

@@ -1,0 +1,1 @@
+"""Pure updates: they know nothing of files, printing or certificates."""

@@ -1,0 +1,1 @@
+"""What the user tells us: dynamics, ranges, period, delay and limits."""

@@ -1,0 +1,1 @@
+"""The arm and its task-space controller."""
