@@ -1,0 +1,163 @@
+"""From the keys that every description shares to a `Plant`."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from steadyhand.errors import InputError
+from steadyhand.plants import values
+from steadyhand.plants.analysis import default_disturbances
+from steadyhand.plants.models import Model
+from steadyhand.plants.plant import MAX_DELAY_STEPS, PI, Plant, Signal
+
+KEYS = (
+    *("name", "dt", "time_unit", "discrete", "tracked", "integrate", "pi"),
+    *("input_names", "input_units", "measurement_names", "measurement_units"),
+    *("u_point", "y_point", "u_min", "u_max", "rate_limit", "delay", "delay_min", "delay_max"),
+    *("reference_min", "reference_max", "load", "noise", "cost_weights"),
+)
+
+
+def describe(model: Model, keys: Mapping[str, Any]) -> Plant:
+    _, m, p = model.shape
+    if keys.get("dt") is None:
+        raise InputError("dt, the control period, is missing")
+    dt = values.number("dt", keys["dt"])
+    if dt <= 0:
+        raise InputError(f"dt must be positive, not {dt:g}")
+    measurements = _signals("measurement", keys, p, "y")
+    tracked = _tracked(keys.get("tracked"), measurements)
+    t = len(tracked)
+
+    def vector(key: str, size: int, default: Any = None, infinite: bool = False) -> np.ndarray:
+        return values.vector(key, keys.get(key), size, default, infinite)
+
+    if (keys.get("u_min") is None) != (keys.get("u_max") is None):
+        raise InputError(
+            "give u_min and u_max together; write inf or -inf for a side with no limit"
+        )
+    delay_min, delay_max = _delays(keys, m, dt)
+    plant = Plant(
+        name=_text("name", keys.get("name", "plant")),
+        model=model,
+        discrete=flag("discrete", keys.get("discrete", False)),
+        dt=dt,
+        time_unit=_text("time_unit", keys.get("time_unit", "s")),
+        inputs=_signals("input", keys, m, "u"),
+        measurements=measurements,
+        tracked=tracked,
+        integrate=np.array(
+            [
+                flag("integrate", x)
+                for x in values.listed("integrate", keys.get("integrate", True), t)
+            ]
+        ),
+        u_point=vector("u_point", m, 0.0),
+        y_point=vector("y_point", p, 0.0),
+        u_min=vector("u_min", m, -np.inf, infinite=True),
+        u_max=vector("u_max", m, np.inf, infinite=True),
+        rate_limit=vector("rate_limit", m, np.inf, infinite=True),
+        delay_min=delay_min,
+        delay_max=delay_max,
+        reference_min=vector("reference_min", t),
+        reference_max=vector("reference_max", t),
+        load=vector("load", m, 0.0),
+        noise=vector("noise", p, 0.0),
+        cost_weights=vector("cost_weights", t, 1.0),
+        pi=_pi(keys.get("pi"), m, t),
+    )
+    load, noise = default_disturbances(plant)
+    return plant.replace(load=vector("load", m, load), noise=vector("noise", p, noise))
+
+
+def refuse_unknown(given: Iterable[str], known: Iterable[str], where: str = "") -> None:
+    by_lowercase = {key.lower(): key for key in known}
+    for key in given:
+        if key not in by_lowercase.values():
+            near = difflib.get_close_matches(str(key).lower()[:100], by_lowercase, n=1)
+            hint = f"did you mean {by_lowercase[near[0]]}?" if near else ""
+            hint = hint or f"the keys are {', '.join(by_lowercase.values())}"
+            raise InputError(f"unknown key {str(key)[:40]!r}{where}: {hint}")
+
+
+def flag(key: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{key} must be true or false, not {str(value)[:40]!r}")
+    return bool(value)
+
+
+def _text(key: str, value: Any) -> str:
+    if not isinstance(value, str) or len(value) > 200:
+        raise InputError(f"{key} must be text of up to 200 characters, in quotes")
+    return value
+
+
+def _signals(kind: str, keys: Mapping[str, Any], size: int, letter: str) -> tuple[Signal, ...]:
+    default = [f"{letter}{index}" for index in range(size)]
+    names, units = (
+        [_text(key, item) for item in values.listed(key, keys.get(key, fallback), size)]
+        for key, fallback in ((f"{kind}_names", default), (f"{kind}_units", ""))
+    )
+    if len(set(names)) < size:
+        raise InputError(f"{kind}_names must be {size} different names")
+    return tuple(map(Signal, names, units))
+
+
+def _tracked(given: Any, measurements: tuple[Signal, ...]) -> np.ndarray:
+    names = [signal.name for signal in measurements]
+    if given is None:
+        return np.arange(len(names))
+    items = list(given) if isinstance(given, list | tuple | range | np.ndarray) else [given]
+    indices = [
+        names.index(item) if isinstance(item, str) and item in names else item for item in items
+    ]
+    for index in indices:
+        if isinstance(index, str) or values.number("tracked", index) % 1:
+            raise InputError(f"tracked lists {index!r}: give indices from 0, or measurement names")
+    return np.array(indices, np.int64)
+
+
+def _delays(keys: Mapping[str, Any], m: int, dt: float) -> tuple[np.ndarray, np.ndarray]:
+    def periods(key: str) -> np.ndarray:
+        steps = values.vector(key, keys.get(key), m, 0.0) / dt
+        for count in steps:
+            if not 0 <= count <= MAX_DELAY_STEPS + 1e-6:
+                raise InputError(
+                    f"{key} = {count * dt:g} must be from 0 to {MAX_DELAY_STEPS} periods of "
+                    f"dt = {dt:g}; it is a time in the unit of dt, not a count of periods"
+                )
+            if abs(count - round(count)) > 1e-6:
+                raise InputError(
+                    f"{key} = {count * dt:g} is not a whole number of periods of dt = {dt:g}: use "
+                    f"{np.floor(count) * dt:g} or {np.ceil(count) * dt:g}, or change dt"
+                )
+        return steps.round().astype(np.int64)
+
+    if "delay_min" not in keys and "delay_max" not in keys:
+        return periods("delay"), periods("delay")
+    if "delay" in keys or "delay_max" not in keys:
+        raise InputError("give either delay, or a range as delay_max with an optional delay_min")
+    return periods("delay_min"), periods("delay_max")
+
+
+def _pi(given: Any, m: int, t: int) -> PI | None:
+    if given is None:
+        return None
+    if not isinstance(given, Mapping):
+        raise InputError("pi must be a table with kp and ki")
+    for key in given:
+        if key in KEYS:
+            raise InputError(f"{key} stands below [pi], so it was read as pi.{key}: move it above")
+    refuse_unknown(given, ("kp", "ki"), " in [pi]")
+    if len(given) < 2:
+        raise InputError("[pi] needs both kp and ki; write zeros for a term that it lacks")
+    why = "a row for each input, a column for each tracked measurement"
+    kp, ki = (
+        values.shaped(f"pi.{key}", values.matrix(f"pi.{key}", given[key]), (m, t), why)
+        for key in ("kp", "ki")
+    )
+    return PI(kp, ki)

@@ -1,0 +1,162 @@
+"""Numbers, vectors and matrices as people write them, with errors that name the key."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from steadyhand.errors import InputError
+from steadyhand.plants.graph import Builder
+from steadyhand.plants.models import Parameter
+from steadyhand.plants.plant import MAX_STATES
+
+LARGEST = 1e15  # beyond this, products of entries lose all meaning in float64
+_FUNCTIONS = ("sin", "cos", "exp", "log", "sqrt", "tanh", "atan", "abs")
+_OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
+
+
+def number(key: str, value: Any, infinite: bool = False) -> float:
+    if hasattr(value, "dtype") and np.ndim(value) == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise InputError(f"{key} must be a number, not {str(value)[:40]!r}")
+    if not (abs(value) <= LARGEST or (infinite and abs(value) == np.inf)):
+        raise InputError(f"{key} must be a finite number within ±{LARGEST:g}, not NaN or beyond")
+    return float(value)
+
+
+def vector(
+    key: str, value: Any, size: int, default: Any = None, infinite: bool = False
+) -> np.ndarray:
+    """A list of `size` numbers, or one number for all of them."""
+    if value is None:
+        if default is None:
+            raise InputError(f"{key} is missing")
+        return np.full(size, default, float)
+    items = listed(key, value, size)
+    return np.array([number(key, item, infinite) for item in items], float)
+
+
+def listed(key: str, value: Any, size: int) -> list[Any]:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    items = list(value) if isinstance(value, list | tuple) else [value] * size
+    if len(items) != size:
+        raise InputError(f"{key} must have {size} entries, not {len(items)}")
+    return items
+
+
+def matrix(key: str, value: Any, formulas: dict[tuple[int, int], str] | None = None) -> np.ndarray:
+    """Rows of numbers, one number, or {shape, entries}. Text entries are left in `formulas`."""
+    if isinstance(value, np.ndarray) and value.ndim == 2 and value.dtype.kind in "fi":
+        number(key, abs(value).max(initial=0))
+        return value.astype(float)
+    value = value.tolist() if hasattr(value, "tolist") else value
+    shape, entries = _sparse(key, value) if isinstance(value, Mapping) else _dense(key, value)
+    if not 0 < min(shape) <= max(shape) <= MAX_STATES:
+        raise InputError(f"{key} must have from 1 to {MAX_STATES} rows and columns")
+    result = np.zeros(shape)
+    for (row, column), entry in entries.items():
+        if isinstance(entry, str) and formulas is not None:
+            formulas[row, column] = entry
+        else:
+            result[row, column] = number(f"{key}[{row}][{column}]", entry)
+    return result
+
+
+def shaped(key: str, array: np.ndarray, shape: tuple[int, int], why: str) -> np.ndarray:
+    # A flat list is read as one row; it is the column when only that fits.
+    if array.shape != shape and array.shape == (1, shape[0]) and shape[1] == 1:
+        return array.T
+    if array.shape != shape:
+        raise InputError(
+            f"{key} is {array.shape[0]} x {array.shape[1]} but must be {shape[0]} x {shape[1]}: {why}"
+        )
+    return array
+
+
+def parameters(given: Any) -> tuple[Parameter, ...]:
+    """Each name's [low, high], or its one known value."""
+    if not isinstance(given or {}, Mapping):
+        raise InputError("parameters must be a table of name = [low, high]")
+    return tuple(
+        Parameter(str(name), *vector(f"parameters.{name}", span, 2).tolist())
+        for name, span in (given or {}).items()
+    )
+
+
+def formula(key: str, text: str, names: Sequence[str], builder: Builder) -> int:
+    """Add arithmetic on named parameters to a graph. The text is parsed, never run."""
+
+    def build(node: ast.expr) -> int:
+        match node:
+            case ast.Constant(value=value):
+                return builder.constant(number(key, value))
+            case ast.Name(id=name) if name in names:
+                return names.index(name)
+            case ast.Name(id=name):
+                known = ", ".join(names) or "none"
+                raise InputError(f"{key} uses {name!r}; the names under [parameters] are: {known}")
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return builder.apply("neg", build(operand))
+            case ast.UnaryOp(op=ast.UAdd(), operand=operand):
+                return build(operand)
+            case ast.BinOp(op=ast.Pow(), left=left, right=right):
+                return builder.power(build(left), number(key, ast.literal_eval(right)))
+            case ast.BinOp(op=op, left=left, right=right) if type(op) in _OPERATORS:
+                return builder.apply(_OPERATORS[type(op)], build(left), build(right))
+            case ast.Call(func=ast.Name(id=name), args=[only], keywords=[]) if name in _FUNCTIONS:
+                return builder.apply(name, build(only))
+        raise SyntaxError
+
+    try:
+        if len(text) > 1000:
+            raise SyntaxError
+        return build(ast.parse(text.strip(), mode="eval").body)
+    except InputError:
+        raise
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise InputError(
+            f"{key} = {text[:60]!r} is not a formula: use numbers with a decimal point, parameters, "
+            f"+ - * /, ** with a number, and {', '.join(_FUNCTIONS)}"
+        ) from None
+
+
+_Entries = tuple[tuple[int, int], dict[tuple[int, int], Any]]
+
+
+def _dense(key: str, value: Any) -> _Entries:
+    rows = list(value) if isinstance(value, list | tuple) else [value]
+    if not any(isinstance(row, list | tuple | np.ndarray) for row in rows):
+        rows = [rows]
+    if not all(
+        isinstance(row, list | tuple | np.ndarray) and len(row) == len(rows[0]) for row in rows
+    ):
+        raise InputError(f"the rows of {key} must be lists of equal length")
+    entries = {
+        (i, j): entry
+        for i, row in enumerate(rows)
+        for j, entry in enumerate(row)
+        if not (type(entry) in (int, float) and entry == 0)
+    }
+    return (len(rows), len(rows[0])), entries
+
+
+def _sparse(key: str, value: Mapping) -> _Entries:
+    remedy = f"{key} as a table is {{ shape = [rows, columns], entries = [[row, column, value]] }}"
+    match value:
+        case {"shape": [int(rows), int(columns)], "entries": list(triples)} if len(value) == 2:
+            entries = {}
+            for triple in triples:
+                match triple:
+                    case [int(i), int(j), entry] if 0 <= i < rows and 0 <= j < columns:
+                        if (i, j) in entries:
+                            raise InputError(f"{key}[{i}][{j}] is given twice")
+                        entries[int(i), int(j)] = entry
+                    case _:
+                        raise InputError(f"{str(triple)[:40]} does not fit: {remedy}")
+            return (int(rows), int(columns)), entries
+    raise InputError(remedy)
