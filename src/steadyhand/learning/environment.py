@@ -11,6 +11,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from steadyhand.errors import InputError
+from steadyhand.learning.chance import fast_key
 from steadyhand.learning.networks import PyTree
 
 
@@ -25,7 +26,8 @@ class Step(NamedTuple):
 class Environment(Protocol):
     """A pytree (an `equinox.Module`, say), so its arrays are arguments of the compiled code.
 
-    Every leaf of its state has the batch as its first axis. It never resets itself.
+    Every leaf of its state has the batch as its first axis. It never resets itself, and keeps
+    no key: each call is given a new one.
     """
 
     def reset(self, key: Array, count: int) -> tuple[PyTree, Array]:
@@ -101,7 +103,7 @@ class Tally(NamedTuple):
 
 @jax.jit(static_argnames="count")
 def start_episodes(environment: Environment, key: Array, count: int) -> Episodes:
-    state, observation = environment.reset(key, count)
+    state, observation = environment.reset(fast_key(key), count)
     # Weak types would change after one step, and so compile the training loop twice.
     state, observation = jax.tree.map(lambda x: jnp.asarray(x, x.dtype), (state, observation))
     return Episodes(state, observation, jnp.zeros(count))

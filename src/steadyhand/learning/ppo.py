@@ -7,14 +7,15 @@ iterations on a JAX environment; a host loop calls `act` and `update` itself.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.tree_util import Partial
 
+from steadyhand.learning.chance import Stream, key_at, streams
 from steadyhand.learning.environment import (
     ActionSpace,
     Environment,
@@ -22,7 +23,6 @@ from steadyhand.learning.environment import (
     Transition,
     advance,
     empty_tally,
-    select,
 )
 from steadyhand.learning.networks import (
     Actor,
@@ -36,7 +36,7 @@ from steadyhand.learning.optimiser import Moments, descend, init_moments
 from steadyhand.learning.settings import PPOConfig
 
 Metrics = dict[str, Array]
-_LOSSES = ("policy_loss", "value_loss", "kl", "skipped")
+_LOSSES = ("kl", "value_loss", "skipped")
 
 
 class PPOState(NamedTuple):
@@ -46,48 +46,32 @@ class PPOState(NamedTuple):
     value_scale: Array  # the critic's output is in this unit, so rewards need no scaling
     actor_moments: Moments
     critic_moments: Moments
-    keys: Array  # (3, 2), fixed: for acting, updating and environments. Counters are folded in.
+    keys: Array
     updates: Array
 
 
-class _Batch(NamedTuple):
-    observation: Array
-    sample: Array
-    log_density: Array
-    advantage: Array
-    target: Array
-    weight: Array  # 0 for a transition that is left out
-
-
-class PPO(eqx.Module):
-    config: PPOConfig = eqx.field(static=True)
+@jax.tree_util.register_dataclass
+@dataclass
+class PPO:
+    config: PPOConfig = field(metadata={"static": True})
     space: ActionSpace
-    actor: Actor
-    anneal_over: Array
+    actor: Actor | None = None  # a tanh network if left out
+    anneal_over: float = math.inf  # updates, over which the learning rates fall to zero
 
-    def __init__(
-        self,
-        config: PPOConfig,
-        space: ActionSpace,
-        actor: Actor | None = None,
-        anneal_over: float = math.inf,
-    ) -> None:
-        """The learning rates fall linearly to zero over `anneal_over` updates."""
-        self.config, self.space = config, space
-        self.actor = Partial(_default_actor, space) if actor is None else as_pytree(actor)
-        self.anneal_over = jnp.asarray(anneal_over, jnp.float32)
+    def __post_init__(self) -> None:
+        self.actor = self.actor and as_pytree(self.actor)
 
     @jax.jit(static_argnames="observation_size")
     def init(self, key: Array, observation_size: int, actor: PyTree = None) -> PPOState:
         """`actor` holds the first parameters of the actor given to the constructor."""
-        keys = jax.random.key_data(jax.random.split(key, 5))
+        keys = streams(key)
         sizes, actions = (observation_size, *self.config.hidden), len(self.space.scale)
         if actor is None:
-            actor = init_layers(keys[3], (*sizes, actions), last_gain=0.01)
-        critic = init_layers(keys[4], (*sizes, 1), last_gain=0.0)
+            actor = init_layers(key_at(keys, Stream.INIT, 0), (*sizes, actions), last_gain=0.01)
+        critic = init_layers(key_at(keys, Stream.INIT, 1), (*sizes, 1), last_gain=0.0)
         log_noise = jnp.zeros(actions)
         moments = init_moments((actor, log_noise)), init_moments(critic)
-        return PPOState(actor, log_noise, critic, jnp.zeros(()), *moments, keys[:3], jnp.int32(0))
+        return PPOState(actor, log_noise, critic, jnp.zeros(()), *moments, keys, jnp.int32(0))
 
     @jax.jit
     def policy(self, actor: PyTree, observation: Array) -> Array:
@@ -105,7 +89,7 @@ class PPO(eqx.Module):
         The noise is a function of `step`, which must not repeat within a run.
         """
         shape = (len(observation), len(self.space.scale))
-        draw = jax.random.normal(jax.random.fold_in(state.keys[0], step), shape)
+        draw = jax.random.normal(key_at(state.keys, Stream.ACT, step), shape)
         return self._explore(state, observation, draw)
 
     @jax.jit
@@ -117,34 +101,54 @@ class PPO(eqx.Module):
         `ended` marks the last step of each episode. Transitions that `keep` does not mark, or
         that are not finite, are left out.
         """
-        config = self.config
+        config, policy = self.config, (state.actor, state.log_noise)
         keep = rollout.finite() if keep is None else rollout.finite() & keep
-        rollout = select(keep, rollout, jax.tree.map(jnp.zeros_like, rollout))
-        value = self.value(state, rollout.observation)
-        onward = rollout.reward + rollout.discount * self.value(state, rollout.next_observation)
-        log_density = self._log_density(
-            (state.actor, state.log_noise), rollout.observation, rollout.action
+        observation, next_observation, sample = (
+            leaf.reshape(keep.size, -1)
+            for leaf in (rollout.observation, rollout.next_observation, rollout.action)
         )
-        keep &= jnp.isfinite(log_density)
+        before = self._log_density(policy, observation, sample)
+        value, onward = self.value(state, observation), self.value(state, next_observation)
+        surprise = rollout.reward.ravel() + rollout.discount.ravel() * onward - value
+        keep &= jnp.isfinite(before + surprise).reshape(keep.shape)
         advantage = _advantages(
-            jnp.where(keep, onward - value, 0.0),
+            jnp.where(keep, surprise.reshape(keep.shape), 0.0),
             jnp.where(keep & ~ended, config.gae_lambda * rollout.discount, 0.0),
         )
-        target = value + advantage
-        state = _rescale_critic(state, jnp.sqrt(jnp.mean(target**2, where=keep)))
-        advantage -= advantage.mean(where=keep)
-        advantage /= advantage.std(where=keep) + 1e-6 * state.value_scale
-        target /= state.value_scale
-        batch = _Batch(rollout.observation, rollout.action, log_density, advantage, target, keep)
-        batch = select(keep, batch, jax.tree.map(jnp.zeros_like, batch))
-        batch = jax.tree.map(lambda leaf: leaf.reshape(keep.size, *leaf.shape[2:]), batch)
+        advantage = jnp.where(keep, advantage, jnp.nan).ravel()
+        state = _rescale_critic(state, jnp.sqrt(jnp.nanmean((value + advantage) ** 2)))
+        target = (value + advantage) / state.value_scale
+        advantage -= jnp.nanmean(advantage)
+        advantage /= jnp.sqrt(jnp.nanmean(advantage**2)) + 1e-6 * state.value_scale
 
-        def minibatch(state: PPOState, rows: Array) -> tuple[PPOState, Metrics]:
-            return self._descend(state, jax.tree.map(lambda leaf: leaf[rows], batch))
+        def policy_loss(policy: PyTree, rows: Array) -> tuple[Array, Array]:
+            log_ratio = self._log_density(policy, observation[rows], sample[rows]) - before[rows]
+            ratio, gain = jnp.exp(log_ratio), advantage[rows]
+            clipped = jnp.clip(ratio, 1 - config.clip_ratio, 1 + config.clip_ratio)
+            loss = -jnp.minimum(ratio * gain, clipped * gain).mean()
+            return loss - config.entropy_bonus * policy[1].sum(), (ratio - 1 - log_ratio).mean()
 
-        key = jax.random.fold_in(state.keys[1], state.updates)
-        state, metrics = jax.lax.scan(minibatch, state, _minibatches(key, keep.size, config))
-        return state._replace(updates=state.updates + 1), jax.tree.map(jnp.mean, metrics)
+        def value_loss(critic: Layers, rows: Array) -> tuple[Array, Array]:
+            loss = ((tanh_network(critic, observation[rows])[:, 0] - target[rows]) ** 2).mean()
+            return loss, loss
+
+        # The two loops share nothing that changes, so XLA runs them on a core each.
+        rows = minibatches(key_at(state.keys, Stream.UPDATE, state.updates), keep.ravel(), config)
+        share = jnp.maximum(1 - state.updates / self.anneal_over, 0.0)
+        (actor, log_noise), actor_moments, kl, actor_skipped = self._fit(
+            policy_loss, policy, state.actor_moments, share * config.actor_learning_rate, rows
+        )
+        critic, critic_moments, error, critic_skipped = self._fit(
+            value_loss,
+            state.critic,
+            state.critic_moments,
+            share * config.critic_learning_rate,
+            rows,
+        )
+        state = state._replace(actor=actor, log_noise=log_noise, actor_moments=actor_moments)
+        state = state._replace(critic=critic, critic_moments=critic_moments)
+        losses = dict(zip(_LOSSES, (kl, error, (actor_skipped + critic_skipped) / 2), strict=True))
+        return state._replace(updates=state.updates + 1), losses
 
     @jax.jit
     def train(
@@ -163,11 +167,11 @@ class PPO(eqx.Module):
                 )
                 return episodes, (transition._replace(action=sample), ended, tally)
 
-            noise_key, _, world_key = jax.vmap(jax.random.fold_in, (0, None))(
-                state.keys, state.updates
+            shape = (steps, count, len(self.space.scale))
+            draws = jax.random.normal(key_at(state.keys, Stream.ACT, state.updates), shape)
+            keys = jax.random.split(
+                key_at(state.keys, Stream.ENVIRONMENT, state.updates), (steps, 2)
             )
-            draws = jax.random.normal(noise_key, (steps, count, len(self.space.scale)))
-            keys = jax.random.split(world_key, (steps, 2))
             episodes, (rollout, ended, tally) = jax.lax.scan(step, episodes, (draws, keys))
             state, losses = self.update(state, rollout, ended)
             return state, episodes, jax.tree.map(lambda a, b: a + b.sum(), totals, (tally, losses))
@@ -179,6 +183,8 @@ class PPO(eqx.Module):
         return state, episodes, tally.metrics() | {k: v / iterations for k, v in losses.items()}
 
     def _mean(self, actor: PyTree, observation: Array) -> Array:
+        if self.actor is None:
+            return self.space.centre + self.space.scale * tanh_network(actor, observation)
         with jax.default_matmul_precision("highest"):
             return self.actor(actor, observation)
 
@@ -190,45 +196,22 @@ class PPO(eqx.Module):
     def _log_density(self, policy: PyTree, observation: Array, sample: Array) -> Array:
         """Up to a constant."""
         actor, log_noise = policy
-        mean = self._mean(actor, observation.reshape(-1, observation.shape[-1]))
         deviation = self.config.noise * self.space.scale * jnp.exp(log_noise)
-        draw = (sample - mean.reshape(sample.shape)) / deviation
+        draw = (sample - self._mean(actor, observation)) / deviation
         return -0.5 * (draw**2).sum(axis=-1) - log_noise.sum()
 
-    def _descend(self, state: PPOState, batch: _Batch) -> tuple[PPOState, Metrics]:
-        config = self.config
+    def _fit(
+        self, loss: Callable, parameters: PyTree, moments: Moments, rate: Array, rows: Array
+    ) -> tuple[PyTree, Moments, Array, Array]:
+        """A step for each minibatch. Also the mean of the loss's note, and the share skipped."""
 
-        def policy_loss(policy: PyTree) -> tuple[Array, Array]:
-            log_ratio = self._log_density(policy, batch.observation, batch.sample)
-            log_ratio = jnp.where(batch.weight, log_ratio - batch.log_density, 0.0)
-            ratio = jnp.exp(log_ratio)
-            clipped = jnp.clip(ratio, 1 - config.clip_ratio, 1 + config.clip_ratio)
-            gain = jnp.minimum(ratio * batch.advantage, clipped * batch.advantage).mean()
-            return -gain - config.entropy_bonus * policy[1].sum(), (ratio - 1 - log_ratio).mean()
+        def step(carry: PyTree, rows: Array) -> tuple[PyTree, tuple[Array, Array]]:
+            gradient, note = jax.grad(loss, has_aux=True)(carry[0], rows)
+            *carry, skipped = descend(*carry, gradient, rate, self.config.max_gradient_norm)
+            return carry, (note, skipped)
 
-        def value_loss(critic: Layers) -> Array:
-            error = tanh_network(critic, batch.observation)[:, 0] - batch.target
-            return (batch.weight * error**2).mean()
-
-        share = jnp.maximum(1 - state.updates / self.anneal_over, 0.0)
-        policy, limit = (state.actor, state.log_noise), config.max_gradient_norm
-        (policy_cost, kl), gradient = jax.value_and_grad(policy_loss, has_aux=True)(policy)
-        (actor, log_noise), actor_moments, actor_skipped = descend(
-            policy, state.actor_moments, gradient, share * config.actor_learning_rate, limit
-        )
-        value_cost, gradient = jax.value_and_grad(value_loss)(state.critic)
-        critic, critic_moments, critic_skipped = descend(
-            state.critic, state.critic_moments, gradient, share * config.critic_learning_rate, limit
-        )
-        state = PPOState(
-            actor, log_noise, critic, state.value_scale, actor_moments, critic_moments, *state[-2:]
-        )
-        losses = policy_cost, value_cost, kl, actor_skipped | critic_skipped
-        return state, dict(zip(_LOSSES, losses, strict=True))
-
-
-def _default_actor(space: ActionSpace, layers: Layers, observation: Array) -> Array:
-    return space.centre + space.scale * tanh_network(layers, observation)
+        (parameters, moments), (notes, skipped) = jax.lax.scan(step, [parameters, moments], rows)
+        return parameters, moments, notes.mean(), skipped.mean()
 
 
 def _advantages(surprise: Array, carried: Array) -> Array:
@@ -248,9 +231,15 @@ def _rescale_critic(state: PPOState, size: Array) -> PPOState:
     return state._replace(critic=(*state.critic[:-1], last), value_scale=scale)
 
 
-def _minibatches(key: Array, total: int, config: PPOConfig) -> Array:
-    """Row numbers (minibatches, size). Each epoch is a new shuffle, less any remainder."""
-    size = min(config.minibatch_size, total)
-    keys = jax.random.split(key, config.epochs)
-    orders = jax.vmap(lambda key: jax.random.permutation(key, total))(keys)
-    return orders[:, : total - total % size].reshape(-1, size)
+def minibatches(key: Array, keep: Array, config: PPOConfig) -> Array:
+    """Row numbers (epochs * minibatches, size), of kept rows only.
+
+    Each run of consecutive rows is dealt round the minibatches from a random start: a stratified
+    shuffle that needs no sort. Others are repeated in the place of the rows left out.
+    """
+    size = min(config.minibatch_size, len(keep))
+    count = -(-len(keep) // size)
+    starts = jax.random.randint(key, (config.epochs, 1, size + 1), 0, len(keep))
+    dealt = count * jnp.arange(size) + (jnp.arange(count)[:, None] + starts[..., 1:]) % count
+    rows = (dealt + starts[..., :1]) % jnp.maximum(keep.sum(), 1)
+    return jnp.flatnonzero(keep, size=len(keep))[rows].reshape(-1, size)

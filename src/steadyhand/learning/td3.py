@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.tree_util import Partial
 
 from steadyhand.learning import replay as buffer
+from steadyhand.learning.chance import Stream, key_at, streams
 from steadyhand.learning.environment import (
     ActionSpace,
     Environment,
@@ -50,42 +50,46 @@ class TD3State(NamedTuple):
     target_critics: tuple[Layers, Layers]
     actor_moments: Moments
     critic_moments: Moments
-    keys: Array  # (3, 2), fixed: for acting, updating and environments. Counters are folded in.
+    keys: Array
     updates: Array
     steps: Array  # taken by `train`, each of the whole batch of environments
     replay: Replay
 
 
-class TD3(eqx.Module):
-    config: TD3Config = eqx.field(static=True)
+@jax.tree_util.register_dataclass
+@dataclass
+class TD3:
+    config: TD3Config = field(metadata={"static": True})
     space: ActionSpace
-    actor: Actor
+    actor: Actor | None = None  # if left out, a ReLU network within one scale of the centre
 
-    def __init__(self, config: TD3Config, space: ActionSpace, actor: Actor | None = None) -> None:
-        """The default actor stays within one action scale of the centre."""
-        self.config, self.space = config, space
-        self.actor = Partial(_default_actor, space) if actor is None else as_pytree(actor)
+    def __post_init__(self) -> None:
+        self.actor = self.actor and as_pytree(self.actor)
 
     @jax.jit(static_argnames="observation_size")
     def init(
         self, key: Array, observation_size: int, actor: PyTree = None, extra: PyTree = ()
     ) -> TD3State:
         """`actor` holds the first parameters; `extra` is an example of one `Transition.extra`."""
-        keys = jax.random.key_data(jax.random.split(key, 6))
+        keys = streams(key)
+        first = jax.random.split(key_at(keys, Stream.INIT, 0), 3)
         hidden, actions = self.config.hidden, len(self.space.scale)
         if actor is None:
-            actor = init_layers(keys[3], (observation_size, *hidden, actions), last_gain=0.1)
+            actor = init_layers(first[0], (observation_size, *hidden, actions), last_gain=0.1)
         sizes = (observation_size + actions, *hidden, 1)
-        critics = init_layers(keys[4], sizes, 0.1), init_layers(keys[5], sizes, 0.1)
+        critics = init_layers(first[1], sizes, 0.1), init_layers(first[2], sizes, 0.1)
         observation, number, zero = jnp.zeros(observation_size), jnp.zeros(()), jnp.int32(0)
         example = Transition(observation, jnp.zeros(actions), number, observation, number, extra)
         replay = buffer.empty(example, self.config.buffer_size)
         moments = init_moments(actor), init_moments(critics)
-        return TD3State(actor, critics, actor, critics, *moments, keys[:3], zero, zero, replay)
+        return TD3State(actor, critics, actor, critics, *moments, keys, zero, zero, replay)
 
     @jax.jit
     def policy(self, actor: PyTree, observation: Array) -> Array:
         """The action without exploration."""
+        if self.actor is None:
+            action = jnp.tanh(relu_network(actor, observation))
+            return self.space.clip(self.space.centre + self.space.scale * action)
         with jax.default_matmul_precision("highest"):
             return self.space.clip(self.actor(actor, observation))
 
@@ -98,7 +102,7 @@ class TD3(eqx.Module):
         """An exploring action. The noise is a function of `step`, which must not repeat."""
         config, space = self.config, self.space
         action = self.policy(state.actor, observation)
-        draw = jax.random.normal(jax.random.fold_in(state.keys[0], step), action.shape)
+        draw = jax.random.normal(key_at(state.keys, Stream.ACT, step), action.shape)
         action = self._disturb(action, draw, config.noise, config.noise_limit)
         if config.random_warmup:
             uniform = space.clip(space.centre + space.scale * jax.lax.erf(draw / math.sqrt(2)))
@@ -143,7 +147,7 @@ class TD3(eqx.Module):
         def iteration(index: int, carry: PyTree) -> PyTree:
             state, replay, episodes, tally, totals = carry
             action = self.act(state._replace(replay=replay), episodes.observation, state.steps)
-            keys = jax.random.split(jax.random.fold_in(state.keys[2], state.steps))
+            keys = jax.random.split(key_at(state.keys, Stream.ENVIRONMENT, state.steps))
             episodes, transition, _, ends = advance(
                 environment, episodes, action, keys, config.discount
             )
@@ -165,7 +169,7 @@ class TD3(eqx.Module):
 
         def once(_: int, carry: tuple[TD3State, Metrics]) -> tuple[TD3State, Metrics]:
             state, totals = carry
-            keys = jax.random.split(jax.random.fold_in(state.keys[1], state.updates), 3)
+            keys = jax.random.split(key_at(state.keys, Stream.UPDATE, state.updates), 3)
             batch = buffer.sample(replay, keys[0], config.batch_size)
             if relabel is not None:
                 batch = relabel(batch, keys[1])
@@ -230,10 +234,6 @@ class TD3(eqx.Module):
 
     def _disturb(self, action: Array, draw: Array, size: float, limit: float) -> Array:
         return self.space.clip(action + size * self.space.scale * jnp.clip(draw, -limit, limit))
-
-
-def _default_actor(space: ActionSpace, layers: Layers, observation: Array) -> Array:
-    return space.centre + space.scale * jnp.tanh(relu_network(layers, observation))
 
 
 def _lighten(state: TD3State) -> TD3State:
