@@ -1,1 +1,1 @@
-"""The arm and its task-space controller."""
+"""A torque-driven arm in MuJoCo, under the task-space law."""

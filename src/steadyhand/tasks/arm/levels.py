@@ -1,0 +1,29 @@
+"""The two levels' scales for a task, before anything is learned."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from steadyhand.controller.arm_levels import JOINT_SCALE, Levels, LowLevel
+from steadyhand.controller.law import Law
+from steadyhand.robot.settings import REACH
+from steadyhand.tasks.arm.task import ArmTask
+
+HORIZON = 25  # control periods for each subgoal
+# HIRO's subgoals, and its torques as a share of each joint's limit.
+JOINT_HORIZON, JOINT_REACH, TORQUE_SHARE = 10, 0.03, 0.03
+
+
+def blank_levels(task: ArmTask, low_level: LowLevel, law: Law) -> Levels:
+    """Levels with no networks yet. Lengths reach the planner in units of one subgoal's reach."""
+    arm, model = task.arm, task.arm.model
+    turning = np.ones(model.nq, bool)
+    for joint, address in enumerate(model.jnt_qposadr):
+        lengths = {0: 3, 2: 1}.get(int(model.jnt_type[joint]), 0)  # of a free joint, of a slide
+        turning[address : address + lengths] = False
+    shown = np.append(task.objects, arm.positions) if low_level == "joints" else task.objects
+    centre = np.append(task.home_tip, arm.home[shown])
+    scale = np.append([REACH] * 3, np.where(turning[shown], JOINT_SCALE, REACH))
+    reach, horizon = (JOINT_REACH, JOINT_HORIZON) if low_level == "joints" else (REACH, HORIZON)
+    torque_scale = TORQUE_SHARE * np.array(arm.gains.torque_limit)
+    return Levels((), centre, scale, reach, horizon, low_level, law, (), torque_scale)
