@@ -12,7 +12,8 @@ from steadyhand.errors import InputError
 from steadyhand.plants import values
 from steadyhand.plants.analysis import default_disturbances
 from steadyhand.plants.models import Model
-from steadyhand.plants.plant import MAX_DELAY_STEPS, PI, Plant, Signal
+from steadyhand.plants.plant import MAX_DELAY_STEPS, PI, Plant
+from steadyhand.signals import Signal
 
 KEYS = (
     *("name", "dt", "time_unit", "discrete", "tracked", "integrate", "pi"),

@@ -170,8 +170,10 @@ class NonlinearModel(msgspec.Struct, frozen=True, eq=False, tag="nonlinear"):
         seeds = [point((columns == index)[:, None]) for index in range(n + m)]
         low, high = np.zeros((2, len(rows), len(columns) + 1))
         pieces = _cut(whole, self._curved(rows) if window else [])
-        for row, (_, slope) in enumerate(self.graph.bound(pieces, rows.tolist(), seeds)):
-            if slope is not None:
+        for row, (value, slope) in enumerate(self.graph.bound(pieces, rows.tolist(), seeds)):
+            if np.isnan(value.magnitude).any():
+                low[row] = high[row] = np.nan
+            elif slope is not None:
                 low[row, :-1], high[row, :-1] = slope.low.min(axis=1), slope.high.max(axis=1)
         if window is not None:
             at_point = [centre[i] for i in range(n + m)] + _cut(factors, range(len(factors.low)))

@@ -11,15 +11,11 @@ import numpy as np
 from steadyhand.errors import InputError
 from steadyhand.plants.intervals import Interval
 from steadyhand.plants.models import LinearModel, Model, Parameter
+from steadyhand.signals import Signal
 
 MAX_STATES = 3000
 MAX_SIGNALS = 3000
 MAX_DELAY_STEPS = 40
-
-
-class Signal(msgspec.Struct, frozen=True):
-    name: str
-    unit: str = ""
 
 
 class PI(msgspec.Struct, frozen=True, eq=False):

@@ -1,0 +1,98 @@
+"""What the theorem takes for granted of the controller and the proof, checked one by one."""
+
+from __future__ import annotations
+
+import msgspec
+import numpy as np
+
+from steadyhand.certificate.loop import block_gains
+from steadyhand.certificate.proof import MAX_CELLS, Proof
+from steadyhand.controller.law import Law, core
+from steadyhand.errors import NotCertified
+from steadyhand.plants.models import NonlinearModel
+from steadyhand.plants.plant import Plant
+
+MAX_LOOP_STATES = 200  # in one block, with integrators and the delay line
+
+
+def require(holds: object, condition: str) -> None:
+    if not np.all(holds):
+        raise NotCertified(condition)
+
+
+def require_premises(plant: Plant, law: Law, proof: Proof) -> None:
+    _require_same_plant(plant, law)
+    _require_slopes(law, proof)
+    _require_blocks(plant, law, proof)
+    n, m, _ = plant.model.shape
+    require(proof.envelope.shape == (n + m,), "shapes: the envelope does not fit the plant")
+    require(proof.envelope >= 0, "envelope: it must not be negative")
+    if law.residual is not None:
+        require(0 <= law.residual.fade < 1, "residual: its budget does not fade")
+        require(law.residual.cap >= 0, "residual: its cap is negative")
+    box = plant.model.state_radius if isinstance(plant.model, NonlinearModel) else np.inf
+    region = proof.region
+    if region is None:
+        require(np.isinf(box), "region: a model with a box of states needs one")
+        return
+    shapes = region.state.shape, region.input.shape, region.reference.shape
+    require(
+        shapes == ((n,), (m,), plant.tracked.shape), "shapes: the region does not fit the plant"
+    )
+    require(region.reference >= 0, "region: its range of references is negative")
+    require(region.state <= box, "region: it reaches outside the model's box of states")
+    require(core(law.core, np.zeros(m), np.zeros(m)) == 0, "region: the core is not zero at rest")
+
+
+def _require_same_plant(plant: Plant, law: Law) -> None:
+    frame = law.frame
+    for name, mine, theirs in (
+        ("tracked measurements", frame.tracked, plant.tracked),
+        ("operating point", frame.measurement_point, plant.y_point),
+        ("operating point", frame.command_point, plant.u_point),
+        ("input limits", frame.command_min, plant.u_min),
+        ("input limits", frame.command_max, plant.u_max),
+    ):
+        require(np.array_equal(mine, theirs), f"{name}: the controller and the plant differ")
+    slow = np.isfinite(plant.rate_limit)
+    if law.rate_limit is None:
+        require(~slow, "rate limit: the plant has one and the controller has none")
+        return
+    leak, knee = law.rate_limit
+    require((leak > 0) & (leak <= 1) & (knee >= 0), "rate limit: its shape is not a limit")
+    require(leak[~slow] == 1, "rate limit: the controller has one and the plant has none")
+    fastest = leak[slow] * (plant.u_max - plant.u_min)[slow] + ((1 - leak) * knee)[slow]
+    require(fastest <= plant.rate_limit[slow] * plant.dt, "rate limit: the command can exceed it")
+
+
+def _require_slopes(law: Law, proof: Proof) -> None:
+    faces = msgspec.structs.astuple(proof.box)
+    require(
+        [face.shape == law.frame.command_point.shape for face in faces], "shapes: the slope box"
+    )
+    for name, slopes, low, high in (
+        ("proportional", law.core.proportional, *faces[:2]),
+        ("integral", law.core.integral, *faces[2:]),
+    ):
+        require((low > 0) & np.isfinite(high), f"slope box: its {name} side must be positive")
+        require((low <= slopes) & (slopes <= high), f"slope box: a {name} slope lies outside it")
+
+
+def _require_blocks(plant: Plant, law: Law, proof: Proof) -> None:
+    labels = msgspec.structs.astuple(proof.partition)
+    sizes = (*plant.model.shape, len(law.gains.integration), len(law.gains.filter_rate))
+    for part, size in zip(labels, sizes, strict=True):
+        require(part.shape == (size,) and part.dtype.kind == "i", "shapes: the partition")
+        require((part >= 0) & (part < len(proof.blocks)), "coverage: a signal is in no block")
+    inside = 0
+    for index, block in enumerate(proof.blocks):
+        members = proof.partition.members(index)
+        size = sum(map(len, members)) + plant.delay_max[members.inputs].sum()
+        require(len(members.states) and len(members.inputs), "coverage: a block is empty")
+        require(size <= 2 * MAX_LOOP_STATES, "size: a block is too large to check")
+        require(len(block.splits) < 2 * MAX_CELLS, "size: a block has too many cells")
+        inside += sum(map(np.count_nonzero, block_gains(plant, law.gains, members)))
+    require(inside == sum(map(np.count_nonzero, law.gains)), "blocks: a gain joins two of them")
+    if law.residual is not None:
+        apart = proof.partition.integrators[:, None] != proof.partition.inputs
+        require(law.residual.to_integral[apart] == 0, "blocks: the residual joins two of them")

@@ -1,0 +1,101 @@
+"""A proof as data. Nothing in it is trusted: `checker.verify` derives every claim from it again."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+MAX_CELLS = 1024  # in one block
+LEAF = -1
+
+
+class SlopeBox(msgspec.Struct, frozen=True, eq=False):
+    """The slopes that each input's network may have, as multiples of the PI's gains."""
+
+    proportional_low: np.ndarray
+    proportional_high: np.ndarray
+    integral_low: np.ndarray
+    integral_high: np.ndarray
+
+    @classmethod
+    def around_pi(cls, inputs: int, share: float) -> SlopeBox:
+        low, high = np.full(inputs, 1 - share), np.full(inputs, 1 + share)
+        return cls(low, high, low, high)
+
+    @property
+    def faces(self) -> np.ndarray:
+        """(4, inputs), in the order of the fields."""
+        return np.array(msgspec.structs.astuple(self))
+
+
+class Members(NamedTuple):
+    """The indices that belong to one block."""
+
+    states: np.ndarray
+    inputs: np.ndarray
+    measurements: np.ndarray
+    integrators: np.ndarray
+    filters: np.ndarray
+
+
+class Partition(msgspec.Struct, frozen=True, eq=False):
+    """The number of the block to which each part of the loop belongs."""
+
+    states: np.ndarray
+    inputs: np.ndarray
+    measurements: np.ndarray
+    integrators: np.ndarray
+    filters: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return int(self.states.max()) + 1
+
+    def members(self, block: int) -> Members:
+        return Members(*(np.flatnonzero(part == block) for part in msgspec.structs.astuple(self)))
+
+
+class Region(msgspec.Struct, frozen=True, eq=False):
+    """Radii around the operating point, for a loop that is only proved near it."""
+
+    state: np.ndarray  # the Jacobian is bounded over these states ...
+    input: np.ndarray  # ... and inputs
+    reference: np.ndarray
+
+
+class Cell(msgspec.Struct, frozen=True, eq=False):
+    """The witness for one part of the constants' range. `docs/guarantee.md` has the inequality."""
+
+    metric: np.ndarray  # Theta: the distance between two loop states is |Theta dX|
+    decay: float  # lambda
+    prices: np.ndarray  # one for each uncertain term of the loop
+    magnitudes: np.ndarray  # one for each signal
+
+
+class Block(msgspec.Struct, frozen=True, eq=False):
+    """`splits` is a binary tree in preorder: the factor that is halved, or LEAF for a cell."""
+
+    splits: tuple[int, ...]
+    cells: tuple[Cell, ...]
+
+
+class Proof(msgspec.Struct, frozen=True, eq=False):
+    box: SlopeBox
+    partition: Partition
+    region: Region | None
+    envelope: np.ndarray  # what other blocks may assume of each state and plant input
+    blocks: tuple[Block, ...]
+
+
+class Claims(msgspec.Struct, frozen=True, eq=False):
+    """What a proof establishes, in the plant's units."""
+
+    rate: float  # distances shrink by this factor or better each period
+    overshoot: float  # states that start a * state_tube apart stay within overshoot * a * that
+    state_tube: np.ndarray
+    measurement_tube: np.ndarray
+    command_tube: np.ndarray
+    start: np.ndarray | None  # with a region: the allowed starts, around the operating point
+    offset_free: np.ndarray  # which tracked measurements have no error at an unlimited rest

@@ -1,0 +1,187 @@
+"""A checked certificate in plain words: what is proved, on which assumptions, and what is not."""
+
+from __future__ import annotations
+
+import dataclasses
+import html
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from steadyhand.certificate.proof import Claims, Proof
+from steadyhand.controller.law import BUDGET_LEAK, Law
+from steadyhand.plants.models import NonlinearModel
+from steadyhand.plants.plant import Plant, listing
+from steadyhand.signals import Signal
+
+
+class ProvedCase(NamedTuple):
+    plant: Plant
+    proof: Proof
+    claims: Claims
+
+    @property
+    def time_constant(self) -> float:
+        return -self.plant.dt / math.log(self.claims.rate)
+
+    @property
+    def needs_contact(self) -> bool:
+        model = self.plant.model
+        nodes = (model.graph if isinstance(model, NonlinearModel) else model.formulas).nodes
+        return any(node.operation == "in_contact" for node in nodes)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Certificate:
+    """Every figure in it was derived by the checker. Most controllers have one case."""
+
+    law: Law
+    cases: tuple[ProvedCase, ...]
+    notes: tuple[str, ...] = ()
+    checksum: str = ""
+
+    @property
+    def rate(self) -> float:
+        return max(case.claims.rate for case in self.cases)
+
+    def statement(self) -> dict[str, list[str]]:
+        def each(sentences: Any) -> list[str]:
+            if len(self.cases) == 1:
+                return sentences(self.cases[0])
+            return [f"{c.plant.name}: {text}" for c in self.cases for text in sentences(c)]
+
+        return {
+            "Proved": each(lambda case: _proved(case, self.law)),
+            "Assumed": each(_assumed),
+            "Not proved": [*_not_proved(self.cases, self.law), *self.notes],
+        }
+
+    def summary(self) -> dict[str, Any]:
+        """Plain data, for JSON. The figures of a single case stand at the top level."""
+        cases = [_figures(case) for case in self.cases]
+        words = {key.lower().replace(" ", "_"): text for key, text in self.statement().items()}
+        figures = cases[0] if len(cases) == 1 else {"rate": self.rate, "cases": cases}
+        return {"certified": True, **figures, **words, "checksum": self.checksum}
+
+    def __repr__(self) -> str:
+        lines = [f"Certified: {', '.join(case.plant.name for case in self.cases)}"]
+        for heading, sentences in self.statement().items():
+            lines += [f"{heading}:", *(f"  - {sentence}" for sentence in sentences)]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            f"<h3>{heading}</h3><ul>{''.join(f'<li>{html.escape(s)}</li>' for s in sentences)}</ul>"
+            for heading, sentences in self.statement().items()
+        )
+
+
+def _proved(case: ProvedCase, law: Law) -> list[str]:
+    plant, proof, claims = case
+    unit, tracked = plant.time_unit, [plant.measurements[i] for i in plant.tracked]
+    where = "that stay in contact " * case.needs_contact + "in the region " * bool(proof.region)
+    faces = proof.box.faces
+    sentences = [
+        f"Contraction: any two runs of the core loop {where}converge to each other, by a factor of "
+        f"{claims.rate:.7g} or better each period (a time constant of at most "
+        f"{case.time_constant:.3g} {unit}; overshoot constant {claims.overshoot:.3g}).",
+        f"That holds for every network whose proportional slopes are {faces[0].min():.3g} to "
+        f"{faces[1].max():.3g} times the PI's and integral slopes {faces[2].min():.3g} to "
+        f"{faces[3].max():.3g} (each input has its own part of those ranges), so at every step of "
+        "training.",
+    ]
+    disturbances = (
+        f"a load within {_within(plant.inputs, plant.load)} and noise within "
+        f"{_within(plant.measurements, plant.noise)}"
+    )
+    tube = _within(tracked, claims.measurement_tube[plant.tracked])
+    if proof.region is None or claims.start is None:
+        sentences.append(f"Tube: {disturbances} move a run by at most {tube}.")
+    else:
+        point = plant.y_point[plant.tracked]
+        asked = np.maximum(abs(plant.reference_min - point), abs(plant.reference_max - point))
+        share = (proof.region.reference[asked > 0] / asked[asked > 0]).min(initial=1.0)
+        states = [Signal(f"state {index}") for index in range(len(claims.start))]
+        sentences.append(
+            f"Region: after reset() from within {_within(states, claims.start)} of the operating "
+            f"point, with any references within {_within(tracked, proof.region.reference)} of it "
+            f"({share:.0%} of the range asked for), {disturbances}, the loop never leaves the "
+            f"region: no limit is reached, and it stays within {tube}."
+        )
+    if claims.offset_free.any():
+        names = listing(
+            [s.name for s, free in zip(tracked, claims.offset_free, strict=True) if free]
+        )
+        sentences.append(
+            f"Where the loop rests with no input at a limit, {names} equal their references."
+        )
+    if law.residual is not None:
+        fade = float(law.residual.fade)
+        life = math.ceil(math.log(BUDGET_LEAK / (1 + BUDGET_LEAK)) / math.log(max(fade, 1e-300)))
+        sentences.append(
+            f"The residual is within {_within(plant.inputs, law.residual.cap)}, and exactly zero from "
+            f"{life * plant.dt:.3g} {unit} after a reset or the last step of a resting reference. "
+            "Until then the loop is bounded; from then on it contracts."
+        )
+    return sentences
+
+
+def _assumed(case: ProvedCase) -> list[str]:
+    facts = case.plant.facts()
+    sentences = [
+        f"The plant is the saved model ({facts['model']}). Uncertain but constant: {facts['uncertain']}.",
+        f"The controller runs every {facts['period']} in float64, with an input delay of "
+        f"{facts['delay']} and its own limits and anti-windup ({facts['limits']}).",
+    ]
+    return sentences + ["The contact lasts."] * case.needs_contact
+
+
+def _not_proved(cases: Sequence[ProvedCase], law: Law) -> list[str]:
+    sentences = ["Cost, overshoot in a step response, and whether a set-point can be reached."]
+    if any(case.needs_contact for case in cases):
+        sentences.append("Anything out of contact: the approach, and making or losing contact.")
+    if any(case.proof.region for case in cases):
+        sentences.append(
+            "Anything outside the region, and a reset or take-over at another command."
+        )
+    if law.residual is not None:
+        sentences.append("Contraction while the residual acts.")
+    return [*sentences, "The loop while its command is overridden, or a step is skipped or faults."]
+
+
+def _figures(case: ProvedCase) -> dict[str, Any]:
+    plant, proof, claims = case
+    region = None
+    if proof.region is not None and claims.start is not None:
+        radii = {
+            "start": claims.start,
+            "reference": proof.region.reference,
+            "state": claims.state_tube,
+        }
+        region = {f"{name}_radius": radius.tolist() for name, radius in radii.items()}
+    sides = ("proportional_low", "proportional_high", "integral_low", "integral_high")
+    return {
+        "plant": plant.name,
+        "scope": "regional" if region else "in contact" if case.needs_contact else "global",
+        "rate": claims.rate,
+        "time_constant": case.time_constant,
+        "time_unit": plant.time_unit,
+        "overshoot": claims.overshoot,
+        "disturbance": {"load": plant.load.tolist(), "noise": plant.noise.tolist()},
+        "tube": {
+            "state": claims.state_tube.tolist(),
+            "measurement": claims.measurement_tube.tolist(),
+            "command": claims.command_tube.tolist(),
+        },
+        "region": region,
+        "slope_box": dict(zip(sides, proof.box.faces.tolist(), strict=True)),
+        "blocks": len(proof.blocks),
+        "cells": sum(len(block.cells) for block in proof.blocks),
+    }
+
+
+def _within(signals: Sequence[Signal], radii: np.ndarray) -> str:
+    parts = [f"±{s.amount(radius)} on {s.name}" for s, radius in zip(signals, radii, strict=True)]
+    return listing(parts, 4)

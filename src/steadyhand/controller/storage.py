@@ -1,0 +1,130 @@
+"""A controller on disk: `controller.json` names its signals, and the law is plain arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from steadyhand import documents
+from steadyhand.controller.build import gain_axes
+from steadyhand.controller.law import Core, Frame, Gains, Law, RateLimit, Residual
+from steadyhand.errors import InputError
+from steadyhand.signals import Signal
+
+NAME = "controller"
+_PARTS: dict[str, Any] = {"frame": Frame, "gains": Gains, "core": Core}
+_PARTS |= {"rate_limit": RateLimit, "residual": Residual}
+_LAYERS = ("weights", "biases")
+
+
+class Monitor(msgspec.Struct, frozen=True, eq=False):
+    """Signals outside these bounds show that the loop has left what the certificate covers."""
+
+    measurement_min: np.ndarray
+    measurement_max: np.ndarray
+    reference_min: np.ndarray
+    reference_max: np.ndarray
+
+
+class SavedController(msgspec.Struct, frozen=True, eq=False):
+    name: str
+    dt: float
+    time_unit: str
+    inputs: tuple[Signal, ...]
+    measurements: tuple[Signal, ...]
+    arrays: dict[str, np.ndarray]
+    monitor: Monitor | None = None
+    # Anything that runs around the law, such as an arm's planner. The checksum covers it too.
+    kind: str = "loop"
+    settings: dict[str, Any] = {}
+
+    @property
+    def law(self) -> Law:
+        law = unpack(self.arrays)
+        sizes = len(law.frame.command_point), len(law.frame.measurement_point)
+        if sizes != (len(self.inputs), len(self.measurements)):
+            raise InputError("the controller's signal names do not fit its arrays")
+        return law
+
+
+def read_controller(folder: str | Path) -> SavedController:
+    return documents.read(Path(folder), NAME, SavedController)
+
+
+def pack(law: Law) -> dict[str, np.ndarray]:
+    """The law as named float64 and int64 arrays."""
+    arrays = {}
+    for part, fields in law._asdict().items():
+        for field, value in fields._asdict().items() if fields is not None else ():
+            layers = enumerate(value) if field in _LAYERS else [("", value)]
+            for index, array in layers:
+                kind = np.int64 if np.asarray(array).dtype.kind == "i" else np.float64
+                arrays[f"{part}.{field}{index}"] = np.array(array, kind)
+    return arrays
+
+
+def unpack(arrays: Mapping[str, np.ndarray]) -> Law:
+    """The inverse of `pack`, refusing arrays that do not fit each other."""
+
+    def field(key: str) -> Any:
+        if not key.endswith(_LAYERS):
+            return arrays[key]
+        count = sum(name.startswith(key) for name in arrays)
+        return tuple(arrays[f"{key}{index}"] for index in range(max(count, 1)))
+
+    try:
+        parts = {
+            part: kind(*(field(f"{part}.{name}") for name in kind._fields))
+            if part in ("frame", "gains", "core") or any(key.startswith(part) for key in arrays)
+            else None
+            for part, kind in _PARTS.items()
+        }
+    except KeyError as missing:
+        raise InputError(f"the controller lacks the array {missing}") from None
+    law = Law(**parts)  # type: ignore[arg-type]
+    _require_fit(law)
+    return law
+
+
+def _require_fit(law: Law) -> None:
+    frame, sizes = law.frame, dict[str, int]()
+
+    def fit(name: str, array: np.ndarray, axes: Sequence[str], below: int | None = None) -> None:
+        """Each letter of `axes` is a size, which must be the same wherever it appears."""
+        fits = array.ndim == len(axes) and all(
+            sizes.setdefault(axis, size) == size and (size > 0 or axis in "qf")
+            for axis, size in zip(axes, array.shape, strict=True)
+        )
+        if below is not None:
+            fits = fits and array.dtype.kind == "i" and ((array >= 0) & (array < below)).all()
+        limit = name in ("command_min", "command_max")
+        if not fits or np.isnan(array).any() or (np.isinf(array).any() and not limit):
+            raise InputError(f"the controller's array {name} has a wrong shape or value")
+
+    fit("tracked", frame.tracked, "t", below=frame.measurement_point.size)
+    for part, shapes in (
+        (frame, ("t", "p", "m", "p", "m", "m", "m")),
+        (law.gains, gain_axes(*"mptqf")),
+        (law.core, ("abm",) * 3),
+        (law.rate_limit, ("m", "m")),
+        (law.residual, ("m", "qm", "", "")),
+    ):
+        for (name, array), axes in zip(
+            part._asdict().items() if part else (), shapes, strict=False
+        ):
+            fit(name, array, axes)
+    positive = frame.measurement_scale, frame.command_scale, law.core.integral
+    if not all((array > 0).all() for array in (*positive, frame.command_max - frame.command_min)):
+        raise InputError("the controller's scales, integral slopes and ranges must be positive")
+    if (residual := law.residual) is not None:
+        if not len(residual.weights) == len(residual.biases) < 10:
+            raise InputError("the controller's residual network has a wrong number of layers")
+        fit("gather", residual.gather, "g0", 1 + sizes["t"] + 2 * sizes["p"] + 2 * sizes["m"])
+        for index, (weight, bias) in enumerate(zip(residual.weights, residual.biases, strict=True)):
+            fit("weights", weight, f"{index}{index + 1}")
+            fit("biases", bias, f"g{index + 1}")
+        fit("scatter", residual.scatter, "m", residual.biases[-1].size)

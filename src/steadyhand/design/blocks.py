@@ -1,0 +1,145 @@
+"""Dividing a plant into blocks that are proved one by one."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components, shortest_path
+
+from steadyhand.certificate.cells import matrix_part
+from steadyhand.certificate.loop import references
+from steadyhand.certificate.proof import Members, Partition
+from steadyhand.controller.law import Law
+from steadyhand.errors import InputError
+from steadyhand.plants.graph import Graph
+from steadyhand.plants.models import LinearModel
+from steadyhand.plants.plant import PI, Plant, ranges
+
+# One dense inequality is less cautious than comparing blocks, and quick up to about this size.
+MAX_BLOCK_STATES = 24
+MAX_BLOCK_INPUTS = 12
+MAX_BLOCK_DELAY_STEPS = 120
+_NONE = np.zeros(0, np.int64)
+
+
+def whole_partition(plant: Plant, law: Law) -> Partition:
+    labels = (np.zeros(size, np.int64) for size in plant.model.shape)
+    return with_controller(Partition(*labels, _NONE, _NONE), law)
+
+
+def with_controller(partition: Partition, law: Law) -> Partition:
+    """Put each integrator with the input it drives, and each filter with its measurement."""
+    gains = law.gains
+    return Partition(
+        partition.states,
+        partition.inputs,
+        partition.measurements,
+        partition.inputs[abs(gains.integral).argmax(axis=0)],
+        partition.measurements[abs(gains.filter_input).argmax(axis=1)],
+    )
+
+
+def is_large(plant: Plant) -> bool:
+    n, m, _ = plant.model.shape
+    return n > MAX_BLOCK_STATES or m > MAX_BLOCK_INPUTS
+
+
+def choose_partition(plant: Plant) -> Partition:
+    """One block, unless the plant is large, or is a cascade whose cells would multiply."""
+    n, m, _ = plant.model.shape
+    matrix = plant.model.bounds(*plant.everything, ranges(plant.factors), None).magnitude[:, :-1]
+    matrix = np.nan_to_num(matrix, nan=1.0, posinf=1.0)
+    labels = np.zeros(len(matrix) + m, np.int64)
+    if is_large(plant) or len(plant.model.parameters) > 2:
+        # Nodes are states, inputs and measurements; an edge runs from cause to effect.
+        effects = np.append(np.arange(n), n + m + np.arange(len(matrix) - n))
+        rows, columns = np.nonzero(matrix)
+        causes, effects = columns, effects[rows]
+        channels = _channels(plant, causes, effects, matrix[rows, columns], len(labels))
+        joined = np.zeros((m, m), bool)
+        if plant.pi is not None:
+            i, j = np.nonzero(abs(plant.pi.kp) + abs(plant.pi.ki))
+            joined[channels[n + i], channels[n + m + plant.tracked[j]]] = True
+            joined |= joined.T
+        if not is_large(plant):
+            joined[channels[causes], channels[effects]] = True
+        groups = connected_components(joined, connection="strong")[1][channels]
+        labels = np.unique(groups, return_inverse=True)[1].astype(np.int64)
+    partition = Partition(labels[:n], labels[n : n + m], labels[n + m :], _NONE, _NONE)
+    _require_sizes(plant, partition)
+    return partition
+
+
+def isolate(plant: Plant, members: Members, whole: np.ndarray, spread: np.ndarray) -> Plant:
+    """One block as a plant of its own, given the centre and radius of the whole model's matrix.
+
+    Each coupling into the block counts as an error of the block's own, as if its neighbours moved
+    with it. That is only for tuning: the proof treats the couplings as they are.
+    """
+    rows, columns = matrix_part(plant, members)
+    n, inputs, outputs = len(members.states), members.inputs, members.measurements
+    nominal, error = whole[np.ix_(rows, columns)], spread[np.ix_(rows, columns)]
+    states = plant.model.shape[0]
+    inflow = abs(whole[members.states, :states]) + spread[members.states, :states]
+    inflow[:, members.states] = 0
+    followed = references(plant, members)
+    watched = abs(whole[states + plant.tracked[followed[0]], members.states]).argmax()
+    error[:n, watched] += inflow.sum(axis=1)
+    model = LinearModel(n, nominal, error, (), Graph(0, (), ()), np.zeros((0, 2), np.int64))
+    by_input = ("u_point", "u_min", "u_max", "rate_limit", "delay_min", "delay_max", "load")
+    by_reference = ("integrate", "reference_min", "reference_max", "cost_weights")
+    own = np.ix_(inputs, followed)
+    return plant.replace(
+        model=model,
+        inputs=tuple(plant.inputs[i] for i in inputs),
+        measurements=tuple(plant.measurements[i] for i in outputs),
+        tracked=np.searchsorted(outputs, plant.tracked[followed]),
+        pi=plant.pi and PI(plant.pi.kp[own], plant.pi.ki[own]),
+        **{key: getattr(plant, key)[inputs] for key in by_input},
+        **{key: getattr(plant, key)[followed] for key in by_reference},
+        **{key: getattr(plant, key)[outputs] for key in ("y_point", "noise")},
+    )
+
+
+def _channels(
+    plant: Plant, causes: np.ndarray, effects: np.ndarray, sizes: np.ndarray, count: int
+) -> np.ndarray:
+    """For each node, the input whose path to its tracked output passes nearest."""
+    n, m, _ = plant.model.shape
+    # Fewest links first, and among those the strongest, each against its row's strongest.
+    strongest = np.zeros(count)
+    np.maximum.at(strongest, effects, sizes)
+    length = 1 + 1e-3 * np.log(strongest[effects] / sizes).clip(max=100)
+    graph = csr_array((length, (causes, effects)), shape=(count, count))
+    outputs = n + m + plant.tracked
+    after, before, apart = (
+        np.nan_to_num(shortest_path(g, directed=directed, indices=at), posinf=1e6)
+        for g, directed, at in (
+            (graph, True, n + np.arange(m)),
+            (graph.T, True, outputs),
+            (graph, False, outputs),
+        )
+    )
+    inputs, tracked = linear_sum_assignment(after[:, outputs])
+    detour = after[inputs] + before[tracked] - after[inputs, outputs[tracked]][:, None]
+    channels = inputs[(detour + 1e-4 * apart[tracked]).argmin(axis=0)]
+    channels[n + inputs] = channels[outputs[tracked]] = inputs
+    return channels
+
+
+def _require_sizes(plant: Plant, partition: Partition) -> None:
+    count = partition.inputs.max() + 1
+    states, inputs = (np.bincount(x, minlength=count) for x in (partition.states, partition.inputs))
+    delays = np.bincount(partition.inputs, plant.delay_max)
+    if (
+        not 0 < states.min() <= states.max() <= MAX_BLOCK_STATES
+        or inputs.max() > MAX_BLOCK_INPUTS
+        or delays.max() > MAX_BLOCK_DELAY_STEPS
+    ):
+        raise InputError(
+            f"the plant has a coupled group of {states.max()} states, {inputs.max()} inputs and "
+            f"{delays.max():.0f} periods of delay in all; the limits are {MAX_BLOCK_STATES}, "
+            f"{MAX_BLOCK_INPUTS} and {MAX_BLOCK_DELAY_STEPS}, and each group needs a state. A "
+            "larger plant must consist of loops that are coupled sparsely"
+        )

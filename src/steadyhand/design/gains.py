@@ -1,0 +1,95 @@
+"""From a PI as an engineer writes it to the arrays of the control law."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import qr
+
+from steadyhand.controller.build import pi_core, rate_limit
+from steadyhand.controller.law import Frame, Gains, Law
+from steadyhand.plants.plant import Plant
+
+FASTEST_TRACKING = 0.5  # of the anti-windup, in each period
+
+
+class Tuning(NamedTuple):
+    """u = ky (steady r - y) - kd dy/dt + ki integral(e) + feedforward r."""
+
+    transform: str
+    ky: np.ndarray  # (inputs, measurements)
+    kd: np.ndarray  # (inputs, tracked), or no columns
+    ki: np.ndarray  # (inputs, tracked)
+    steady: np.ndarray  # (measurements, tracked): the measurement at rest, for each reference
+    feedforward: np.ndarray  # (inputs, tracked)
+    filter_rate: float = 0.5
+    tracking: float = 2.0  # the anti-windup's speed, over ki / kp
+    conditioning: float = 0.0  # 0: each integrator follows its own input; 1: through kp^-1
+
+
+def pi_tuning(plant: Plant, kp: np.ndarray, ki: np.ndarray, transform: str = "given") -> Tuning:
+    select = np.eye(len(plant.measurements))[plant.tracked]
+    return Tuning(transform, kp @ select, kp[:, :0], ki, select.T, np.zeros_like(kp))
+
+
+def pi_law(plant: Plant, kp: np.ndarray, ki: np.ndarray) -> Law:
+    """The law of u = kp e + ki integral(e), with the plant's limits and an anti-windup."""
+    return law_of(plant, gains_of(plant, pi_tuning(plant, np.asarray(kp), np.asarray(ki))))
+
+
+def law_of(plant: Plant, gains: Gains) -> Law:
+    _, m, p = plant.model.shape
+    scale = np.ones(p)
+    scale[plant.tracked] = plant.reference_span / 2
+    frame = Frame(
+        plant.tracked, plant.y_point, plant.u_point, scale, np.ones(m), plant.u_min, plant.u_max
+    )
+    limiter = rate_limit(plant.rate_limit * plant.dt, plant.u_max - plant.u_min)
+    return Law(frame, gains, pi_core(m), limiter, None)
+
+
+def gains_of(plant: Plant, tuning: Tuning) -> Gains:
+    kp, filters = tuning.ky @ tuning.steady, tuning.kd.shape[1]
+    rows, integral = _integrators(tuning.ki * plant.reference_span)
+    integration = tuning.ki[rows] * plant.dt
+    inverse = integral.T if len(rows) == len(integral) else _tidy(np.linalg.pinv(integral))
+    sizes = [abs(gain * plant.reference_span).sum(axis=1) for gain in (integration, kp[rows])]
+    own = sizes[0] / np.maximum(sizes[1], 1e-300)
+    speed = np.minimum(own * tuning.tracking, FASTEST_TRACKING)
+    antiwindup = speed[:, None] * inverse
+    if tuning.conditioning:
+        through_kp = _tidy(integration @ np.linalg.pinv(kp)) * (speed / own).min(initial=np.inf)
+        antiwindup += tuning.conditioning * (through_kp - antiwindup)
+    return Gains(
+        measurement=tuning.ky,
+        reference=kp,
+        feedforward=tuning.feedforward,
+        # On a ramp the lag trails by dt / rate.
+        derivative=tuning.kd * tuning.filter_rate / plant.dt,
+        filter_input=np.eye(len(plant.measurements))[plant.tracked[:filters]],
+        filter_rate=np.full(filters, tuning.filter_rate),
+        integration=integration,
+        integral=integral,
+        integral_inverse=inverse,
+        antiwindup=antiwindup,
+    )
+
+
+def _integrators(ki: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Independent rows of ki, and S with ki = S ki[rows]. A spare integrator would never settle."""
+    size = abs(ki).max(axis=1)
+    rows = np.flatnonzero(size)
+    if not len(rows):
+        return rows, np.zeros((len(ki), 0))
+    _, triangle, order = qr((ki[rows] / size[rows, None]).T, mode="economic", pivoting=True)
+    rank = int((abs(triangle.diagonal()) > 1e-12).sum())
+    if rank == len(rows):
+        return rows, np.eye(len(ki))[:, rows]
+    rows = np.sort(rows[order[:rank]])
+    return rows, _tidy(ki @ np.linalg.pinv(ki[rows]))
+
+
+def _tidy(matrix: np.ndarray) -> np.ndarray:
+    """Rounding must not put a gain between blocks that have none."""
+    return np.where(abs(matrix) > 1e-13 * abs(matrix).max(initial=0), matrix, 0.0)

@@ -1,0 +1,165 @@
+"""The metric of one cell, chosen to make its tube narrow.
+
+For fixed multipliers the smallest invariant ellipsoid solves a Riccati equation, so only the
+multipliers and the decay are searched. `tests/design/test_metric.py` holds the result against the
+semidefinite program that asks the same question.
+"""
+
+from __future__ import annotations
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
+from scipy.optimize import minimize
+
+from steadyhand.certificate.inequality import require_dissipation, signal_bounds, weights
+from steadyhand.certificate.loop import Loop
+from steadyhand.certificate.proof import Cell
+from steadyhand.design.multipliers import Margin, Scaling, pull_back
+from steadyhand.errors import NotCertified
+
+SLACK = 0.02  # the share of 1 - decay that is left unused, for the checker's rounding margin
+SOFTNESS = 3  # the power of the soft maximum over signals
+
+
+class Ellipsoid(NamedTuple):
+    scaling: Scaling
+    gap: float  # 1 - decay
+    shape: np.ndarray  # X = shape @ (a vector of length at most 1)
+    width: float  # the log of the soft maximum of the weighted signals
+    gradient: np.ndarray  # of width, by the logs of prices, magnitudes and gap
+
+
+class MetricSearch:
+    """`importance` weighs each signal: the search narrows the largest weighted one."""
+
+    def __init__(self, loop: Loop, importance: np.ndarray, roundness: float = 1e-6) -> None:
+        self.loop, self.importance, self.roundness = loop, importance, roundness
+        self.outside = loop.coupled + loop.disturbed
+        if not self.outside.any():  # an ellipsoid needs something to set its size
+            self.outside = np.full(len(self.outside), 1e-9)
+        self.read = loop.radius.any(axis=0)
+        size = len(loop.step)
+        # Each state in units of its own response, so that the solver meets no wild scales.
+        pushed = loop.step[:, size:] * self.outside
+        variance = abs(_lyapunov(loop.step[:, :size], pushed @ pushed.T).diagonal())
+        reached = variance > 1e-20 * variance.max()
+        self.scale = np.sqrt(np.where(reached, variance, 1e-6 * variance.max() + 1e-30))
+
+    def first(self, margin: Margin, near: Ellipsoid | None = None) -> Ellipsoid | None:
+        """Any ellipsoid: from the multipliers of one `near` it, or those that show the margin."""
+        starts = [(near.scaling, near.gap, 3)] if near else []
+        if margin.scaling is not None and margin.gain < 1:
+            prices, magnitudes = margin.scaling
+            spare = 1 - margin.gain
+            ratio = prices @ self.outside / margin.total
+            gap = (1 - margin.spectral_radius**2) * spare * 0.7
+            starts.append((Scaling(prices, magnitudes * ratio * 2 / spare), gap, 14))
+        for (prices, magnitudes), gap, tries in starts:
+            for k in range(tries):
+                found = self.solve(Scaling(prices, magnitudes * 2.0**k), gap / 1.6**k)
+                if found:
+                    return found
+        return None
+
+    def narrow(self, best: Ellipsoid, evaluations: int, enough: float = -np.inf) -> Ellipsoid:
+        count = len(best.scaling.prices)
+
+        def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
+            nonlocal best, evaluations
+            if evaluations <= 0 or best.width < enough:
+                raise StopIteration
+            evaluations -= 1
+            values = np.exp(np.clip(logs, -200, 200))
+            found = self.solve(Scaling(values[:count], values[count:-1]), values[-1])
+            if found is None:
+                return best.width + 0.2, -best.gradient
+            best = min(best, found, key=lambda ellipsoid: ellipsoid.width)
+            return found.width, found.gradient
+
+        try:
+            for _ in range(3):  # a step across the edge of what is provable ends a line search
+                start = np.log(np.concatenate([*best.scaling, [best.gap]]))
+                minimize(objective, start, method="L-BFGS-B", jac=True, options={"ftol": 2e-4})
+        except StopIteration:
+            pass
+        return best
+
+    def bounds(self, found: Ellipsoid) -> np.ndarray:
+        return signal_bounds(self.loop, found.shape)
+
+    def cell(self, found: Ellipsoid) -> Cell | None:
+        """The witness, if it passes the checker's own test."""
+        (prices, magnitudes), gap = found.scaling, found.gap
+        decay = (1 - gap) * (1 + SLACK * gap)
+        prices = prices / self._level(prices, gap)
+        cell = Cell(np.linalg.inv(found.shape), float(decay), prices, magnitudes)
+        try:
+            require_dissipation(self.loop, cell)
+        except NotCertified:
+            return None
+        return cell
+
+    def _level(self, prices: np.ndarray, gap: float) -> float:
+        """The divisor of the prices at which the ellipsoid is just invariant."""
+        return prices @ self.outside / (gap * (1 - 2 * SLACK))
+
+    def solve(self, scaling: Scaling, gap: float) -> Ellipsoid | None:
+        if not 1e-10 < gap < 0.9:
+            return None
+        loop, size, scale = self.loop, len(self.loop.step), self.scale
+        level = self._level(scaling.prices, gap)
+        k, w = weights(loop, scaling.prices / level, scaling.magnitudes)
+        left = np.append(1 / scale, np.sqrt(w[self.read]))
+        right = np.append(scale / np.sqrt(1 - gap), np.sqrt(k * (1 + SLACK * gap)))
+        whole = np.vstack([loop.step, loop.signals[self.read]]) * np.outer(left, right)
+        a, b, c, d = (
+            whole[:size, :size],
+            whole[:size, size:],
+            whole[size:, :size],
+            whole[size:, size:],
+        )
+        room = np.eye(len(d)) - d @ d.T
+        try:
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                np.linalg.cholesky(room)
+                pushed = b @ b.T + self.roundness * np.eye(size)
+                spread = solve_discrete_are(a.T, c.T, pushed, -room, s=b @ d.T, balanced=False)
+                root = np.linalg.cholesky(spread)
+                # Past the edge of the provable the solver returns a matrix that solves nothing.
+                rows = np.vstack([np.linalg.solve(root, whole[:size]), whole[size:]])
+                rows[:, :size] = rows[:, :size] @ root
+                if not np.linalg.norm(rows, 2) < 1 + SLACK * gap / 8:
+                    return None
+                room = room - c @ spread @ c.T
+                gain = np.linalg.solve(room, c @ spread @ a.T + d @ b.T).T
+                watched = loop.signals[:, :size] * scale * self.importance[:, None]
+                sizes = (watched @ spread * watched).sum(axis=1)
+                shares = (sizes / sizes.max()) ** (SOFTNESS - 1)
+                total = shares @ sizes
+                closed = a + gain @ c
+                adjoint = _lyapunov(closed.T, watched.T * (shares / total) @ watched)
+        except (np.linalg.LinAlgError, ValueError):
+            return None
+        pushed = b + gain @ d
+        by_k, by_w = (adjoint @ pushed * pushed).sum(axis=0), np.zeros(len(w))
+        by_w[self.read] = (adjoint @ gain * gain).sum(axis=0)
+        by_level = by_k.sum() - by_w.sum()
+        gradient = pull_back(loop.radius, scaling, k * scaling.prices / level, by_k, by_w)
+        gradient[: len(k)] += (
+            by_level * scaling.prices * self.outside / (scaling.prices @ self.outside)
+        )
+        by_gap = (adjoint @ closed @ spread * closed).sum() * gap / (1 - gap) - by_level
+        width = np.log(sizes.max()) + np.log(total / sizes.max()) / SOFTNESS
+        if not (np.isfinite(width) and np.isfinite(gradient).all()):
+            return None
+        return Ellipsoid(
+            scaling, gap, root * scale[:, None], width / 2, np.append(gradient, by_gap) / 2
+        )
+
+
+def _lyapunov(a: np.ndarray, q: np.ndarray) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):
+        return solve_discrete_lyapunov(a, q)

@@ -1,0 +1,132 @@
+"""Whether a loop can be proved, as a number: its least gain over all multipliers.
+
+By the bounded-real lemma a metric exists exactly when this gain is below 1. The gain is cheap and
+graded, so it can steer a search, which a semidefinite program's yes or no cannot.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from steadyhand.certificate.loop import Loop
+
+PROVABLE = 0.998  # the grid of frequencies can miss this much of a peak
+UNSTABLE = 10.0  # the gain of a loop whose centre is unstable is this times its spectral radius
+
+
+class Scaling(NamedTuple):
+    prices: np.ndarray
+    magnitudes: np.ndarray
+
+
+class Margin(NamedTuple):
+    gain: float
+    scaling: Scaling | None
+    spectral_radius: float
+    total: float = (
+        1.0  # prices @ radius @ magnitudes: an entry's part of it is its part of the gain
+    )
+
+
+def least_gain(
+    loop: Loop, start: Scaling | None = None, iterations: int = 25, frequencies: int = 40
+) -> Margin:
+    """With `start`, the search is skipped when it is plain which side of 1 the gain is on."""
+    size = len(loop.step)
+    if not np.isfinite(loop.step).all():
+        return Margin(UNSTABLE * 1e6, start, np.inf)
+    poles = np.linalg.eigvals(loop.step[:, :size])
+    spectral_radius = float(abs(poles).max())
+    if spectral_radius >= 1 - 1e-9:
+        return Margin(UNSTABLE * spectral_radius, start, spectral_radius)
+    terms, signals = loop.radius.any(axis=1), loop.radius.any(axis=0)
+    radius = loop.radius[np.ix_(terms, signals)]
+    whole = _response(loop, poles, frequencies, signals if start else slice(None))
+    response = whole[:, :, terms] if start else whole[:, signals][:, :, terms]
+    scaling = start or _balanced(abs(whole).max(axis=0), loop.radius)
+    logs = np.log(np.append(scaling.prices[terms], scaling.magnitudes[signals]))
+    gain = _gain(response, radius, logs)
+    if start and iterations < 10 and not 0.97 < gain < 1.5:
+        return Margin(gain, scaling, spectral_radius)
+    for squarings in (4, 7):  # a blunt maximum first, then a sharp one if it matters
+        trial = minimize(
+            _soft_gain,
+            logs,
+            (response, radius, squarings),
+            "L-BFGS-B",
+            jac=True,
+            options={"maxfun": iterations, "maxiter": iterations, "ftol": 1e-4, "maxls": 6},
+        ).x
+        if (better := _gain(response, radius, trial)) < gain:
+            gain, logs = better, trial
+        if not 0.9 < gain < 1.1:
+            break
+    prices, magnitudes = scaling.prices.copy(), scaling.magnitudes.copy()
+    prices[terms], magnitudes[signals] = np.split(np.exp(logs), [len(radius)])
+    total = prices @ loop.radius @ magnitudes
+    return Margin(gain, Scaling(prices, magnitudes), spectral_radius, total)
+
+
+def pull_back(
+    radius: np.ndarray, scaling: Scaling, reach: np.ndarray, by_k: np.ndarray, by_w: np.ndarray
+) -> np.ndarray:
+    """A gradient by log k and log w (see `certificate.inequality`), by log prices and magnitudes."""
+    prices, magnitudes = scaling
+    tiny = np.finfo(float).tiny
+    by_prices = prices * (radius @ (by_w / (prices @ radius + tiny))) - by_k
+    return np.append(by_prices, magnitudes * (by_k / (reach + tiny) @ radius) - by_w)
+
+
+def _response(loop: Loop, poles: np.ndarray, count: int, signals: np.ndarray | slice) -> np.ndarray:
+    size = len(loop.step)
+    resonant = np.angle(poles[(poles.imag > 0) & (abs(poles) > 0.3)])
+    slowest = np.log(min(abs(1 - poles).min(), 1.0) / 4)
+    angles = np.concatenate([[0.0], np.exp(np.linspace(slowest, np.log(np.pi), count)), resonant])
+    shifted = np.exp(1j * angles)[:, None, None] * np.eye(size) - loop.step[:, :size]
+    outputs = loop.signals[signals]
+    through = np.linalg.solve(shifted.mT, outputs[:, :size].T[None]).mT
+    return through @ loop.step[:, size:] + outputs[:, size:]
+
+
+def _balanced(peaks: np.ndarray, radius: np.ndarray) -> Scaling:
+    """Perron vectors of the loop's peak gains: a start that does not depend on units."""
+    prices, magnitudes = np.ones(len(radius)), np.ones(len(peaks))
+    for _ in range(5):
+        magnitudes, prices = peaks @ (radius @ magnitudes), prices @ radius @ peaks
+        magnitudes, prices = (v / (v.max() + 1e-300) + 1e-14 for v in (magnitudes, prices))
+    return Scaling(prices, magnitudes)
+
+
+def _scaled(
+    response: np.ndarray, radius: np.ndarray, logs: np.ndarray
+) -> tuple[np.ndarray, Scaling, np.ndarray]:
+    values = np.exp(np.clip(logs, -100, 100))
+    prices, magnitudes = values[: len(radius)], values[len(radius) :]
+    reach = radius @ magnitudes
+    weights = np.sqrt(np.outer(prices @ radius / magnitudes, reach / prices))
+    return response * weights, Scaling(prices, magnitudes), reach
+
+
+def _gain(response: np.ndarray, radius: np.ndarray, logs: np.ndarray) -> float:
+    scaled = _scaled(response, radius, logs)[0]
+    return float(np.sqrt(np.linalg.eigvalsh(scaled.conj().mT @ scaled).max()))
+
+
+def _soft_gain(
+    logs: np.ndarray, response: np.ndarray, radius: np.ndarray, squarings: int
+) -> tuple[float, np.ndarray]:
+    """The log of a high Schatten norm over all frequencies, and its gradient."""
+    scaled, scaling, reach = _scaled(response, radius, logs)
+    power, log_scale = scaled.conj().mT @ scaled, 0.0
+    for _ in range(squarings):
+        size = power.diagonal(0, 1, 2).real.max() + 1e-300
+        power = power / size
+        power, log_scale = power @ power, 2 * (log_scale + np.log(size))
+    shares = (scaled @ power * scaled.conj()).real.sum(axis=0)
+    total = shares.sum() + 1e-300
+    shares /= 2 * total
+    value = (log_scale + np.log(total)) / (2 * 2**squarings + 2)
+    return value, pull_back(radius, scaling, reach, shares.sum(axis=0), shares.sum(axis=1))

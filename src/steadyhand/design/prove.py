@@ -1,0 +1,162 @@
+"""The search for a proof that a given controller, with any slopes in a box, contracts."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from steadyhand.certificate import sampling
+from steadyhand.certificate.cells import Span, matrix_part
+from steadyhand.certificate.checker import Tube, headroom, verify
+from steadyhand.certificate.loop import Loop, references, surroundings
+from steadyhand.certificate.proof import Block, Cell, Members, Partition, Proof, Region, SlopeBox
+from steadyhand.controller.law import Law
+from steadyhand.design.blocks import whole_partition
+from steadyhand.design.cutting import BlockSearch, Cut
+from steadyhand.design.metric import Ellipsoid, MetricSearch
+from steadyhand.design.multipliers import PROVABLE
+from steadyhand.errors import NotCertified
+from steadyhand.plants.plant import Plant
+
+EVALUATIONS = 40  # of the Riccati equation, to narrow the tube of one cell
+
+
+def prove(
+    plant: Plant,
+    law: Law,
+    box: SlopeBox,
+    partition: Partition | None = None,
+    region: Region | None = None,
+    cells: int = 64,
+) -> Proof:
+    """A proof that the checker accepts, with at most `cells` in a block, or NotCertified."""
+    prover = Prover(plant, partition or whole_partition(plant, law), region, cells)
+    proof = prover.cut(law, box).proof(law, region)
+    verify(plant, law, proof)
+    return proof
+
+
+@dataclasses.dataclass
+class _Fit:
+    search: MetricSearch
+    ellipsoid: Ellipsoid
+
+
+class Prover:
+    """First `cut`, which decides whether the loop contracts; then `proof`, which fits the tube."""
+
+    def __init__(
+        self, plant: Plant, partition: Partition, region: Region | None, cells: int
+    ) -> None:
+        self.plant, self.partition, self.budget = plant, partition, cells
+        self.between = sampling.between_blocks(plant, partition, region)
+        n, m, _ = plant.model.shape
+        self.envelope = np.zeros(n + m)
+        self.searches = [
+            BlockSearch(plant, own, region, surroundings(plant, own, self.between, self.envelope))
+            for own in map(partition.members, range(partition.count))
+        ]
+        self._fits: dict[tuple[int, Span], _Fit] = {}
+
+    def cut(self, law: Law, box: SlopeBox) -> Prover:
+        self.box = box
+        self.cuts: list[Cut] = []
+        for search in self.searches:
+            self.cuts.append(search.cut(law, box, self.budget))
+            if (gain := self.cuts[-1].gain) >= PROVABLE:
+                raise NotCertified(
+                    f"no metric was found: the least loop gain is {gain:.3g}, not below 1"
+                )
+        self._fits.clear()
+        return self
+
+    def proof(self, law: Law, region: Region | None, evaluations: int = EVALUATIONS) -> Proof:
+        """`region` may differ from the one that was cut in its references alone."""
+        alone = len(self.searches) == 1
+        for attempt in range(8):
+            effort = (
+                evaluations if alone else (evaluations // 6, evaluations // 2, 6)[min(attempt, 2)]
+            )
+            self.tube = self._fit(law, region, effort)
+            reached = np.append(self.tube.x, self.tube.applied)
+            if alone or (attempt and (reached <= self.envelope).all()):
+                blocks = tuple(
+                    Block(cut.splits, tuple(self._cell(index, span) for span in cut.cells))
+                    for index, cut in enumerate(self.cuts)
+                )
+                return Proof(self.box, self.partition, region, self.envelope, blocks)
+            self.envelope = self._settle(1.03 + 0.05 * attempt)
+        raise NotCertified("the couplings between blocks are too strong for their metrics")
+
+    def _fit(self, law: Law, region: Region | None, evaluations: int) -> Tube:
+        tube = Tube.empty(self.plant)
+        for index, (block, cut) in enumerate(zip(self.searches, self.cuts, strict=True)):
+            block.region = region
+            block.around = surroundings(self.plant, block.members, self.between, self.envelope)
+            fits = []
+            for span, margin in cut.cells.items():
+                loop, last = block.loop(law, self.box, span), self._fits.get((index, span))
+                search = MetricSearch(
+                    loop, importance(self.plant, law, region, block.members, loop)
+                )
+                ellipsoid = search.first(margin, last.ellipsoid if last else None)
+                if ellipsoid is None:
+                    raise NotCertified(
+                        "no metric was found: the loop is at the edge of the provable"
+                    )
+                fits.append(_Fit(search, ellipsoid))
+                self._fits[index, span] = fits[-1]
+            widest = -np.inf  # only the widest cell shows in the tube
+            for fit in sorted(fits, key=lambda fit: -fit.ellipsoid.width):
+                fit.ellipsoid = fit.search.narrow(fit.ellipsoid, evaluations, widest - 0.05)
+                widest = max(widest, fit.ellipsoid.width)
+                tube.widen(block.members, fit.search.loop, fit.search.bounds(fit.ellipsoid))
+        return tube
+
+    def _cell(self, index: int, span: Span) -> Cell:
+        fit = self._fits[index, span]
+        cell = fit.search.cell(fit.ellipsoid)
+        if cell is None:
+            raise NotCertified("the metric found is too ill-conditioned to check in float64")
+        return cell
+
+    def _settle(self, spare: float) -> np.ndarray:
+        """The envelope that reproduces itself, were each tube linear in what it meets."""
+        envelope = self.envelope
+        for _ in range(200):
+            coupled, tube = self.between[:, :-1] @ envelope, Tube.empty(self.plant)
+            for (index, _), fit in self._fits.items():
+                members, loop = self.searches[index].members, fit.search.loop
+                rows, columns = matrix_part(self.plant, members)
+                own = self.between[np.ix_(rows, columns)] @ envelope[columns]
+                prices = fit.ellipsoid.scaling.prices
+                met = prices @ loop.disturbed + prices[: len(rows)] @ (coupled[rows] - own)
+                growth = max(met / (prices @ fit.search.outside), 1e-3)
+                tube.widen(members, loop, fit.search.bounds(fit.ellipsoid) * growth)
+            before, envelope = envelope, np.append(tube.x, tube.applied) * spare
+            if (envelope <= before * 1.005).all():
+                return envelope
+            if envelope.max() > 1e9 * max(self.tube.x.max(), self.tube.applied.max()):
+                break
+        raise NotCertified("the couplings between blocks are too strong for their metrics")
+
+
+def importance(
+    plant: Plant, law: Law, region: Region | None, members: Members, loop: Loop
+) -> np.ndarray:
+    """The tracked outputs over their ranges; with a region, each signal over its bound."""
+    result = np.zeros(len(loop.signals))
+    followed = references(plant, members)
+    outputs = np.searchsorted(members.measurements, plant.tracked[followed])
+    result[loop.names["y"]][outputs] = 1 / plant.reference_span[followed]
+    if region is None:
+        return result
+    result *= 0.1
+    result[loop.names["x"]] = 1 / region.state[members.states]
+    result[loop.names["applied"]] = 1 / region.input[members.inputs]
+    result[loop.names["wanted"]] = 1 / np.maximum(headroom(plant)[members.inputs], 1e-12)
+    if law.rate_limit is not None:
+        leak, knee = (part[members.inputs] for part in law.rate_limit)
+        result[loop.names["move"]] = (leak < 1) / np.maximum(knee, 1e-12)
+    return result

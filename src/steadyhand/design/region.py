@@ -1,0 +1,88 @@
+"""Regions, for plants that cannot be held from everywhere: unstable with limits, or nonlinear."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from steadyhand.certificate import sampling
+from steadyhand.certificate.checker import headroom, region_use
+from steadyhand.certificate.proof import Proof, Region, SlopeBox
+from steadyhand.controller.law import Law
+from steadyhand.design.prove import Prover
+from steadyhand.design.witnesses import Witnesses
+from steadyhand.errors import NotCertified
+from steadyhand.plants.analysis import per_unit_time
+from steadyhand.plants.models import NonlinearModel
+from steadyhand.plants.plant import Plant
+
+FULL = 0.97  # the share of a region that the tube may take
+LEAST_REFERENCES = 0.01  # a region that allows less of the references' range is of no use
+
+
+def scopes(plant: Plant) -> Iterator[Region | None]:
+    """What to try to prove, the strongest first. None is every state."""
+    model, n = plant.model, plant.model.shape[0]
+    box = model.state_radius if isinstance(model, NonlinearModel) else np.full(n, np.inf)
+    point = plant.y_point[plant.tracked]
+    references = np.maximum(abs(plant.reference_min - point), abs(plant.reference_max - point))
+    boxed, limited = np.isfinite(box).any(), plant.limited.any()
+    if not boxed and not (plant.limited.all() and not _stable(plant)):
+        yield None
+    for share in (1.0, 0.5, 0.25, 0.1) if boxed else (1.0,) * bool(limited):
+        yield Region(box * share, (headroom(plant) + plant.load) * max(share, 0.5), references)
+
+
+def tightened(witnesses: Witnesses, law: Law, box: SlopeBox) -> Witnesses:
+    """Narrow each side of the region while the tighter Jacobian gains more than the side loses."""
+    if witnesses.region is None or not isinstance(witnesses.plant.model, NonlinearModel):
+        return witnesses
+    best, n = witnesses.excess(law, box), len(witnesses.region.state)
+    for side in range(n + len(witnesses.region.input)):
+        for _ in range(3):
+            assert witnesses.region is not None
+            sides = np.append(witnesses.region.state, witnesses.region.input)
+            if np.isinf(sides[side]):
+                break
+            sides[side] *= 0.75
+            trial = witnesses.within(replace(witnesses.region, state=sides[:n], input=sides[n:]))
+            if not (excess := trial.excess(law, box)) < best - 0.01:
+                break
+            best, witnesses = excess, trial
+    return witnesses
+
+
+def fill(
+    prover: Prover, scaled: Callable[[float], tuple[Law, Region]], least: float
+) -> tuple[Law, Proof]:
+    """The proof for the largest scale, from `least` to 1, at which the tube fits its region."""
+    between = sampling.between_samples(prover.plant, scaled(1.0)[1])
+    best, low, high, scale, tried = None, least, 1.0, 1.0, [(0.0, 0.0)]
+    for _ in range(7):
+        law, region = scaled(scale)
+        proof = prover.proof(law, region)
+        used = region_use(prover.plant, law, region, prover.tube, between)
+        condition, share = max(((k, v.max()) for k, v in used.items()), key=lambda pair: pair[1])
+        if share <= FULL:
+            best, low = (law, proof), scale
+        else:
+            high = scale
+        if low == 1 or high == least or (best and share > 0.95 * FULL and share <= FULL):
+            break
+        # The tube grows about linearly with the scale.
+        (before, then), tried = tried[-1], [*tried, (scale, share)]
+        aim = scale + (0.98 * FULL - share) * (scale - before) / (share - then + 1e-12)
+        scale = aim if low < aim < high else (low + high) / 2 if best else least
+    if best is None:
+        raise NotCertified(f"no invariant region was found: {condition}")
+    return best
+
+
+def _stable(plant: Plant) -> bool:
+    a = per_unit_time(plant).a
+    poles = np.linalg.eigvals(a)
+    if plant.discrete:
+        return bool(abs(1 + poles * plant.dt).max() < 1 - 1e-12)
+    return bool(poles.real.max() < -1e-12 / plant.dt)

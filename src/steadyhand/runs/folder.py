@@ -1,0 +1,137 @@
+"""A run's folder: one writer at a time, nothing overwritten, and checkpoints that are atomic."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import io
+import platform
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+import msgspec
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from steadyhand.documents import FORMAT_VERSION, read_bounded, write_atomically
+from steadyhand.errors import InputError
+
+CONFIG, CHECKPOINT, METRICS = "config.json", "checkpoint.safetensors", "metrics.csv"
+_LOCK = ".lock"
+_LIBRARIES = ("steadyhand", "numpy", "scipy", "jax", "optax", "equinox")
+Row = dict[str, float]
+
+
+class _ConfigFile(msgspec.Struct):
+    version: int
+    config: dict[str, Any]
+    python: str
+    libraries: dict[str, str]
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, path: str | Path, config: Mapping[str, Any], resume: bool) -> Iterator[RunFolder]:
+        """Hold the folder for one run. To resume, `config` must be the one that it was begun with."""
+        folder = cls(Path(path))
+        try:
+            folder.path.mkdir(parents=True, exist_ok=True)
+            folder._require_free(resume)
+            with filelock.FileLock(folder.path / _LOCK, timeout=0):
+                folder._require_free(resume)
+                folder._record(dict(config))
+                yield folder
+        except filelock.Timeout:
+            raise InputError(
+                f"another run is writing to {path}: wait, or choose another --out"
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"cannot write to {path}: {error.strerror or error}. What was saved is intact: "
+                "fix that, then add --resume"
+            ) from None
+
+    @property
+    def started(self) -> bool:
+        return (self.path / CONFIG).exists()
+
+    def config(self) -> dict[str, Any]:
+        try:
+            saved = msgspec.json.decode(read_bounded(self.path / CONFIG), type=_ConfigFile)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise InputError(f"cannot read {self.path / CONFIG}: {error}") from None
+        if saved.version != FORMAT_VERSION:
+            raise InputError(f"{self.path} has format version {saved.version}: upgrade steadyhand")
+        return saved.config
+
+    def save(self, arrays: list[Any], rows: list[Row]) -> None:
+        """The state and the metrics so far, in one file, so that they cannot disagree."""
+        tensors = {str(index): np.asarray(array, order="C") for index, array in enumerate(arrays)}
+        tensors["metrics"] = np.frombuffer(_table(rows), np.uint8)
+        write_atomically(self.path / CHECKPOINT, safetensors.numpy.save(tensors))
+
+    def restore(self, like: list[Any]) -> tuple[list[np.ndarray], list[Row]] | None:
+        path = self.path / CHECKPOINT
+        if not path.exists():
+            return None
+        try:
+            tensors = safetensors.numpy.load_file(path)
+            rows = _rows(tensors.pop("metrics").tobytes())
+            arrays = [tensors[str(index)] for index in range(len(tensors))]
+        except (safetensors.SafetensorError, KeyError, ValueError) as error:
+            raise InputError(f"cannot read {path}: {error}") from None
+        if [array.shape for array in arrays] != [np.shape(array) for array in like]:
+            raise InputError(f"{path} does not fit this run's settings or this version")
+        return arrays, rows
+
+    def write_metrics(self, rows: list[Row]) -> None:
+        write_atomically(self.path / METRICS, _table(rows))
+
+    def metrics(self) -> list[Row]:
+        try:
+            return _rows(read_bounded(self.path / METRICS))
+        except (ValueError, TypeError, csv.Error) as error:
+            raise InputError(f"cannot read {self.path / METRICS}: {error}") from None
+
+    def _require_free(self, resume: bool) -> None:
+        used = any(p.name not in (_LOCK, f"{CONFIG}.partial") for p in self.path.iterdir())
+        if used and not (resume and self.started):
+            remedy = "add --resume to continue it, or " * self.started
+            raise InputError(
+                f"{self.path} is not empty, and is never overwritten: {remedy}choose another --out"
+            )
+
+    def _record(self, config: dict[str, Any]) -> None:
+        if self.started:
+            saved, given = self.config(), msgspec.json.decode(msgspec.json.encode(config))
+            for key in {**saved, **given}:
+                if saved.get(key) != given.get(key):
+                    raise InputError(
+                        f"{self.path} was begun with {key} = {saved.get(key)}, not {given.get(key)}: "
+                        "resume it with the same settings, or choose another --out"
+                    )
+            return
+        versions = {name: metadata.version(name) for name in _LIBRARIES}
+        content = _ConfigFile(FORMAT_VERSION, config, platform.python_version(), versions)
+        write_atomically(self.path / CONFIG, msgspec.json.format(msgspec.json.encode(content)))
+
+
+def _table(rows: list[Row]) -> bytes:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({key: 0 for row in rows for key in row}), restval="nan")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().encode()
+
+
+def _rows(table: bytes) -> list[Row]:
+    reader = csv.DictReader(io.StringIO(table.decode("utf-8-sig")))
+    return [{key: float(value) for key, value in row.items()} for row in reader]
