@@ -97,7 +97,8 @@ class Tally(NamedTuple):
 
     def metrics(self) -> dict[str, Array]:
         """`episode_return` is NaN if no episode ended."""
-        mean = self.score / (self.episodes - self.diverged)
+        with np.errstate(invalid="ignore"):
+            mean = self.score / (self.episodes - self.diverged)
         return {"episodes": self.episodes, "episode_return": mean, "diverged": self.diverged}
 
 

@@ -1,42 +1,41 @@
 """Proximal policy optimisation (Schulman et al., 2017), for any actor.
 
 The policy is the actor's output plus Gaussian noise of a learned size. `train` runs whole
-iterations on a JAX environment; a host loop calls `act` and `update` itself.
+iterations on a JAX environment; a host loop calls `act` and `update` itself. An iteration is three
+compiled calls (collect, fit the actor, fit the critic), so `train` and `update` are not for `jit`.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from steadyhand.errors import InputError
+from steadyhand.learning.advantages import generalised_advantages, minibatches
 from steadyhand.learning.chance import Stream, key_at, streams
 from steadyhand.learning.environment import (
     ActionSpace,
     Environment,
     Episodes,
+    Tally,
     Transition,
     advance,
-    empty_tally,
 )
-from steadyhand.learning.networks import (
-    Actor,
-    Layers,
-    PyTree,
-    as_pytree,
-    init_layers,
-    tanh_network,
-)
+from steadyhand.learning.networks import Actor, Layers, PyTree, as_pytree, init_layers, tanh_network
 from steadyhand.learning.optimiser import Moments, descend, init_moments
 from steadyhand.learning.settings import PPOConfig
 
 Metrics = dict[str, Array]
-_LOSSES = ("kl", "value_loss", "skipped")
+# XLA hands a product over more rows to its thread pool, which costs more than it saves.
+_PIECE_ROWS = 256
 
 
 class PPOState(NamedTuple):
@@ -48,6 +47,18 @@ class PPOState(NamedTuple):
     critic_moments: Moments
     keys: Array
     updates: Array
+
+
+class _Lesson(NamedTuple):
+    """A rollout, flattened and ready to learn from."""
+
+    observation: Array
+    sample: Array
+    log_density: Array
+    advantage: Array
+    target: Array  # in units of the value scale
+    minibatches: Array  # row numbers
+    rate_share: Array
 
 
 @jax.tree_util.register_dataclass
@@ -92,7 +103,6 @@ class PPO:
         draw = jax.random.normal(key_at(state.keys, Stream.ACT, step), shape)
         return self._explore(state, observation, draw)
 
-    @jax.jit
     def update(
         self, state: PPOState, rollout: Transition, ended: Array, keep: Array | None = None
     ) -> tuple[PPOState, Metrics]:
@@ -101,86 +111,118 @@ class PPO:
         `ended` marks the last step of each episode. Transitions that `keep` does not mark, or
         that are not finite, are left out.
         """
-        config, policy = self.config, (state.actor, state.log_noise)
-        keep = rollout.finite() if keep is None else rollout.finite() & keep
-        observation, next_observation, sample = (
-            leaf.reshape(keep.size, -1)
-            for leaf in (rollout.observation, rollout.next_observation, rollout.action)
-        )
-        before = self._log_density(policy, observation, sample)
-        value, onward = self.value(state, observation), self.value(state, next_observation)
-        surprise = rollout.reward.ravel() + rollout.discount.ravel() * onward - value
-        keep &= jnp.isfinite(before + surprise).reshape(keep.shape)
-        advantage = _advantages(
-            jnp.where(keep, surprise.reshape(keep.shape), 0.0),
-            jnp.where(keep & ~ended, config.gae_lambda * rollout.discount, 0.0),
-        )
-        advantage = jnp.where(keep, advantage, jnp.nan).ravel()
-        state = _rescale_critic(state, jnp.sqrt(jnp.nanmean((value + advantage) ** 2)))
-        target = (value + advantage) / state.value_scale
-        advantage -= jnp.nanmean(advantage)
-        advantage /= jnp.sqrt(jnp.nanmean(advantage**2)) + 1e-6 * state.value_scale
+        return self._learn(*self._prepare(state, rollout, ended, keep))
 
-        def policy_loss(policy: PyTree, rows: Array) -> tuple[Array, Array]:
-            log_ratio = self._log_density(policy, observation[rows], sample[rows]) - before[rows]
-            ratio, gain = jnp.exp(log_ratio), advantage[rows]
-            clipped = jnp.clip(ratio, 1 - config.clip_ratio, 1 + config.clip_ratio)
-            loss = -jnp.minimum(ratio * gain, clipped * gain).mean()
-            return loss - config.entropy_bonus * policy[1].sum(), (ratio - 1 - log_ratio).mean()
-
-        def value_loss(critic: Layers, rows: Array) -> tuple[Array, Array]:
-            loss = ((tanh_network(critic, observation[rows])[:, 0] - target[rows]) ** 2).mean()
-            return loss, loss
-
-        # The two loops share nothing that changes, so XLA runs them on a core each.
-        rows = minibatches(key_at(state.keys, Stream.UPDATE, state.updates), keep.ravel(), config)
-        share = jnp.maximum(1 - state.updates / self.anneal_over, 0.0)
-        (actor, log_noise), actor_moments, kl, actor_skipped = self._fit(
-            policy_loss, policy, state.actor_moments, share * config.actor_learning_rate, rows
-        )
-        critic, critic_moments, error, critic_skipped = self._fit(
-            value_loss,
-            state.critic,
-            state.critic_moments,
-            share * config.critic_learning_rate,
-            rows,
-        )
-        state = state._replace(actor=actor, log_noise=log_noise, actor_moments=actor_moments)
-        state = state._replace(critic=critic, critic_moments=critic_moments)
-        losses = dict(zip(_LOSSES, (kl, error, (actor_skipped + critic_skipped) / 2), strict=True))
-        return state._replace(updates=state.updates + 1), losses
-
-    @jax.jit
     def train(
         self, state: PPOState, environment: Environment, episodes: Episodes, iterations: int
     ) -> tuple[PPOState, Episodes, Metrics]:
         """`iterations` rollouts and updates. How a run is cut into calls changes nothing."""
-        steps, count = self.config.rollout_steps, len(episodes.score)
-
-        def iteration(_: int, carry: PyTree) -> PyTree:
-            state, episodes, totals = carry
-
-            def step(episodes: Episodes, chance: tuple[Array, Array]) -> tuple[Episodes, PyTree]:
-                action, sample = self._explore(state, episodes.observation, chance[0])
-                episodes, transition, ended, tally = advance(
-                    environment, episodes, action, chance[1], self.config.discount
-                )
-                return episodes, (transition._replace(action=sample), ended, tally)
-
-            shape = (steps, count, len(self.space.scale))
-            draws = jax.random.normal(key_at(state.keys, Stream.ACT, state.updates), shape)
-            keys = jax.random.split(
-                key_at(state.keys, Stream.ENVIRONMENT, state.updates), (steps, 2)
-            )
-            episodes, (rollout, ended, tally) = jax.lax.scan(step, episodes, (draws, keys))
-            state, losses = self.update(state, rollout, ended)
-            return state, episodes, jax.tree.map(lambda a, b: a + b.sum(), totals, (tally, losses))
-
-        totals = empty_tally(), dict.fromkeys(_LOSSES, jnp.zeros(()))
-        state, episodes, (tally, losses) = jax.lax.fori_loop(
-            0, iterations, iteration, (state, episodes, totals)
-        )
+        if iterations < 1:
+            raise InputError(f"PPO needs at least one iteration, not {iterations}.")
+        history = []
+        for _ in range(iterations):
+            state, lesson, episodes, tally = self._collect(state, environment, episodes)
+            state, losses = self._learn(state, lesson)
+            history.append((tally, losses))
+        tally, losses = jax.tree.map(lambda *values: np.sum(values), *jax.device_get(history))
         return state, episodes, tally.metrics() | {k: v / iterations for k, v in losses.items()}
+
+    @jax.jit
+    def _collect(
+        self, state: PPOState, environment: Environment, episodes: Episodes
+    ) -> tuple[PPOState, _Lesson, Episodes, Tally]:
+        def step(episodes: Episodes, chance: tuple[Array, Array]) -> tuple[Episodes, PyTree]:
+            action, sample = self._explore(state, episodes.observation, chance[0])
+            episodes, transition, ended, tally = advance(
+                environment, episodes, action, chance[1], self.config.discount
+            )
+            return episodes, (transition._replace(action=sample), ended, tally)
+
+        shape = (self.config.rollout_steps, len(episodes.score), len(self.space.scale))
+        draws = jax.random.normal(key_at(state.keys, Stream.ACT, state.updates), shape)
+        keys = jax.random.split(
+            key_at(state.keys, Stream.ENVIRONMENT, state.updates), (shape[0], 2)
+        )
+        episodes, (rollout, ended, tally) = jax.lax.scan(step, episodes, (draws, keys))
+        return *self._prepare(state, rollout, ended, None), episodes, jax.tree.map(jnp.sum, tally)
+
+    @jax.jit
+    def _prepare(
+        self, state: PPOState, rollout: Transition, ended: Array, keep: Array | None
+    ) -> tuple[PPOState, _Lesson]:
+        observation, next_observation, sample = (
+            leaf.reshape(ended.size, -1)
+            for leaf in (rollout.observation, rollout.next_observation, rollout.action)
+        )
+        log_density = self._log_density((state.actor, state.log_noise), observation, sample)
+        value, onward = self.value(state, observation), self.value(state, next_observation)
+        surprise = rollout.reward.ravel() + rollout.discount.ravel() * onward - value
+        sound = rollout.finite() & jnp.isfinite(log_density + surprise).reshape(ended.shape)
+        keep = sound if keep is None else sound & keep
+        carried = jnp.where(ended, 0.0, self.config.gae_lambda * rollout.discount)
+        advantage = generalised_advantages(surprise.reshape(ended.shape), carried, keep).ravel()
+        state = _rescale_critic(state, jnp.sqrt(jnp.nanmean((value + advantage) ** 2)))
+        target = (value + advantage) / state.value_scale
+        advantage -= jnp.nanmean(advantage)
+        advantage /= jnp.sqrt(jnp.nanmean(advantage**2)) + 1e-6 * state.value_scale
+        key = key_at(state.keys, Stream.UPDATE, state.updates)
+        rows = minibatches(key, keep.ravel(), self.config.minibatch_size, self.config.epochs)
+        share = jnp.maximum(1 - state.updates / self.anneal_over, 0.0)
+        lesson = _Lesson(observation, sample, log_density, advantage, target, rows, share)
+        return state._replace(updates=state.updates + 1), lesson
+
+    def _learn(self, state: PPOState, lesson: _Lesson) -> tuple[PPOState, Metrics]:
+        # JAX runs one thread's calls in order, so a second core needs a second thread.
+        with ThreadPoolExecutor(1) as pool:
+            fitted = pool.submit(self._fit_critic, state, lesson)
+            (actor, log_noise), actor_moments, kl, skipped = self._fit_actor(state, lesson)
+            critic, critic_moments, error, critic_skipped = fitted.result()
+        state = state._replace(actor=actor, log_noise=log_noise, actor_moments=actor_moments)
+        state = state._replace(critic=critic, critic_moments=critic_moments)
+        losses = {"kl": kl, "value_loss": error}
+        return state, losses | {"skipped": skipped, "critic_skipped": critic_skipped}
+
+    @jax.jit
+    def _fit_actor(self, state: PPOState, lesson: _Lesson) -> tuple[PyTree, Moments, Array, Array]:
+        config = self.config
+
+        def loss(policy: PyTree, rows: Array) -> tuple[Array, Array]:
+            log_density = self._log_density(policy, lesson.observation[rows], lesson.sample[rows])
+            log_ratio = log_density - lesson.log_density[rows]
+            ratio, advantage = jnp.exp(log_ratio), lesson.advantage[rows]
+            clipped = jnp.clip(ratio, 1 - config.clip_ratio, 1 + config.clip_ratio)
+            gain = jnp.minimum(ratio * advantage, clipped * advantage).mean()
+            return -gain - config.entropy_bonus * policy[1].sum(), (ratio - 1 - log_ratio).mean()
+
+        policy = state.actor, state.log_noise
+        return self._fit(loss, policy, state.actor_moments, config.actor_learning_rate, lesson)
+
+    @jax.jit
+    def _fit_critic(self, state: PPOState, lesson: _Lesson) -> tuple[Layers, Moments, Array, Array]:
+        def loss(critic: Layers, rows: Array) -> tuple[Array, Array]:
+            value = tanh_network(critic, lesson.observation[rows])[:, 0]
+            error = ((value - lesson.target[rows]) ** 2).mean()
+            return error, error
+
+        rate = self.config.critic_learning_rate
+        return self._fit(loss, state.critic, state.critic_moments, rate, lesson)
+
+    def _fit(
+        self, loss: Callable, parameters: PyTree, moments: Moments, rate: float, lesson: _Lesson
+    ) -> tuple[PyTree, Moments, Array, Array]:
+        """A step for each minibatch. Also the mean of the loss's note, and the share skipped."""
+        gradients = jax.vmap(jax.grad(loss, has_aux=True), in_axes=(None, 0))
+
+        def step(carry: tuple[PyTree, Moments], rows: Array) -> tuple[PyTree, PyTree]:
+            pieces = rows.reshape(-1, _PIECE_ROWS) if len(rows) % _PIECE_ROWS == 0 else rows[None]
+            gradient, note = jax.tree.map(lambda x: x.mean(axis=0), gradients(carry[0], pieces))
+            parameters, moments, skipped = descend(
+                *carry, gradient, rate * lesson.rate_share, self.config.max_gradient_norm
+            )
+            return (parameters, moments), (note, skipped)
+
+        carry, (notes, skipped) = jax.lax.scan(step, (parameters, moments), lesson.minibatches)
+        return *carry, notes.mean(), skipped.mean()
 
     def _mean(self, actor: PyTree, observation: Array) -> Array:
         if self.actor is None:
@@ -200,46 +242,9 @@ class PPO:
         draw = (sample - self._mean(actor, observation)) / deviation
         return -0.5 * (draw**2).sum(axis=-1) - log_noise.sum()
 
-    def _fit(
-        self, loss: Callable, parameters: PyTree, moments: Moments, rate: Array, rows: Array
-    ) -> tuple[PyTree, Moments, Array, Array]:
-        """A step for each minibatch. Also the mean of the loss's note, and the share skipped."""
-
-        def step(carry: PyTree, rows: Array) -> tuple[PyTree, tuple[Array, Array]]:
-            gradient, note = jax.grad(loss, has_aux=True)(carry[0], rows)
-            *carry, skipped = descend(*carry, gradient, rate, self.config.max_gradient_norm)
-            return carry, (note, skipped)
-
-        (parameters, moments), (notes, skipped) = jax.lax.scan(step, [parameters, moments], rows)
-        return parameters, moments, notes.mean(), skipped.mean()
-
-
-def _advantages(surprise: Array, carried: Array) -> Array:
-    """Generalised advantages: A[t] = surprise[t] + carried[t] A[t + 1]."""
-
-    def back(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        advantage = now[0] + now[1] * later
-        return advantage, advantage
-
-    return jax.lax.scan(back, jnp.zeros_like(surprise[0]), (surprise, carried), reverse=True)[1]
-
 
 def _rescale_critic(state: PPOState, size: Array) -> PPOState:
     """Make the critic's unit follow the size of the returns, without changing any value."""
     scale = jnp.maximum(jnp.where(jnp.isfinite(size), size, 0.0), 0.9 * state.value_scale + 1e-12)
     last = jax.tree.map(lambda leaf: leaf * (state.value_scale / scale), state.critic[-1])
     return state._replace(critic=(*state.critic[:-1], last), value_scale=scale)
-
-
-def minibatches(key: Array, keep: Array, config: PPOConfig) -> Array:
-    """Row numbers (epochs * minibatches, size), of kept rows only.
-
-    Each run of consecutive rows is dealt round the minibatches from a random start: a stratified
-    shuffle that needs no sort. Others are repeated in the place of the rows left out.
-    """
-    size = min(config.minibatch_size, len(keep))
-    count = -(-len(keep) // size)
-    starts = jax.random.randint(key, (config.epochs, 1, size + 1), 0, len(keep))
-    dealt = count * jnp.arange(size) + (jnp.arange(count)[:, None] + starts[..., 1:]) % count
-    rows = (dealt + starts[..., :1]) % jnp.maximum(keep.sum(), 1)
-    return jnp.flatnonzero(keep, size=len(keep))[rows].reshape(-1, size)
