@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 from steadyhand.errors import InputError
 from steadyhand.learning.chance import fast_key
 from steadyhand.learning.networks import PyTree
+
+Rows = Any  # a NumPy or a JAX array, with the batch on its leading axes
 
 
 class Step(NamedTuple):
@@ -37,11 +39,11 @@ class Environment(Protocol):
 
 
 class Transition(NamedTuple):
-    observation: Array
-    action: Array
-    reward: Array
-    next_observation: Array  # of the same episode, also at its end
-    discount: Array  # on the next value: 0 if terminated, else gamma, or gamma^n after n steps
+    observation: Rows
+    action: Rows
+    reward: Rows
+    next_observation: Rows  # of the same episode, also at its end
+    discount: Rows  # on the next value: 0 if terminated, else gamma, or gamma^n after n steps
     extra: PyTree = ()  # anything more to keep in a replay buffer
 
     def finite(self) -> Array:

@@ -25,6 +25,7 @@ from steadyhand.learning.environment import (
     ActionSpace,
     Environment,
     Episodes,
+    Rows,
     Tally,
     Transition,
     advance,
@@ -104,7 +105,7 @@ class PPO:
         return self._explore(state, observation, draw)
 
     def update(
-        self, state: PPOState, rollout: Transition, ended: Array, keep: Array | None = None
+        self, state: PPOState, rollout: Transition, ended: Rows, keep: Rows | None = None
     ) -> tuple[PPOState, Metrics]:
         """Learn from arrays of shape (steps, environments, ...) that `state` collected.
 
@@ -144,7 +145,8 @@ class PPO:
             key_at(state.keys, Stream.ENVIRONMENT, state.updates), (shape[0], 2)
         )
         episodes, (rollout, ended, tally) = jax.lax.scan(step, episodes, (draws, keys))
-        return *self._prepare(state, rollout, ended, None), episodes, jax.tree.map(jnp.sum, tally)
+        state, lesson = self._prepare(state, rollout, ended, None)
+        return state, lesson, episodes, jax.tree.map(jnp.sum, tally)
 
     @jax.jit
     def _prepare(

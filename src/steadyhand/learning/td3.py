@@ -22,6 +22,7 @@ from steadyhand.learning.environment import (
     ActionSpace,
     Environment,
     Episodes,
+    Rows,
     Transition,
     advance,
     empty_tally,
@@ -61,7 +62,7 @@ class TD3State(NamedTuple):
 class TD3:
     config: TD3Config = field(metadata={"static": True})
     space: ActionSpace
-    actor: Actor | None = None  # if left out, a ReLU network within one scale of the centre
+    actor: Actor | None = None  # if left out, a ReLU network, squashed where there are bounds
 
     def __post_init__(self) -> None:
         self.actor = self.actor and as_pytree(self.actor)
@@ -88,7 +89,8 @@ class TD3:
     def policy(self, actor: PyTree, observation: Array) -> Array:
         """The action without exploration."""
         if self.actor is None:
-            action = jnp.tanh(relu_network(actor, observation))
+            action = relu_network(actor, observation)
+            action = jnp.where(self.space.high - self.space.low < jnp.inf, jnp.tanh(action), action)
             return self.space.clip(self.space.centre + self.space.scale * action)
         with jax.default_matmul_precision("highest"):
             return self.space.clip(self.actor(actor, observation))
@@ -109,7 +111,7 @@ class TD3:
             action = jnp.where(state.replay.size < config.warmup, uniform, action)
         return action
 
-    def add(self, state: TD3State, batch: Transition, keep: Array | None = None) -> TD3State:
+    def add(self, state: TD3State, batch: Transition, keep: Rows | None = None) -> TD3State:
         """Store the transitions that `keep` marks and that are finite."""
         return state._replace(replay=buffer.add(state.replay, batch, keep))
 
