@@ -12,6 +12,9 @@ class InputError(SteadyhandError, ValueError):
 class NotCertified(SteadyhandError):
     """There is no proof, or the saved one does not hold. Exit status 1."""
 
+    def summary(self) -> dict[str, object]:
+        return {"certified": False, "reason": str(self)}
+
 
 class ControllerFault(SteadyhandError, ValueError):
     """A running controller got a bad signal. Its state is as it was before the call."""

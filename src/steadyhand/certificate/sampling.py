@@ -12,6 +12,7 @@ import numpy as np
 from steadyhand.certificate.cells import Span, matrix_part
 from steadyhand.certificate.proof import Members, Partition, Region
 from steadyhand.errors import NotCertified
+from steadyhand.plants.exponential import exponential
 from steadyhand.plants.intervals import Interval
 from steadyhand.plants.models import Window
 from steadyhand.plants.plant import Plant, ranges
@@ -71,18 +72,6 @@ def between_samples(plant: Plant, region: Region) -> np.ndarray:
         return np.eye(n, n + m + 1)
     bounds = _bounds(plant, *plant.everything, ranges(plant.factors), region)
     return exponential(np.maximum(_majorant(bounds, n), 0) * plant.dt)[:n]
-
-
-def exponential(matrix: np.ndarray) -> np.ndarray:
-    from scipy.linalg import expm, matrix_balance  # slow to import, and discrete plants need none
-
-    # Balancing by powers of two is exact, and keeps units from costing accuracy.
-    balanced, (scale, _) = matrix_balance(matrix, permute=False, separate=True)
-    with np.errstate(all="ignore"):
-        result = expm(balanced) * scale[:, None] / scale
-    if not np.isfinite(result).all():
-        raise NotCertified("sampling: the plant's growth over one period cannot be bounded")
-    return result
 
 
 def _bounds(

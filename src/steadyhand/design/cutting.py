@@ -120,11 +120,13 @@ class BlockSearch:
                 ordered[span] = cells[span]
         return Cut(tuple(splits), ordered)
 
-    def hardest(self, law: Law, box: SlopeBox, depth: int) -> Span:
+    def hardest(self, law: Law, box: SlopeBox, depth: int, within: Span | None = None) -> Span:
         """A small cell that is hard to prove: at each cut, the worse half."""
-        span = self.whole
+        span = within or self.whole
         for factor in span.open_delays:
             span = span.narrowed(factor, span.high[factor], span.high[factor])
+        widths = [np.subtract(s.high, s.low)[: len(s.low) - s.delays] for s in (self.whole, span)]
+        depth -= round(np.log2((widths[0] + 1e-300) / (widths[1] + 1e-300)).sum())
         margin = self.margin(law, box, span)
         for _ in range(depth):
             shares = self._shares(span, margin)
@@ -138,13 +140,15 @@ class BlockSearch:
 
     def _shares(self, span: Span, margin: Margin) -> list[float]:
         """The share of the gain that would go if each factor were known."""
-        scaling = margin.scaling
         count = len(span.low) - span.delays
-        if scaling is None or not count:
+        if not count:
             return [0.0]
-        radius = self.sampled(span)[1][:, :-1]
-        weight = np.outer(scaling.prices[: len(radius)], scaling.magnitudes[: radius.shape[1]])
-        weight /= margin.total
+        centre, radius = (part[:, :-1] for part in self.sampled(span))
+        if margin.scaling is None:  # an unstable centre has no multipliers to weigh by
+            weight = 1 / (abs(centre) + radius + 1e-300)
+        else:
+            prices, magnitudes = margin.scaling
+            weight = np.outer(prices[: len(radius)], magnitudes[: radius.shape[1]]) / margin.total
         middle = span.factors.centre
         return [
             max(float((weight * (radius - self.sampled(known)[1][:, :-1])).sum()), 0.0)

@@ -14,17 +14,10 @@ from steadyhand.design.box import NARROWEST, grow_box, shrunk
 from steadyhand.design.large import tune_blocks
 from steadyhand.design.prove import Prover
 from steadyhand.design.region import LEAST_REFERENCES, fill, scopes
+from steadyhand.design.result import Design
 from steadyhand.design.search import GENERATIONS, given_pi, tuned_pi
 from steadyhand.errors import NotCertified
 from steadyhand.tasks.task import Task
-
-
-@dataclasses.dataclass(frozen=True)
-class Design:
-    task: Task  # with the references that the proof allows
-    law: Law  # the PI
-    proof: Proof
-    transform: str
 
 
 def design(task: Task, grow: bool = True, generations: int = GENERATIONS) -> Design:

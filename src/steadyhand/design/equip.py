@@ -11,9 +11,9 @@ from steadyhand.certificate.loop import references
 from steadyhand.certificate.proof import Partition, Region
 from steadyhand.controller.law import Law, Residual
 from steadyhand.design.blocks import is_large
-from steadyhand.design.design import Design
 from steadyhand.design.prove import Prover
 from steadyhand.design.region import fill
+from steadyhand.design.result import Design
 from steadyhand.design.trials import Trials, settling_steps
 from steadyhand.errors import NotCertified
 from steadyhand.plants.plant import Plant

@@ -21,6 +21,7 @@ from steadyhand.design.multipliers import Margin, Scaling, pull_back
 from steadyhand.errors import NotCertified
 
 SLACK = 0.02  # the share of 1 - decay that is left unused, for the checker's rounding margin
+ROUNDNESS = 1e-6  # a push on every state, so that no ellipsoid is too flat to check
 SOFTNESS = 3  # the power of the soft maximum over signals
 
 
@@ -35,16 +36,20 @@ class Ellipsoid(NamedTuple):
 class MetricSearch:
     """`importance` weighs each signal: the search narrows the largest weighted one."""
 
-    def __init__(self, loop: Loop, importance: np.ndarray, roundness: float = 1e-6) -> None:
-        self.loop, self.importance, self.roundness = loop, importance, roundness
-        self.outside = loop.coupled + loop.disturbed
+    def __init__(self, loop: Loop, importance: np.ndarray, coupling_weight: float = 1.0) -> None:
+        self.loop, self.importance = loop, importance
+        self.outside = coupling_weight * loop.coupled + loop.disturbed
         if not self.outside.any():  # an ellipsoid needs something to set its size
             self.outside = np.full(len(self.outside), 1e-9)
         self.read = loop.radius.any(axis=0)
         size = len(loop.step)
         # Each state in units of its own response, so that the solver meets no wild scales.
-        pushed = loop.step[:, size:] * self.outside
-        variance = abs(_lyapunov(loop.step[:, :size], pushed @ pushed.T).diagonal())
+        reach, outputs = self.outside, loop.signals[:, :size]
+        for _ in range(2):
+            pushed = loop.step[:, size:] * reach
+            spread = _lyapunov(loop.step[:, :size], pushed @ pushed.T)
+            reach = self.outside + loop.radius @ np.sqrt(abs((outputs @ spread * outputs).sum(1)))
+        variance = abs(spread.diagonal())
         reached = variance > 1e-20 * variance.max()
         self.scale = np.sqrt(np.where(reached, variance, 1e-6 * variance.max() + 1e-30))
 
@@ -125,7 +130,7 @@ class MetricSearch:
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
                 np.linalg.cholesky(room)
-                pushed = b @ b.T + self.roundness * np.eye(size)
+                pushed = b @ b.T + ROUNDNESS * np.eye(size)
                 spread = solve_discrete_are(a.T, c.T, pushed, -room, s=b @ d.T, balanced=False)
                 root = np.linalg.cholesky(spread)
                 # Past the edge of the provable the solver returns a matrix that solves nothing.

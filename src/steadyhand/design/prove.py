@@ -73,7 +73,17 @@ class Prover:
 
     def proof(self, law: Law, region: Region | None, evaluations: int = EVALUATIONS) -> Proof:
         """`region` may differ from the one that was cut in its references alone."""
-        alone = len(self.searches) == 1
+        # Couplings that take all of a block's decay leave no rate, so they first count for more.
+        try:
+            return self._proof(law, region, evaluations, 1.4)
+        except NotCertified:
+            if len(self.searches) == 1:
+                raise
+            self.envelope = 0 * self.envelope
+            return self._proof(law, region, evaluations, 1.01)
+
+    def _proof(self, law: Law, region: Region | None, evaluations: int, weight: float) -> Proof:
+        alone, self._coupling_weight = len(self.searches) == 1, weight
         for attempt in range(8):
             effort = (
                 evaluations if alone else (evaluations // 6, evaluations // 2, 6)[min(attempt, 2)]
@@ -97,9 +107,8 @@ class Prover:
             fits = []
             for span, margin in cut.cells.items():
                 loop, last = block.loop(law, self.box, span), self._fits.get((index, span))
-                search = MetricSearch(
-                    loop, importance(self.plant, law, region, block.members, loop)
-                )
+                wanted = importance(self.plant, law, region, block.members, loop)
+                search = MetricSearch(loop, wanted, self._coupling_weight)
                 ellipsoid = search.first(margin, last.ellipsoid if last else None)
                 if ellipsoid is None:
                     raise NotCertified(
@@ -131,7 +140,8 @@ class Prover:
                 rows, columns = matrix_part(self.plant, members)
                 own = self.between[np.ix_(rows, columns)] @ envelope[columns]
                 prices = fit.ellipsoid.scaling.prices
-                met = prices @ loop.disturbed + prices[: len(rows)] @ (coupled[rows] - own)
+                met = prices[: len(rows)] @ (coupled[rows] - own) * self._coupling_weight
+                met += prices @ loop.disturbed
                 growth = max(met / (prices @ fit.search.outside), 1e-3)
                 tube.widen(members, loop, fit.search.bounds(fit.ellipsoid) * growth)
             before, envelope = envelope, np.append(tube.x, tube.applied) * spare

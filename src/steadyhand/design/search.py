@@ -90,6 +90,18 @@ def tuned_pi(
         fresh = not attempt and not like
         count = generations if fresh else generations // (4 if like else 2)
         best = tuner.refine(best, trials, witnesses, box, count, 0.4 if fresh else 0.2)
+        if __import__("os").environ.get("DBG"):
+            print(
+                attempt,
+                best.tuning.transform,
+                best.cost,
+                best.excess,
+                best.tuning.ky,
+                best.tuning.ki,
+                len(witnesses.spans),
+                task.segment,
+                witnesses.region,
+            )
         if best.excess > (0 if region is None else UNPROVED):
             if attempt > 1 or best.excess % UNPROVED > 0.5:
                 break

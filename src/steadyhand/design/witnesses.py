@@ -48,8 +48,10 @@ class Witnesses:
             cut = search.cut(law, box, self.prover.budget)
             if cut.gain >= PROVABLE:
                 passed = False
-                if (search, cut.worst) not in self.spans:
-                    self.spans.append((search, cut.worst))
+                span = search.hardest(law, box, self.depth, cut.worst)
+                span = span if search.margin(law, box, span).gain >= PROVABLE else cut.worst
+                if (search, span) not in self.spans:
+                    self.spans.append((search, span))
         return passed
 
     def gain(self, law: Law, box: SlopeBox, only: BlockSearch | None = None) -> float:

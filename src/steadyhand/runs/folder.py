@@ -40,7 +40,7 @@ class RunFolder:
     @classmethod
     @contextlib.contextmanager
     def open(cls, path: str | Path, config: Mapping[str, Any], resume: bool) -> Iterator[RunFolder]:
-        """Hold the folder for one run. To resume, `config` must be the one that it was begun with."""
+        """Hold the folder for one run. To resume, only `steps` may differ from how it was begun."""
         folder = cls(Path(path))
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
@@ -71,6 +71,11 @@ class RunFolder:
         if saved.version != FORMAT_VERSION:
             raise InputError(f"{self.path} has format version {saved.version}: upgrade steadyhand")
         return saved.config
+
+    def abandon(self) -> None:
+        """Free a folder whose run never got as far as saving anything."""
+        if {path.name for path in self.path.iterdir()} <= {CONFIG, _LOCK}:
+            (self.path / CONFIG).unlink()
 
     def save(self, arrays: list[Any], rows: list[Row]) -> None:
         """The state and the metrics so far, in one file, so that they cannot disagree."""
@@ -113,12 +118,13 @@ class RunFolder:
         if self.started:
             saved, given = self.config(), msgspec.json.decode(msgspec.json.encode(config))
             for key in {**saved, **given}:
-                if saved.get(key) != given.get(key):
+                if key != "steps" and saved.get(key) != given.get(key):
                     raise InputError(
                         f"{self.path} was begun with {key} = {saved.get(key)}, not {given.get(key)}: "
                         "resume it with the same settings, or choose another --out"
                     )
-            return
+            if saved == given:
+                return
         versions = {name: metadata.version(name) for name in _LIBRARIES}
         content = _ConfigFile(FORMAT_VERSION, config, platform.python_version(), versions)
         write_atomically(self.path / CONFIG, msgspec.json.format(msgspec.json.encode(content)))

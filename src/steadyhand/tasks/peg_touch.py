@@ -11,7 +11,7 @@ import numpy as np
 from steadyhand.plants.intervals import Interval
 from steadyhand.plants.nonlinear import nonlinear_plant
 from steadyhand.plants.tracing import in_contact
-from steadyhand.tasks.task import Draws, Episodes, Kind, Task
+from steadyhand.tasks.task import Caution, Draws, Episodes, Kind, Task
 
 DT = 0.01
 TRAINING = {"tau_x": (0.04, 0.08), "tau_z": (0.04, 0.08), "K_s": (5, 20)}
@@ -39,6 +39,8 @@ class PegTouch(Task):
     """Episodes of 5 s with one set-point. The certificate covers the shifted range."""
 
     failure_error = 0.4
+    # Peaks of force matter, and the controller must work well beyond its training range.
+    caution = Caution(overshoot=10.0, activity=0.6, gain_spread=0.4)
 
     @property
     def error_weights(self) -> np.ndarray:

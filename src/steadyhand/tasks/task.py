@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from steadyhand.certificate.sampling import exponential
+from steadyhand.plants.exponential import exponential
 from steadyhand.plants.intervals import Interval
 from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import Plant, ranges
@@ -34,6 +34,14 @@ class Episodes(NamedTuple):
     noise: Any  # (episodes, period, measurements)
 
 
+class Caution(NamedTuple):
+    """What training minds besides the error. The reported cost is the error alone."""
+
+    overshoot: Any = 0.5  # on the squared weighted excursion past the reference
+    activity: Any = 0.02  # on the squared move of the command, in its own scale
+    gain_spread: Any = 0.1  # the log of how far the residual's gain is varied between episodes
+
+
 class Draws:
     """Uniform numbers such that episode k gets the same ones in whatever batch it is drawn."""
 
@@ -56,6 +64,7 @@ class Task:
 
     # An episode fails if its error is above this in the last tenth of its length.
     failure_error = 0.2
+    caution = Caution()
 
     @property
     def error_weights(self) -> np.ndarray:
@@ -114,6 +123,7 @@ class Task:
                 -plant.noise, plant.noise, NOISE_PERIOD if plant.noise.any() else 1, p
             ),
         )
+        episodes.noise[:, 0] *= kind != "load"  # so that no budget is granted at the start
         episodes = self.stage(episodes, factors, draws, kind)
         if kind in ("moving", "noisy"):
             episodes = self._restless(episodes, draws, kind)
@@ -143,6 +153,8 @@ def _dynamics(plant: Plant, factors: np.ndarray) -> np.ndarray:
         return factors
     matrices = plant.model.matrices(factors)
     n, m, _ = plant.model.shape
-    for matrix in matrices if not plant.discrete else ():
-        matrix[:n] = exponential(np.vstack([matrix[:n] * plant.dt, np.zeros((m, n + m))]))[:n]
+    if not plant.discrete:
+        square = np.zeros((len(matrices), n + m, n + m))
+        square[:, :n] = matrices[:, :n] * plant.dt
+        matrices[:, :n] = exponential(square)[:, :n]
     return matrices

@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import steadyhand
+
+
+@click.command()
+@click.argument("task")
+@click.option(
+    "--out", required=True, type=click.Path(path_type=Path), help="A new folder for the run."
+)
+@click.option("--seed", type=int, help="Default: 0.")
+@click.option(
+    "--algorithm",
+    help="For a loop: gradient (default), ppo or td3. For the arm: TD3/C-TD3 (default), TD3/TD3, "
+    "TD3/Control, PPO/Control, TD3/PI or HIRO.",
+)
+@click.option("--steps", type=int, help="Steps of training. Default: derived from the task.")
+@click.option("--residual/--no-residual", default=None, help="The fading residual. Default: on.")
+@click.option("--resume", is_flag=True, help="Continue the run in --out; --steps may extend it.")
+@click.option("--progress/--no-progress", default=True, help="Show a progress bar.")
+def command(task: str, out: Path, **settings: Any) -> None:
+    """Train a certified controller for TASK: a plant file, peg-touch, peg-maze or peg-push.
+
+    \b
+    Examples:
+      steadyhand train peg-touch --out runs/peg
+      steadyhand train plant.toml --out runs/mine --algorithm ppo --seed 1
+      steadyhand train plant.toml --out runs/mine --resume
+    """
+    steadyhand.train(task, out, **settings)
+    try:
+        click.echo(repr(steadyhand.check(out)))
+    except steadyhand.NotCertified as reason:  # a baseline that was asked for by name
+        click.echo(f"Not certified: {reason}")
+    click.echo(f"Saved in {out}. The report is {out / 'report.html'}.")

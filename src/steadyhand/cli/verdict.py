@@ -1,0 +1,26 @@
+"""Printing a certificate or a refusal."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import click
+
+from steadyhand.errors import NotCertified
+
+if TYPE_CHECKING:
+    from steadyhand.certificate.statement import Certificate
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def print_verdict(find: Callable[[], Certificate], as_json: bool) -> None:
+    try:
+        certificate = find()
+    except NotCertified as refusal:
+        if as_json:
+            click.echo(json.dumps(refusal.summary(), indent=2))
+        raise
+    click.echo(json.dumps(certificate.summary(), indent=2) if as_json else repr(certificate))

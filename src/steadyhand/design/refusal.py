@@ -1,0 +1,157 @@
+"""A useful refusal: impossible or only not proved, what is responsible, and what would pass."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from steadyhand.design.blocks import choose_partition, is_large
+from steadyhand.design.design import design
+from steadyhand.design.obstacles import impossibility, instability
+from steadyhand.design.result import Design
+from steadyhand.errors import NotCertified
+from steadyhand.plants.models import LinearModel, Parameter
+from steadyhand.plants.plant import Plant
+from steadyhand.tasks.task import Task
+
+MAX_SUSPECTS = 6  # named parameters that are tried one by one
+BISECTIONS = 4
+Easing = Callable[[float], Plant]  # from 0, all of the factor gone, to 1, the plant as it is
+
+
+class Refusal(NotCertified):
+    """`verdict` is "impossible", "unstable" (the given PI) or "not proved"."""
+
+    def __init__(self, verdict: str, reason: str, remedies: dict[str, str]) -> None:
+        super().__init__(verdict, reason, remedies)
+        self.verdict, self.reason, self.remedies = verdict, reason, remedies
+
+    def __str__(self) -> str:
+        lines = [f"{self.verdict}: {self.reason}"]
+        if self.verdict == "not proved":
+            lines.append("That does not show that the loop is unstable.")
+        if self.remedies:
+            lines += ["A proof was found with any one of these changes:"]
+        return "\n".join([*lines, *(f"  - {remedy}" for remedy in self.remedies.values())])
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "certified": False,
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "responsible": list(self.remedies),
+            "remedies": list(self.remedies.values()),
+        }
+
+
+def design_or_explain(task: Task, grow: bool = True) -> Design:
+    plant = task.plant
+    choose_partition(plant)  # refuses an oversized plant before any search
+    if reason := impossibility(plant):
+        raise Refusal("impossible", reason, _remedies(task, ("uncertainty",)))
+    try:
+        return design(task, grow)
+    except NotCertified as failure:
+        reason = instability(plant)
+        verdict = "unstable" if reason else "not proved"
+        raise Refusal(verdict, reason or str(failure), _remedies(task)) from None
+
+
+def _remedies(task: Task, only: tuple[str, ...] = ()) -> dict[str, str]:
+    """Each is a plant for which a proof was really found."""
+    large, found = is_large(task.plant), {}
+
+    def passes(plant: Plant) -> bool:
+        try:
+            if impossibility(plant):
+                return False
+            design(dataclasses.replace(task, plant=plant), grow=False, generations=4)
+        except NotCertified:
+            return False
+        return True
+
+    for name, ease, words in _suspects(task.plant):
+        part = name not in ("uncertainty", "delay", "period", "limits", "gain")
+        skip = (only and name not in only and not part) or (
+            part and (large or "uncertainty" not in found)
+        )
+        if skip or not passes(ease(0.0)):
+            continue
+        low, high = 0.0, 1.0
+        for _ in range(0 if name == "limits" else 2 if part or large else BISECTIONS):
+            middle = (low + high) / 2
+            low, high = (middle, high) if passes(ease(middle)) else (low, middle)
+        found[name] = words(low)
+    return found
+
+
+def _suspects(plant: Plant) -> Iterator[tuple[str, Easing, Callable[[float], str]]]:
+    model, unit = plant.model, plant.time_unit
+    n, names = model.shape[0], [q.name for q in model.parameters if q.low < q.high]
+    errors = {}
+    if isinstance(model, LinearModel):
+        places = {"A_error": np.s_[:n, :n], "B_error": np.s_[:n, n:], "C_error": np.s_[n:, :n]}
+        errors = {key: place for key, place in places.items() if model.error[place].any()}
+
+    def narrowed(chosen: list[str], share: float) -> Plant:
+        def narrow(q: Parameter) -> Parameter:
+            cut = (q.high - q.low) * (1 - share) / 2 * (q.name in chosen)
+            return Parameter(q.name, q.low + cut, max(q.high - cut, q.low + cut))
+
+        eased = replace(model, parameters=tuple(map(narrow, model.parameters)))
+        if isinstance(eased, LinearModel):
+            eased = replace(eased, error=eased.error.copy())
+            for key in set(chosen) & set(errors):
+                eased.error[errors[key]] *= share
+        return plant.replace(model=eased)
+
+    everything = [*names, *errors]
+    if everything:
+        text = "all uncertainty" if len(everything) > 1 else everything[0]
+        yield "uncertainty", partial(narrowed, everything), partial(_narrower, text)
+    for name in [*names[:MAX_SUSPECTS], *errors] if len(everything) > 1 else ():
+        yield name, partial(narrowed, [name]), partial(_narrower, name)
+
+    def delayed(share: float) -> Plant:
+        most = (plant.delay_max * share).astype(np.int64)
+        return plant.replace(delay_max=most, delay_min=np.minimum(plant.delay_min, most))
+
+    if plant.delay_max.any():
+        yield (
+            "delay",
+            delayed,
+            lambda s: f"a delay of at most {delayed(s).delay_max.max() * plant.dt:g} {unit}",
+        )
+
+    def faster(share: float) -> Plant:
+        times = 4 if share < 0.5 else 2  # the delay stays the same length of time
+        delays = {"delay_min": plant.delay_min * times, "delay_max": plant.delay_max * times}
+        return plant.replace(dt=plant.dt / times, **delays)
+
+    if not plant.discrete and plant.delay_max.max() <= 4 and not is_large(plant):
+        yield "period", faster, lambda share: f"a period of dt = {faster(share).dt:g} {unit}"
+    if plant.limited.any():
+        none = np.full(len(plant.inputs), np.inf)
+        unlimited = plant.replace(u_min=-none, u_max=none, rate_limit=none)
+        yield (
+            "limits",
+            lambda _: unlimited,
+            lambda _: "no input limits: they are too tight to prove",
+        )
+    if (pi := plant.pi) is not None:
+
+        def detuned(share: float) -> Plant:
+            return plant.replace(
+                pi=replace(pi, kp=pi.kp * max(share, 0.03), ki=pi.ki * max(share, 0.03))
+            )
+
+        yield "gain", detuned, lambda share: f"kp and ki at {max(share, 0.03):.0%} of their values"
+
+
+def _narrower(name: str, share: float) -> str:
+    return f"{name} at {share:.1%} of its width"

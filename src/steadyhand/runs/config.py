@@ -1,0 +1,39 @@
+"""The settings of a training run. This imports no JAX, so that bad ones are refused at once."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from steadyhand.errors import InputError
+
+DEFAULT_STEPS = {"gradient": 6_000_000, "ppo": 4_000_000, "td3": 400_000}
+MAX_STEPS = 2_000_000_000
+MAX_EPISODES = 1_000_000
+MAX_SEED = 2**32 - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainConfig:
+    task: str
+    plant_checksum: str  # a run resumes only on the plant that it was begun with
+    seed: int = 0
+    algorithm: str = "gradient"
+    steps: int | None = None  # None: the algorithm's budget, for this plant's horizon
+    residual: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.algorithm, str) or self.algorithm not in DEFAULT_STEPS:
+            raise InputError(
+                f"algorithm must be one of {', '.join(DEFAULT_STEPS)}, not {self.algorithm!r}"
+            )
+        require_count("seed", self.seed, 0, MAX_SEED)
+        if self.steps is not None:
+            require_count("steps", self.steps, 1, MAX_STEPS)
+        if not isinstance(self.residual, bool):
+            raise InputError(f"residual must be true or false, not {self.residual!r}")
+
+
+def require_count(name: str, value: Any, least: int, most: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")

@@ -1,0 +1,80 @@
+"""Figures of a trained loop. Each returns a Matplotlib figure, and opens no window."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from steadyhand.runs import saved
+from steadyhand.runs.evaluation import contenders, trajectories
+from steadyhand.runs.folder import RunFolder
+from steadyhand.signals import Signal
+
+OURS, BASELINE = "#1f5fbf", "#d9730d"
+MOST_SIGNALS, EPISODES = 4, 3
+
+
+def plot_learning(folder: str | Path) -> Figure:
+    """The cost on held-out episodes against steps of training."""
+    rows = RunFolder(Path(folder)).metrics()
+    steps, cost, best, pi = (
+        np.array([row[key] for row in rows]) for key in ("steps", "cost", "best_cost", "pi_cost")
+    )
+    figure = Figure((8, 3), layout="constrained")
+    axes = figure.subplots()
+    axes.axhline(pi[0], color=BASELINE, label="PI")
+    axes.plot(steps, cost, ".", color=OURS, alpha=0.5, label="checkpoint")
+    axes.step([0, *steps], [pi[0], *best], where="post", color=OURS, label="best so far")
+    axes.set(xlabel="steps of training", ylabel="held-out cost", ylim=(0, 1.35 * pi[0]))
+    axes.legend(ncols=3, loc="upper right")
+    return figure
+
+
+def plot_responses(folder: str | Path, seed: int = 0, shifted: bool = False) -> Figure:
+    """The first episodes of the evaluation, under the controller and under the PI."""
+    task, laws = contenders(Path(folder))
+    plant, shown = task.plant, slice(task.length("training"))
+    outputs, inputs = plant.tracked[:MOST_SIGNALS], range(min(len(plant.inputs), MOST_SIGNALS))
+    signals = [plant.measurements[i] for i in outputs] + [plant.inputs[i] for i in inputs]
+    figure = Figure((9, 0.6 + 1.4 * len(signals)), layout="constrained")
+    grid = figure.subplots(len(signals), EPISODES, sharex=True, squeeze=False)
+    for name, label, colour in (("pi", "PI", BASELINE), ("controller", "trained", OURS)):
+        if name in laws:
+            run = trajectories(task, laws[name], 0, EPISODES, seed, shifted)
+            both = np.concatenate([run.output[..., outputs], run.command[..., inputs]], -1)[shown]
+            time = np.arange(len(both)) * plant.dt
+            for (row, column), axes in np.ndenumerate(grid):
+                axes.plot(time, both[:, column, row], color=colour, lw=1.2, label=label)
+    for (row, column), axes in np.ndenumerate(grid):
+        if row < len(outputs):
+            axes.plot(time, run.reference[shown, column, row], "k--", lw=0.8, label="reference")
+        if column == 0:
+            axes.set_ylabel(_label(signals[row]), parse_math=False)
+    figure.supxlabel(f"time ({plant.time_unit})", fontsize="medium", parse_math=False)
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), ncols=3, loc="outside upper center")
+    return figure
+
+
+def plot_slopes(folder: str | Path) -> Figure:
+    """Each input's learned slopes inside the box that the proof covers."""
+    design = saved.restore(Path(folder))
+    inputs, core = design.task.plant.inputs[:MOST_SIGNALS], design.law.core
+    figure = Figure((1 + 3.2 * min(len(inputs), 2.5), 3.2), layout="constrained")
+    for index, axes in enumerate(figure.subplots(1, len(inputs), squeeze=False)[0]):
+        left, right, bottom, top = design.proof.box.faces[:, index]
+        box = Rectangle((left, bottom), right - left, top - bottom, fc="#e3f1e8", ec="#1f7a4d")
+        axes.add_patch(box).set_label("certified")
+        axes.plot(1, 1, "x", color=BASELINE, ms=9, label="PI")
+        slopes = core.proportional[..., index].ravel(), core.integral[..., index].ravel()
+        axes.plot(*slopes, "o", color=OURS, ms=4, label="learned pieces")
+        axes.set_title(inputs[index].name, parse_math=False)
+        axes.set(xlabel="proportional slope / PI's", ylabel="integral slope / PI's")
+    figure.legend(*axes.get_legend_handles_labels(), ncols=3, loc="outside lower center")
+    return figure
+
+
+def _label(signal: Signal) -> str:
+    return f"{signal.name} ({signal.unit})" if signal.unit else signal.name

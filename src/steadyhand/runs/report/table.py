@@ -1,0 +1,55 @@
+"""An evaluation as rows of text, each number with its unit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+_COLUMNS = {"pi": "PI", "pi_with_feedforward": "PI with the same feed-forward"}
+MOST_SIGNALS = 4
+
+
+def comparison_table(result: dict[str, Any]) -> list[list[str]]:
+    columns = {"trained": result} | {
+        title: result[key] for key, title in _COLUMNS.items() if key in result
+    }
+    units, figures = result["units"], list(columns.values())
+
+    def row(label: str, unit: str, values: list[Any]) -> list[str]:
+        cells = ["diverged" if value is None else f"{value:.4g}" for value in values]
+        return [f"{label} ({unit})" if unit else label, *cells]
+
+    rows = [["", *columns]]
+    for key, label, unit in (
+        ("cost", "mean cost", units["cost"]),
+        ("worst_cost", "worst cost", units["cost"]),
+        ("failures", "failures", f"of {result['episodes']:,} episodes"),
+        ("final_error", "mean final error", "weighted error"),
+        ("load_cost", "cost under load alone", units["cost"]),
+    ):
+        rows.append(row(label, unit, [column[key] for column in figures]))
+    ends = (column["cost_interval"] for column in figures)
+    rows.insert(
+        2,
+        [
+            "  its 95% interval",
+            *("-" if None in pair else "{:.4g} to {:.4g}".format(*pair) for pair in ends),
+        ],
+    )
+    for key, label in (("peak", "peak of {}"), ("command_travel", "mean travel of {}")):
+        for name in list(result[key])[:MOST_SIGNALS]:
+            rows.append(
+                row(label.format(name), units[name], [column[key][name] for column in figures])
+            )
+    uncovered = [column["time_uncovered"] for column in figures]
+    if any(uncovered):
+        rows.append(row("mean time out of contact", units["time_uncovered"], uncovered))
+    return rows
+
+
+def coverage(result: dict[str, Any]) -> str:
+    outside = len(result["uncertified_episodes"])
+    if not outside:
+        return "Every episode's plant lies in the certified range."
+    return (
+        f"{outside:,} of {result['episodes']:,} episodes have a plant outside the certified range."
+    )
