@@ -8,8 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from steadyhand.errors import InputError
-from steadyhand.runs.config import MAX_EPISODES, MAX_SEED, TrainConfig, require_count
+from steadyhand.runs.config import (
+    MAX_EPISODES,
+    MAX_SEED,
+    SETTINGS,
+    TrainConfig,
+    require_count,
+    require_settings,
+)
 from steadyhand.tasks.registry import ARM_TASKS, loop_task
 
 if TYPE_CHECKING:
@@ -63,13 +69,8 @@ def train(
         kept = {key: begun[key] for key in ("seed", "algorithm", "steps") if key in begun}
         train_arm(str(task), out, resume=resume, progress=progress, **(kept | given))
         return out
-    settings = ("seed", "algorithm", "steps", "residual")
-    for key in given.keys() - set(settings):
-        raise InputError(
-            f"{key} is not a setting of a loop's training: they are {', '.join(settings)}"
-        )
-    given = {key: begun[key] for key in settings if key in begun} | given
-    TrainConfig("", "", **given)
+    given = {key: begun[key] for key in SETTINGS if key in begun} | given
+    require_settings(given)
     resolved = loop_task(task)
     described = msgspec.msgpack.encode(resolved.plant, enc_hook=lambda array: array.tobytes())
     config = TrainConfig(resolved.plant.name, hashlib.sha256(described).hexdigest()[:16], **given)

@@ -1,5 +1,8 @@
 """The failures a user can act on. The command line prints each as one message."""
 
+import importlib
+from types import ModuleType
+
 
 class SteadyhandError(Exception):
     """Base of every expected failure."""
@@ -14,6 +17,16 @@ class NotCertified(SteadyhandError):
 
     def summary(self) -> dict[str, object]:
         return {"certified": False, "reason": str(self)}
+
+
+def require_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(
+            f'this needs {module}: in the steadyhand checkout, run pip install ".[{extra}]"'
+        ) from None
 
 
 class ControllerFault(SteadyhandError, ValueError):

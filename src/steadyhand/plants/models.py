@@ -21,6 +21,7 @@ from steadyhand.plants.intervals import Interval, point
 MAX_NONLINEAR_STATES = 16
 # A nonlinear model's box is cut into about this many pieces, whose bounds are joined.
 _PIECES = 512
+_LONG_GRAPH = 60
 
 
 class Parameter(msgspec.Struct, frozen=True):
@@ -169,7 +170,9 @@ class NonlinearModel(msgspec.Struct, frozen=True, eq=False, tag="nonlinear"):
         whole = Interval(np.append(box.low, factors.low), np.append(box.high, factors.high))
         seeds = [point((columns == index)[:, None]) for index in range(n + m)]
         low, high = np.zeros((2, len(rows), len(columns) + 1))
-        pieces = _cut(whole, self._curved(rows) if window else [])
+        # Intervals overestimate over a box of states and through a long graph: cutting undoes it.
+        loose = np.isfinite(reach[:n]).any() or len(self.graph.nodes) > _LONG_GRAPH
+        pieces = _cut(whole, self._curved(rows) if loose else [])
         for row, (value, slope) in enumerate(self.graph.bound(pieces, rows.tolist(), seeds)):
             if np.isnan(value.magnitude).any():
                 low[row] = high[row] = np.nan

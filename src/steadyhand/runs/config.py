@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from steadyhand.errors import InputError
 
 DEFAULT_STEPS = {"gradient": 6_000_000, "ppo": 4_000_000, "td3": 400_000}
+SETTINGS = ("seed", "algorithm", "steps", "residual")
 MAX_STEPS = 2_000_000_000
 MAX_EPISODES = 1_000_000
 MAX_SEED = 2**32 - 1
@@ -32,6 +34,13 @@ class TrainConfig:
             require_count("steps", self.steps, 1, MAX_STEPS)
         if not isinstance(self.residual, bool):
             raise InputError(f"residual must be true or false, not {self.residual!r}")
+
+
+def require_settings(settings: Mapping[str, Any]) -> None:
+    """Refuse an unknown setting of a loop's training, or a bad value, without starting it."""
+    for key in settings.keys() - set(SETTINGS):
+        raise InputError(f"{key} is not a setting of a loop: they are {', '.join(SETTINGS)}")
+    TrainConfig("", "", **settings)
 
 
 def require_count(name: str, value: Any, least: int, most: int) -> None:
