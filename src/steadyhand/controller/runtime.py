@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from steadyhand.controller import cycle
 from steadyhand.controller import law as control
 from steadyhand.controller.storage import SavedController, read_controller
 from steadyhand.errors import ControllerFault, InputError
@@ -16,46 +17,53 @@ from steadyhand.errors import ControllerFault, InputError
 class Controller:
     """Call `step` once every `dt`. Signals are in physical units.
 
-    A bad signal raises ControllerFault and changes nothing.
+    A bad signal raises ControllerFault and changes nothing: hold the last command.
     """
 
     def __init__(self, saved: SavedController, residual: bool = True) -> None:
         self.saved = saved
         self.dt = saved.dt
         self.law = saved.law if residual else saved.law._replace(residual=None)
-        self.state: control.State | None = None
-        self.reset()
+        self.memory = cycle.blank(self.law)
+
+    @property
+    def state(self) -> control.State | None:
+        """None until the first step after a reset or a take-over."""
+        return self.memory.state if self.memory.phase == cycle.RUNNING else None
 
     def reset(self, command: Any = None) -> None:
         """Begin an episode. The integral term starts at `command`, or at the operating point."""
-        self._begin(self.law.frame.command_point if command is None else command, bumpless=False)
+        self._begin(cycle.RESET, self.law.frame.command_point if command is None else command)
 
     def take_over(self, command: Any) -> None:
         """Replace another controller: the next step returns `command`, with no residual."""
-        self._begin(command, bumpless=True)
+        self._begin(cycle.TAKE_OVER, command)
 
-    def step(self, measurement: Any, reference: Any, applied: Any = None) -> np.ndarray:
-        """The next command. `applied` is the last one as the plant got it, if that differed."""
-        law, state = self.law, self.state
-        y = _signal("measurement", measurement, law.frame.measurement_point)
-        r = _signal("reference", reference, law.frame.tracked)
-        if applied is not None:
-            applied = _signal("applied", applied, law.frame.command_point)
-        with np.errstate(all="ignore"):
-            if state is None and self._bumpless:
-                state = control.take_over(np, law, y, r, self._first)
-            elif state is None:
-                state = control.start(np, law, y, self._first)
-            elif applied is not None:
-                state = control.override(law, state, applied)
-            after, command = control.step(np, law, state, y, r)
-        if self.state is None and self._bumpless:
-            # An input with no integrator of its own cannot be matched by the state alone.
-            after, command = control.override(law, after, state.command), state.command
-        if not _finite(np.concatenate((command, after.integral, after.lag))):
-            raise ControllerFault("the signals are so large that the command overflows")
-        self.state = after
+    @np.errstate(all="ignore")
+    def step(
+        self, measurement: Any, reference: Any, applied: Any = None, action: Any = None
+    ) -> np.ndarray:
+        """The next command. `applied` is the last one as the plant got it, if that differed.
+
+        An outside agent's `action`, from -1 to 1 on each input, replaces the residual's network.
+        """
+        y, r, applied = self._signals(measurement, reference, applied)
+        if action is not None:
+            action = _signal("action", action, self.law.frame.command_point)
+        self.memory, command, good = cycle.advance(self.law, self.memory, y, r, applied, action)
+        if not good:
+            raise _fault(measurement=y, reference=r, applied=applied, action=action)
         return command.copy()
+
+    @np.errstate(all="ignore")
+    def observe(self, measurement: Any, reference: Any, applied: Any = None) -> np.ndarray:
+        """What the residual's network, or an outside agent, sees in the next step."""
+        law, (y, r, applied) = self.law, self._signals(measurement, reference, applied)
+        state = cycle.ready(law, self.memory, y, r, applied)
+        features = control.features(np, law, state, control.sense(np, law, state, y, r))
+        if not cycle.sound(features):
+            raise _fault(measurement=y, reference=r, applied=applied)
+        return features
 
     @property
     def in_region(self) -> bool:
@@ -63,15 +71,7 @@ class Controller:
 
         True is no proof of the opposite: unmeasured states and parameters cannot be seen.
         """
-        monitor, frame = self.saved.monitor, self.law.frame
-        if monitor is None or self.state is None:
-            return True
-        y = self.state.measurement + frame.measurement_point
-        r = self.state.reference + frame.measurement_point[frame.tracked]
-        return bool(
-            ((monitor.measurement_min <= y) & (y <= monitor.measurement_max)).all()
-            and ((monitor.reference_min <= r) & (r <= monitor.reference_max)).all()
-        )
+        return self.state is None or bool(cycle.inside(self.law, self.saved.monitor, self.state))
 
     def __repr__(self) -> str:
         saved = self.saved
@@ -79,11 +79,23 @@ class Controller:
             ", ".join(signal.name for signal in group)
             for group in (saved.inputs, saved.measurements)
         )
-        return f"Controller {saved.name}: ({measured}) -> ({inputs}) every {self.dt:g} {saved.time_unit}"
+        period = f"{self.dt:g} {saved.time_unit}"
+        return f"Controller {saved.name}: ({measured}) -> ({inputs}) every {period}"
 
-    def _begin(self, command: Any, bumpless: bool) -> None:
-        self._first = _signal("command", command, self.law.frame.command_point).copy()
-        self._bumpless, self.state = bumpless, None
+    @np.errstate(all="ignore")
+    def _begin(self, phase: int, command: Any) -> None:
+        command = _signal("command", command, self.law.frame.command_point)
+        self.memory, status = cycle.begin(self.law, self.memory, phase, command)
+        if status == cycle.FAULT:
+            raise _fault(command=command)
+
+    def _signals(self, measurement: Any, reference: Any, applied: Any) -> tuple[Any, Any, Any]:
+        frame = self.law.frame
+        return (
+            _signal("measurement", measurement, frame.measurement_point),
+            _signal("reference", reference, frame.tracked),
+            None if applied is None else _signal("applied", applied, frame.command_point),
+        )
 
 
 def load(folder: str | Path, dt: float | None = None, residual: bool = True) -> Any:
@@ -105,14 +117,15 @@ def load(folder: str | Path, dt: float | None = None, residual: bool = True) -> 
 def _signal(name: str, value: Any, like: np.ndarray) -> np.ndarray:
     try:
         array = np.array(value, float, ndmin=1, copy=None)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise ControllerFault(f"the {name} is not a list of numbers") from None
     if array.shape != like.shape:
         raise ControllerFault(f"the {name} has shape {array.shape}, not {like.shape}")
-    if not _finite(array):
-        raise ControllerFault(f"the {name} holds a NaN or an infinity: {array}")
     return array
 
 
-def _finite(array: np.ndarray) -> bool:
-    return all(map(math.isfinite, array.tolist()))
+def _fault(**signals: np.ndarray | None) -> ControllerFault:
+    for name, values in signals.items():
+        if values is not None and not np.isfinite(values).all():
+            return ControllerFault(f"the {name} holds a NaN or an infinity: {values}")
+    return ControllerFault(f"a signal or the command is beyond {cycle.LARGEST_SIGNAL:g}")

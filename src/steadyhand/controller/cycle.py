@@ -1,0 +1,124 @@
+"""One period of a running controller: the law, with its resets, take-overs, faults and region.
+
+The NumPy runtime calls these functions, and the exports are traced from them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from steadyhand.controller import law as control
+from steadyhand.controller.law import Array, Law, State
+from steadyhand.controller.storage import Monitor
+
+OK, OUTSIDE_REGION, FAULT = 0, 1, 2  # statuses
+BLANK, RESET, TAKE_OVER, RUNNING = 0, 1, 2, 3  # phases
+# Far enough below the largest float64 that nothing overflows unseen, in any order of summation.
+LARGEST_SIGNAL = 1e100
+
+Tree = TypeVar("Tree")
+
+
+class Memory(NamedTuple):
+    """All zeros is a controller that will start as after a reset at the operating point."""
+
+    phase: Array
+    state: State  # until the first step, only its command counts
+
+
+def branch(condition: Any, yes: Callable[[], Tree], no: Callable[[], Tree]) -> Tree:
+    """An `if`. A traced condition has no value yet, so then both sides run and one is selected."""
+    if isinstance(condition, (bool, np.bool_)):
+        return yes() if condition else no()
+    return _select(condition, yes(), no())
+
+
+def sound(*signals: Array) -> Any:
+    """Whether these vectors hold no NaN, no infinity and nothing absurdly large."""
+    values = np.concatenate(signals)
+    return values @ values < LARGEST_SIGNAL**2
+
+
+def blank(law: Law) -> Memory:
+    (q, t), (f, p) = law.gains.integration.shape, law.gains.filter_input.shape
+    sizes = q, f, len(law.frame.command_point), p, t, 1, 1
+    return Memory(BLANK, State(*map(np.zeros, sizes)))
+
+
+def begin(law: Law, memory: Memory, phase: Array, command: Array) -> tuple[Memory, Array]:
+    """A RESET or a TAKE_OVER at `command`, which the next sound step completes. And a status."""
+    limited = np.minimum(np.maximum(command, law.frame.command_min), law.frame.command_max)
+    begun = Memory(phase, blank(law).state._replace(command=limited))
+    return branch(sound(command), lambda: (begun, OK), lambda: (memory, FAULT))
+
+
+def advance(
+    law: Law,
+    memory: Memory,
+    measurement: Array,
+    reference: Array,
+    applied: Array | None,
+    action: Array | None = None,
+) -> tuple[Memory, Array, Any]:
+    """The next memory, the command, and whether all was sound.
+
+    If not, the memory is as it was and the command is the last one. An outside agent's `action`
+    takes the place of the residual's network, and is clipped to the same range.
+    """
+    before, last = ready(law, memory, measurement, reference, applied), _last_command(law, memory)
+    given = [signal for signal in (measurement, reference, applied, action) if signal is not None]
+    if action is None:
+        stepped = control.step(np, law, before, measurement, reference)[0]
+    else:
+        signals = control.sense(np, law, before, measurement, reference)
+        command = control.core(law.core, signals.proportional, signals.integral)
+        stepped = control.act(np, law, before, signals, command, np.clip(action, -1, 1))[0]
+    # An input with no integrator of its own cannot be matched by the state alone.
+    after = branch(
+        memory.phase == TAKE_OVER, lambda: control.override(law, stepped, last), lambda: stepped
+    )
+    good = sound(*given, after.command, after.integral, after.lag)
+    kept = branch(good, lambda: (Memory(RUNNING, after), after.command), lambda: (memory, last))
+    return *kept, good
+
+
+def ready(
+    law: Law, memory: Memory, measurement: Array, reference: Array, applied: Array | None
+) -> State:
+    """The state from which this period's step sets out."""
+    phase, state = memory
+    return branch(
+        phase == RUNNING,
+        lambda: state if applied is None else control.override(law, state, applied),
+        lambda: branch(
+            phase == TAKE_OVER,
+            lambda: control.take_over(np, law, measurement, reference, state.command),
+            lambda: control.start(np, law, measurement, _last_command(law, memory)),
+        ),
+    )
+
+
+def inside(law: Law, monitor: Monitor | None, state: State) -> Any:
+    """False if the last step's signals show that the loop is outside what the certificate covers."""
+    if monitor is None:
+        return True
+    point = law.frame.measurement_point
+    seen = np.concatenate([state.measurement + point, state.reference + point[law.frame.tracked]])
+    low = np.concatenate([monitor.measurement_min, monitor.reference_min])
+    high = np.concatenate([monitor.measurement_max, monitor.reference_max])
+    return ((low <= seen) & (seen <= high)).all()
+
+
+def _last_command(law: Law, memory: Memory) -> Array:
+    phase, state = memory
+    return branch(phase == BLANK, lambda: law.frame.command_point, lambda: state.command)
+
+
+def _select(condition: Any, yes: Any, no: Any) -> Any:
+    if not isinstance(yes, tuple):
+        return np.where(condition, yes, no)
+    chosen = [_select(condition, *pair) for pair in zip(yes, no, strict=True)]
+    return yes._make(chosen) if hasattr(yes, "_make") else tuple(chosen)
