@@ -21,15 +21,11 @@ def init_moments(parameters: PyTree) -> Moments:
 def descend(
     parameters: PyTree, moments: Moments, gradient: PyTree, rate: Array | float, max_norm: float
 ) -> tuple[PyTree, Moments, Array]:
-    """One step, and whether it was skipped: a gradient that is not finite changes nothing."""
-    flat, unravel = ravel_pytree(parameters)
-    slope = ravel_pytree(gradient)[0]
-    norm = jnp.sqrt(jnp.sum(slope * slope))
-    direction, after = _ADAM.update(slope / jnp.maximum(norm / max_norm, 1.0), moments)
+    """One step, and whether it was skipped: a gradient that is not finite moves no parameter."""
+    slope, unravel = ravel_pytree(gradient)
+    norm = jnp.sqrt(jnp.dot(slope, slope, precision="highest"))
     finite = jnp.isfinite(norm)
-    flat, moments = jax.tree.map(
-        lambda new, old: jnp.where(finite, new, old),
-        (flat - rate * direction, after),
-        (flat, moments),
-    )
-    return unravel(flat), moments, ~finite
+    slope = jnp.where(finite, slope * jnp.minimum(max_norm / norm, 1.0), 0.0)
+    direction, moments = _ADAM.update(slope, moments)
+    step = unravel(jnp.where(finite, rate, 0.0) * direction)
+    return jax.tree.map(jnp.subtract, parameters, step), moments, ~finite
