@@ -23,15 +23,19 @@ if TYPE_CHECKING:
     from steadyhand.errors import ControllerFault as ControllerFault
     from steadyhand.errors import InputError as InputError
     from steadyhand.errors import NotCertified as NotCertified
+    from steadyhand.exports.folder import export as export
     from steadyhand.plants.from_control import from_control as from_control
     from steadyhand.plants.linear import linear_plant as linear_plant
     from steadyhand.plants.linear import read_plant as read_plant
     from steadyhand.plants.nonlinear import nonlinear_plant as nonlinear_plant
     from steadyhand.plants.plant import Plant as Plant
     from steadyhand.plants.tracing import in_contact as in_contact
+    from steadyhand.runs.gymnasium_agent import Agent as Agent
+    from steadyhand.runs.gymnasium_training import train_agent as train_agent
     from steadyhand.runs.report.plots import plot_learning as plot_learning
     from steadyhand.runs.report.plots import plot_responses as plot_responses
     from steadyhand.runs.report.plots import plot_slopes as plot_slopes
+    from steadyhand.runs.sweep.driver import sweep as sweep
 
 _HOMES = {
     "api": "certify evaluate replay train",
@@ -42,12 +46,16 @@ _HOMES = {
     "design.refusal": "Refusal",
     "design.stepwise": "StepwiseController",
     "errors": "ControllerFault InputError NotCertified",
+    "exports.folder": "export",
     "plants.from_control": "from_control",
     "plants.linear": "linear_plant read_plant",
     "plants.nonlinear": "nonlinear_plant",
     "plants.plant": "Plant",
     "plants.tracing": "in_contact",
+    "runs.gymnasium_agent": "Agent",
+    "runs.gymnasium_training": "train_agent",
     "runs.report.plots": "plot_learning plot_responses plot_slopes",
+    "runs.sweep.driver": "sweep",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 
