@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from steadyhand.api import train as train
     from steadyhand.certificate.statement import Certificate as Certificate
     from steadyhand.certificate.storage import check as check
+    from steadyhand.controller.arm_law import ArmState as ArmState
     from steadyhand.controller.runtime import Controller as Controller
     from steadyhand.controller.runtime import load as load
     from steadyhand.design.linearised import closed_loop as closed_loop
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from steadyhand.plants.nonlinear import nonlinear_plant as nonlinear_plant
     from steadyhand.plants.plant import Plant as Plant
     from steadyhand.plants.tracing import in_contact as in_contact
+    from steadyhand.runs.arm.play import play as play
     from steadyhand.runs.gymnasium_agent import Agent as Agent
     from steadyhand.runs.gymnasium_training import train_agent as train_agent
     from steadyhand.runs.report.plots import plot_learning as plot_learning
@@ -41,6 +43,7 @@ _HOMES = {
     "api": "certify evaluate replay train",
     "certificate.statement": "Certificate",
     "certificate.storage": "check",
+    "controller.arm_law": "ArmState",
     "controller.runtime": "Controller load",
     "design.linearised": "closed_loop",
     "design.refusal": "Refusal",
@@ -52,6 +55,7 @@ _HOMES = {
     "plants.nonlinear": "nonlinear_plant",
     "plants.plant": "Plant",
     "plants.tracing": "in_contact",
+    "runs.arm.play": "play",
     "runs.gymnasium_agent": "Agent",
     "runs.gymnasium_training": "train_agent",
     "runs.report.plots": "plot_learning plot_responses plot_slopes",

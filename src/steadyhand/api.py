@@ -32,13 +32,14 @@ def certify(plant: str | Path | Plant) -> Certificate:
     from steadyhand.certificate.checker import verify
     from steadyhand.certificate.statement import Certificate, ProvedCase
     from steadyhand.design.refusal import design_or_explain
+    from steadyhand.design.worst_case import with_worst_case
 
     task = loop_task(plant)
     if task.plant.pi is None:
         _use_jax()
     found = design_or_explain(task, grow=task.plant.pi is None)
     claims = verify(task.plant, found.law, found.proof)
-    return Certificate(found.law, (ProvedCase(task.plant, found.proof, claims),))
+    return with_worst_case(Certificate(found.law, (ProvedCase(task.plant, found.proof, claims),)))
 
 
 def train(
@@ -62,12 +63,11 @@ def train(
     out, given = Path(out), {"seed": seed, "algorithm": algorithm, "steps": steps, **options}
     given = {key: value for key, value in given.items() if value is not None}
     begun = RunFolder(out).config() if resume and RunFolder(out).started else {}
-    if task in ARM_TASKS:
+    if task in ARM_TASKS or (isinstance(task, str | Path) and str(task).endswith(".xml")):
         from steadyhand.runs.arm.training import train_arm
 
         _use_jax()
-        kept = {key: begun[key] for key in ("seed", "algorithm", "steps") if key in begun}
-        train_arm(str(task), out, resume=resume, progress=progress, **(kept | given))
+        train_arm(str(task), out, resume=resume, progress=progress, **given)
         return out
     given = {key: begun[key] for key in SETTINGS if key in begun} | given
     require_settings(given)

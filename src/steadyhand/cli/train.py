@@ -14,21 +14,36 @@ import steadyhand
 @click.option("--seed", type=int, help="Default: 0.")
 @click.option(
     "--algorithm",
+    "--method",
+    "algorithm",
     help="For a loop: gradient (default), ppo or td3. For the arm: TD3/C-TD3 (default), TD3/TD3, "
     "TD3/Control, PPO/Control, TD3/PI or HIRO.",
 )
 @click.option("--steps", type=int, help="Steps of training. Default: derived from the task.")
 @click.option("--residual/--no-residual", default=None, help="The fading residual. Default: on.")
+@click.option("--tip", help="For an MJCF scene: the site at the arm's tip. Default: tip.")
+@click.option(
+    "--stiffness", type=float, help="Of an arm's contacts, N/m; 0: the file's own. Default: 2000."
+)
+@click.option(
+    "--stop-early/--no-stop-early",
+    default=None,
+    help="Stop an arm's training once every held-out episode succeeds. Default: on.",
+)
+@click.option("--validate-every", type=int, help="For an arm, in steps. Default: 50,000.")
 @click.option("--resume", is_flag=True, help="Continue the run in --out; --steps may extend it.")
 @click.option("--progress/--no-progress", default=True, help="Show a progress bar.")
 def command(task: str, out: Path, **settings: Any) -> None:
-    """Train a certified controller for TASK: a plant file, peg-touch, peg-maze or peg-push.
+    """Train a certified controller for TASK.
+
+    TASK is a plant file, peg-touch, peg-maze, peg-push, or an arm's scene as an .xml file.
 
     \b
     Examples:
       steadyhand train peg-touch --out runs/peg
       steadyhand train plant.toml --out runs/mine --algorithm ppo --seed 1
       steadyhand train plant.toml --out runs/mine --resume
+      steadyhand train peg-maze --out runs/maze
     """
     steadyhand.train(task, out, **settings)
     try:

@@ -62,6 +62,11 @@ class Scratch(NamedTuple):
     wanted: Array  # (n,)
 
 
+def blank_state(joints: int) -> ArmState:
+    shapes = (joints, joints, 3, (3, 3), (6, joints), (joints, joints), joints, 3, joints)
+    return ArmState(*map(np.zeros, shapes))
+
+
 def scratch(joints: int) -> Scratch:
     size = joints + TASK_AXES
     return Scratch(np.zeros((size, size)), np.zeros(TASK_AXES), np.zeros(joints), np.zeros(joints))

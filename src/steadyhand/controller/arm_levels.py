@@ -17,6 +17,7 @@ from steadyhand.controller.law import Array, Law, Namespace
 Layers = tuple[tuple[Array, Array], ...]
 LowLevel = Literal["core", "network", "none", "joints"]
 
+CONTROL_PERIOD = 0.02  # s, of the low level
 # HIRO's networks see joint angles, speeds and forces in these units.
 JOINT_SCALE, JOINT_SPEED_SCALE, FORCE_SCALE = 0.2, 0.3, 5.0
 
@@ -25,6 +26,7 @@ class Levels(NamedTuple):
     planner: Layers
     centre: Array  # of the planner's inputs: the tip, the objects' joints, and for HIRO the arm's
     scale: Array
+    frequencies: Array  # (inputs, waves)
     reach: float  # m, or for HIRO rad
     horizon: int
     low_level: LowLevel
@@ -34,11 +36,14 @@ class Levels(NamedTuple):
 
 
 def network(xp: Namespace, layers: Layers, inputs: Array) -> Array:
-    """ReLU layers, with outputs from -1 to 1."""
-    for weight, bias in layers[:-1]:
-        inputs = xp.maximum(inputs @ weight + bias, 0.0)
-    weight, bias = layers[-1]
-    return xp.tanh(inputs @ weight + bias)
+    """A low level's network, with outputs from -1 to 1."""
+    return xp.tanh(_layers(xp, layers, inputs))
+
+
+def planner_network(xp: Namespace, layers: Layers, features: Array) -> Array:
+    """A point in the unit ball. Unlike tanh on each axis, it can still turn at full length."""
+    raw = _layers(xp, layers, features)
+    return raw / xp.sqrt(1 + (raw * raw).sum(axis=-1, keepdims=True))
 
 
 def planner_inputs(
@@ -48,10 +53,18 @@ def planner_inputs(
     return (xp.concatenate(parts, axis=-1) - levels.centre) / levels.scale
 
 
+def planner_features(xp: Namespace, frequencies: Array, inputs: Array) -> Array:
+    """Fixed waves beside the inputs let a small network tell the two sides of a wall apart."""
+    phases = inputs @ frequencies
+    return xp.concatenate([inputs, xp.sin(phases), xp.cos(phases)], axis=-1)
+
+
+def plan(xp: Namespace, levels: Levels, inputs: Array) -> Array:
+    return planner_network(xp, levels.planner, planner_features(xp, levels.frequencies, inputs))
+
+
 def subgoal(xp: Namespace, levels: Levels, position: Array, action: Array) -> Array:
-    """Where `action`, from -1 to 1, points from the tip, or for HIRO from the joint angles."""
-    if levels.low_level == "joints":
-        return position + levels.reach * action
+    """Where `action` points from the tip, or for HIRO from the joint angles: within `reach`."""
     length = xp.sqrt((action * action).sum(axis=-1, keepdims=True))
     return position + levels.reach * action / xp.maximum(length, 1.0)
 
@@ -68,8 +81,9 @@ def sense(xp: Namespace, levels: Levels, state: control.State, composite: Array)
 
 
 def tracker_inputs(xp: Namespace, law: Law, signals: control.Signals) -> Array:
-    """(..., 3, 2): what the core sees on each axis, over the command's limit."""
-    return xp.concatenate([signals.proportional, signals.integral], axis=-1) / law.frame.command_max
+    """(..., 3, 2): what the core sees on each axis, in command scales."""
+    both = xp.concatenate([signals.proportional, signals.integral], axis=-1)
+    return both / law.frame.command_scale
 
 
 def correct(
@@ -96,3 +110,10 @@ def joint_inputs(
     home = levels.centre[-joints.shape[-1] :]
     parts = [(goal - joints) / levels.reach, (joints - home) / JOINT_SCALE]
     return xp.concatenate([*parts, speeds / JOINT_SPEED_SCALE, xp.tanh(force / FORCE_SCALE)], -1)
+
+
+def _layers(xp: Namespace, layers: Layers, inputs: Array) -> Array:
+    for weight, bias in layers[:-1]:
+        inputs = xp.maximum(inputs @ weight + bias, 0.0)
+    weight, bias = layers[-1]
+    return inputs @ weight + bias

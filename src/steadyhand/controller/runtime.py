@@ -71,7 +71,11 @@ class Controller:
 
         True is no proof of the opposite: unmeasured states and parameters cannot be seen.
         """
-        return self.state is None or bool(cycle.inside(self.law, self.saved.monitor, self.state))
+        state, point = self.state, self.law.frame.measurement_point
+        if state is None:
+            return True
+        y, r = state.measurement + point, state.reference + point[self.law.frame.tracked]
+        return bool(cycle.inside(self.saved.monitor, y, r))
 
     def __repr__(self) -> str:
         saved = self.saved
@@ -104,6 +108,10 @@ def load(folder: str | Path, dt: float | None = None, residual: bool = True) -> 
     With `residual=False` only the core runs, which contracts at every instant.
     """
     saved = read_controller(folder)
+    if saved.kind == "arm":
+        from steadyhand.controller.arm import ArmController
+
+        return ArmController(saved, dt)
     if dt is not None and not math.isclose(dt, saved.dt, rel_tol=1e-9):
         raise InputError(
             f"the controller is certified for a period of {saved.dt:g} {saved.time_unit}, "

@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
-from steadyhand.controller.arm_law import ArmState, scratch
+from steadyhand.controller.arm_law import ArmState, blank_state, scratch
 from steadyhand.robot import kernels
 from steadyhand.robot.contact import CONTACTS, NET_FORCE
 from steadyhand.robot.model import Arm
@@ -43,7 +43,7 @@ class ArmBatch:
         self._sensors = self.world.bind("sensordata")
         self._layout = _layout(arm)
         joints = len(arm.joints)
-        self._reading, self._work = _blank_state(joints), scratch(joints)
+        self._reading, self._work = blank_state(joints), scratch(joints)
         self.loop = kernels.Loop(
             torque=np.zeros((count, joints)),
             force_line=np.zeros((count, conditions.delay_steps + 1, 3)),
@@ -106,7 +106,7 @@ class ArmBatch:
 
     def read(self, sim: int) -> ArmState:
         """What a real robot would report now."""
-        reading = _blank_state(len(self.arm.joints))
+        reading = blank_state(len(self.arm.joints))
         kernels.read_arm(self._layout, self.world.state, self._live, self._weighed, sim, reading)
         reading.force[:] = self.loop.force[sim]
         return reading
@@ -141,11 +141,6 @@ class ArmBatch:
         if self._belief is not self.world:
             self._belief.state[:] = self.world.state
             self._belief.forward(sims, CURRENT)
-
-
-def _blank_state(joints: int) -> ArmState:
-    shapes = (joints, joints, 3, (3, 3), (6, joints), (joints, joints), joints, 3, joints)
-    return ArmState(*map(np.zeros, shapes))
 
 
 def _layout(arm: Arm) -> kernels.Layout:

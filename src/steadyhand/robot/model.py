@@ -29,6 +29,7 @@ class Arm:
     joints: np.ndarray
     home: np.ndarray  # qpos of the whole scene
     gains: ArmGains
+    mobility: float  # 1/kg: the tip's acceleration for each newton at home, on its lightest axis
 
     @property
     def dofs(self) -> np.ndarray:
@@ -80,7 +81,7 @@ def load_arm(
     joints = _chain(model, body, tip)
     keys = [model.key(index).name for index in range(model.nkey)]
     home = (model.key("home").qpos if "home" in keys else model.qpos0).copy()
-    return Arm(model, site, joints, home, _gains(model, site, joints, home))
+    return Arm(model, site, joints, home, *_gains(model, site, joints, home))
 
 
 def site_id(model: mujoco.MjModel, name: str, role: str) -> int:
@@ -134,7 +135,9 @@ def _torque_limit(model: mujoco.MjModel, joint: int) -> float:
     return float(np.abs(ranges).min())
 
 
-def _gains(model: mujoco.MjModel, site: int, joints: np.ndarray, home: np.ndarray) -> ArmGains:
+def _gains(
+    model: mujoco.MjModel, site: int, joints: np.ndarray, home: np.ndarray
+) -> tuple[ArmGains, float]:
     data = mujoco.MjData(model)
     data.qpos = home
     mujoco.mj_forward(model, data)
@@ -149,7 +152,7 @@ def _gains(model: mujoco.MjModel, site: int, joints: np.ndarray, home: np.ndarra
     # An arm with fewer than six joints has pivots of zero, and gives up those turns.
     least = np.diag(mobility).max() * np.array([1e-9] * 3 + [1e-2] * 3)
     pivots = np.diag(np.linalg.cholesky(mobility + np.diag(least))) ** 2
-    return ArmGains(
+    gains = ArmGains(
         period=settings.PHYSICS_PERIOD,
         approach=settings.APPROACH,
         compliance=settings.COMPLIANCE,
@@ -163,3 +166,4 @@ def _gains(model: mujoco.MjModel, site: int, joints: np.ndarray, home: np.ndarra
         torque_limit=tuple(_torque_limit(model, joint) for joint in joints),
         torque_rate=(settings.TORQUE_RATE,) * len(joints),
     )
+    return gains, float(np.diag(mobility)[:3].max())

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from steadyhand.controller.arm_levels import CONTROL_PERIOD
 from steadyhand.errors import InputError
 
 PHYSICS_PERIOD = 0.002  # s; the task-space law runs at every physics step
-SUBSTEPS = 10
-CONTROL_PERIOD = PHYSICS_PERIOD * SUBSTEPS  # s; the low level
+SUBSTEPS = round(CONTROL_PERIOD / PHYSICS_PERIOD)
 
 APPROACH = 1.0  # 1/s
 # A subgoal is at most this far from the tip. That bounds the speed and the force with no

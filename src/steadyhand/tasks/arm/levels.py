@@ -10,11 +10,12 @@ from steadyhand.robot.settings import REACH
 from steadyhand.tasks.arm.task import ArmTask
 
 HORIZON = 25  # control periods for each subgoal
+WAVES, WAVE_SPREAD = 16, 1.5  # the planner's features; radians for each reach
 # HIRO's subgoals, and its torques as a share of each joint's limit.
-JOINT_HORIZON, JOINT_REACH, TORQUE_SHARE = 10, 0.03, 0.03
+JOINT_HORIZON, JOINT_REACH, TORQUE_SHARE = 10, 0.05, 0.03
 
 
-def blank_levels(task: ArmTask, low_level: LowLevel, law: Law) -> Levels:
+def blank_levels(task: ArmTask, low_level: LowLevel, law: Law, seed: int = 0) -> Levels:
     """Levels with no networks yet. Lengths reach the planner in units of one subgoal's reach."""
     arm, model = task.arm, task.arm.model
     turning = np.ones(model.nq, bool)
@@ -26,4 +27,6 @@ def blank_levels(task: ArmTask, low_level: LowLevel, law: Law) -> Levels:
     scale = np.append([REACH] * 3, np.where(turning[shown], JOINT_SCALE, REACH))
     reach, horizon = (JOINT_REACH, JOINT_HORIZON) if low_level == "joints" else (REACH, HORIZON)
     torque_scale = TORQUE_SHARE * np.array(arm.gains.torque_limit)
-    return Levels((), centre, scale, reach, horizon, low_level, law, (), torque_scale)
+    frequencies = np.random.default_rng(seed).normal(0, WAVE_SPREAD, (len(centre), WAVES))
+    frequencies[3 + len(task.objects) :] = 0
+    return Levels((), centre, scale, frequencies, reach, horizon, low_level, law, (), torque_scale)

@@ -22,7 +22,7 @@
       <geom class="glass" pos=".01 .095 .0775" size=".07 .005 .0275"/>
       <geom name="hood" class="glass" pos=".01 .02 .215" size=".08 .08 .005"/>
       <geom class="decor" pos=".085 .095 .1575" size=".003 .003 .0525"/>
-      <geom class="decor" pos=".085 -.055 .1575" size=".003 .003 .0525"/>
+      <geom class="decor" pos="-.065 .095 .1575" size=".003 .003 .0525"/>
       <site name="start" type="box" pos="0 .02 .086" size=".01 .02 .006" group="4"/>
       <site name="goal" pos="0 .02 .01" size=".01" rgba=".9 .1 .1 .8"/>
       <body name="lid" pos="0 .02 .0575">
@@ -35,7 +35,7 @@
       </body>
     </body>
     <camera name="whole" pos="1.25 -.95 .85" xyaxes=".73 .68 0 -.27 .29 .92"/>
-    <camera name="close" pos=".84 -.2 .36" xyaxes=".66 .75 0 -.36 .32 .88"/>
+    <camera name="close" pos=".67 -.24 .29" xyaxes=".97 .24 0 -.1 .41 .91"/>
   </worldbody>
   <keyframe>
     <key name="home" qpos="0 -0.2804 0 -2.6806 0 2.4002 0 0 0"/>

@@ -47,6 +47,7 @@ class Rollout:
         self.steps = np.zeros(count, int)
         self.low_state = _own(arm_levels.start(np, levels, np.zeros((count, 3))))
         self._joints, self._dofs = task.arm.positions, task.arm.dofs
+        self.action_size = len(self._joints) if levels.low_level == "joints" else 3
         self._data = mujoco.MjData(task.arm.model)
 
     def restart(self, slot: int, random: np.random.Generator) -> None:
@@ -63,11 +64,15 @@ class Rollout:
         objects, joints = qpos[:, self.task.objects], qpos[:, self._joints]
         return arm_levels.planner_inputs(np, self.levels, self.batch.tip, objects, joints)
 
+    def plan(self) -> np.ndarray:
+        """The planner's actions, a row at a time, so that the batch's size changes no bit."""
+        return arm_levels.plan(np, self.levels, self.observe()[:, None])[:, 0]
+
     def follow(
         self,
         action: np.ndarray,
         noise: np.ndarray | None = None,
-        watch: Callable[[], None] | None = None,
+        watch: Callable[[ArmBatch], None] | None = None,
     ) -> Stretch:
         """Track the subgoal that `action` sets. `noise` (h, n, ...) disturbs the low level."""
         levels, batch = self.levels, self.batch
@@ -83,7 +88,7 @@ class Rollout:
             tips.append(batch.tip.copy())
             peaks.append(batch.loop.peaks.copy())
             if watch is not None:
-                watch()
+                watch(batch)
         self.steps += levels.horizon
         distance = np.linalg.norm(np.array(tips) - self.task.goal, axis=-1)
         diverged = batch.diverged()
@@ -98,6 +103,15 @@ class Rollout:
             diverged=diverged,
             ended=success | diverged | (self.steps >= self.limit),
         )
+
+    def blank_stretch(self) -> Stretch:
+        """Zeros in the shapes that `follow` returns."""
+        steps, count = self.levels.horizon, self.batch.count
+        sense = self._sense_joints if self.levels.low_level == "joints" else self._sense_tip
+        inputs, errors, *_ = sense(np.zeros((count, self.action_size)))
+        shapes = (steps + 1, *inputs.shape), (steps, *errors.shape), (steps + 1, *errors.shape)
+        numbers = map(np.zeros, (*shapes, (steps, count, 4), count))
+        return Stretch(*numbers, *np.zeros((3, count), bool))
 
     def snapshot(self) -> Any:
         """All that `restore` needs, under exact conditions."""
@@ -130,7 +144,8 @@ class Rollout:
         return inputs, inputs[:, : len(self._joints)]
 
     def _drive_joints(self, _: np.ndarray, seen: tuple, noise: Any) -> np.ndarray:
-        command = np.clip(arm_levels.network(np, self.levels.tracker, seen[0]) + noise, -1, 1)
+        command = arm_levels.network(np, self.levels.tracker, seen[0][:, None])[:, 0]
+        command = np.clip(command + noise, -1, 1)
         self.batch.step_joints(np.ascontiguousarray(command * self.levels.torque_scale))
         return command
 

@@ -10,6 +10,7 @@ from steadyhand.robot.kernels import FORCE, LIMITED, PENETRATION, SINGULAR
 
 # The first bin of the histogram is no contact at all; the last is open.
 FORCE_EDGES = np.array([1e-9, 0.25, 0.5, 0.75, 1.0, 2.0, 5.0, 10.0, 50.0])  # N
+FORCE_BINS = ["steps_no_contact", *(f"steps_from_{edge:.2f}N" for edge in FORCE_EDGES)]
 
 
 class Tally(NamedTuple):
@@ -29,14 +30,15 @@ class Tally(NamedTuple):
     def empty(cls, rows: int) -> Tally:
         return cls(np.zeros((rows, len(FORCE_EDGES) + 1)), *np.zeros((4, rows)))
 
-    def add(self, peaks: np.ndarray) -> None:
+    def add(self, peaks: np.ndarray, rows: np.ndarray | None = None) -> None:
         """Count `peaks` (steps, rows, 4), from `ArmBatch.loop`."""
+        rows = np.arange(peaks.shape[1]) if rows is None else rows
         bins = np.searchsorted(FORCE_EDGES, peaks[..., FORCE], side="right")
-        np.add.at(self.histogram, (np.arange(peaks.shape[1]), bins), 1)
-        np.fmax(self.peak_force, peaks[..., FORCE].max(axis=0), out=self.peak_force)
-        np.fmax(self.penetration, peaks[..., PENETRATION].max(axis=0), out=self.penetration)
-        self.singular[:] += (peaks[..., SINGULAR] > 0).sum(axis=0)
-        self.limited[:] += (peaks[..., LIMITED] > 0).sum(axis=0)
+        np.add.at(self.histogram, (rows, bins), 1)
+        np.fmax.at(self.peak_force, rows, peaks[..., FORCE].max(axis=0))
+        np.fmax.at(self.penetration, rows, peaks[..., PENETRATION].max(axis=0))
+        self.singular[rows] += (peaks[..., SINGULAR] > 0).sum(axis=0)
+        self.limited[rows] += (peaks[..., LIMITED] > 0).sum(axis=0)
 
     def summary(self) -> dict[str, float]:
         counts = self.histogram.sum(axis=0)

@@ -1,0 +1,78 @@
+"""A saved arm controller, running on NumPy."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from steadyhand.controller import arm_cycle
+from steadyhand.controller.arm_law import ArmState, blank_state
+from steadyhand.controller.arm_storage import unpack_arm
+from steadyhand.controller.cycle import FAULT, OK
+from steadyhand.controller.storage import SavedController
+from steadyhand.errors import ControllerFault, InputError
+
+
+class ArmController:
+    """Call `step` once every `dt`. A bad signal raises ControllerFault and changes nothing."""
+
+    def __init__(self, saved: SavedController, dt: float | None = None) -> None:
+        self.saved = saved
+        self.levels, self.settings = unpack_arm(saved)
+        periods = self.settings.periods
+        self.dt = periods[0] if dt is None else dt
+        if not any(math.isclose(self.dt, period) for period in periods):
+            raise InputError(
+                f"the arm's controller runs at a period of {' or '.join(map(str, periods))} s, "
+                f"not {self.dt:g}"
+            )
+        self.gains = self.settings.gains._replace(period=self.dt)
+        self._like = blank_state(len(self.gains.posture))
+        self.memory = arm_cycle.blank(self.gains, self.levels)
+        # False after a step that a singularity or a torque limit changed: no proof covers those.
+        self.in_region = True
+
+    def reset(self, command: Any = None) -> None:
+        """Begin an episode, keeping the tare. Torque moves on from `command`, or from gravity's."""
+        memory = arm_cycle.blank(self.gains, self.levels)
+        if command is not None:
+            torque = _signal("command", command, memory.torque.shape)
+            memory = memory._replace(running=np.ones(()), torque=torque)
+        self.memory = memory._replace(force_offset=self.memory.force_offset)
+
+    def tare(self, readings: Any) -> None:
+        """Zero the force sensor, from `readings` (count, 3) taken at rest and out of contact."""
+        offset = _signal("readings", readings, (max(len(readings), 1), 3)).mean(axis=0)
+        self.memory = self.memory._replace(force_offset=offset)
+
+    def step(self, arm: ArmState, objects: Any = ()) -> np.ndarray:
+        """The joint torques in N m. `objects` holds the scene's other joint positions."""
+        fields = zip(ArmState._fields, arm, self._like, strict=True)
+        arm = ArmState(*(_signal(name, value, like.shape) for name, value, like in fields))
+        objects = _signal("objects", objects, (self.settings.objects,))
+        with np.errstate(all="ignore"):
+            self.memory, status = arm_cycle.tick(self.gains, self.levels, self.memory, arm, objects)
+        if status == FAULT:
+            raise ControllerFault("the signals give no finite torque: is the mass matrix right?")
+        self.in_region = status == OK
+        return self.memory.torque.copy()
+
+    def __repr__(self) -> str:
+        return (
+            f"ArmController {self.saved.name} ({self.settings.method}): "
+            f"{len(self.gains.posture)} torques every {self.dt:g} s"
+        )
+
+
+def _signal(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        array = np.array(value, float)
+    except (TypeError, ValueError, OverflowError):
+        raise ControllerFault(f"{name} is not an array of numbers") from None
+    if array.shape != shape:
+        raise ControllerFault(f"{name} has shape {array.shape}, not {shape}")
+    if not np.isfinite(array).all():
+        raise ControllerFault(f"{name} holds a NaN or an infinity")
+    return array

@@ -1,0 +1,1 @@
+"""Training, evaluating and showing two-level controllers for an arm."""

@@ -1,0 +1,60 @@
+"""The whole job on an arm: prove, learn, save and report."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Any
+
+from steadyhand.certificate.storage import publish
+from steadyhand.controller.arm_levels import CONTROL_PERIOD
+from steadyhand.controller.arm_storage import ArmSettings, pack_arm
+from steadyhand.runs.arm import certified
+from steadyhand.runs.arm.config import SETTINGS, arm_config
+from steadyhand.runs.arm.job import ArmJob
+from steadyhand.runs.arm.methods import METHODS
+from steadyhand.runs.arm.report import write_report
+from steadyhand.runs.folder import RunFolder
+from steadyhand.runs.job import run_job
+from steadyhand.tasks.arm.task import arm_task
+
+SAVE_EVERY = 20.0  # s
+
+
+def train_arm(
+    task: str, out: str | Path, *, resume: bool = False, progress: bool = True, **settings: Any
+) -> None:
+    """`settings` are the fields of ArmConfig. On `resume`, one left out is as the run began."""
+    out = Path(out)
+    begun = RunFolder(out).config() if resume and RunFolder(out).started else {}
+    given = {key: value for key, value in settings.items() if value is not None}
+    config = arm_config(task, {key: begun[key] for key in SETTINGS if key in begun} | given)
+    method, stiffness = METHODS[config.algorithm], config.stiffness or None
+    scene = arm_task(config.task, config.tip, stiffness)
+    with RunFolder.open(out, dataclasses.asdict(config), resume) as folder:
+        cases, notes = [], [method.why_uncertified or ""]
+        if method.why_uncertified is None:
+            if progress:
+                print("proving the low level", file=sys.stderr)
+            mobility = certified.mobility_bound(scene.arm)
+            cases, notes = certified.proofs(mobility), certified.scope(mobility, stiffness)
+        job = ArmJob(
+            scene, method, config.seed, config.budget, config.stop_early, config.validate_every
+        )
+        state, _ = run_job(job, folder, config.budget, progress, SAVE_EVERY)
+        levels = job.best(state)
+        described = ArmSettings(
+            method=method.name,
+            low_level=levels.low_level,
+            reach=levels.reach,
+            horizon=levels.horizon,
+            objects=len(scene.objects),
+            periods=certified.INNER_PERIODS,
+            gains=scene.arm.gains,
+            scene=config.task,
+            tip=config.tip,
+            stiffness=stiffness,
+        )
+        publish(out, pack_arm(scene.name, CONTROL_PERIOD, levels, described), cases, notes)
+        write_report(out)

@@ -1,0 +1,94 @@
+"""Whole episodes without exploration, by their numbers."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from steadyhand.controller.arm_levels import Levels
+from steadyhand.robot.batch import ArmBatch
+from steadyhand.robot.kernels import FORCE
+from steadyhand.robot.settings import CONTROL_PERIOD, EXACT, Conditions
+from steadyhand.tasks.arm.rollout import Rollout
+from steadyhand.tasks.arm.tally import Tally
+from steadyhand.tasks.arm.task import ArmTask
+
+BATCH = 64
+
+
+class Stream(enum.IntEnum):
+    TRAINING = 0
+    VALIDATION = 1
+    EVALUATION = 2
+    NOISE = 3
+
+
+class Results(NamedTuple):
+    """A row for each episode."""
+
+    success: np.ndarray
+    diverged: np.ndarray
+    seconds: np.ndarray
+    cost: np.ndarray  # the integral of the distance to the goal, m s
+    tally: Tally
+
+
+class Replay(NamedTuple):
+    qpos: np.ndarray
+    tip: np.ndarray
+    force: np.ndarray
+
+
+def episode_random(seed: int, stream: Stream, index: int) -> np.random.Generator:
+    return np.random.default_rng([seed, stream, index])
+
+
+def run_episodes(
+    task: ArmTask,
+    levels: Levels,
+    seed: int,
+    stream: Stream,
+    indices: Sequence[int],
+    conditions: Conditions = EXACT,
+    threads: int = 1,
+    plan: Callable[[Rollout], np.ndarray] = Rollout.plan,
+    watch: Callable[[ArmBatch], None] | None = None,
+) -> Results:
+    count, period = len(indices), levels.horizon * CONTROL_PERIOD
+    results = Results(*np.zeros((2, count), bool), *np.zeros((2, count)), Tally.empty(count))
+    rollout = Rollout(task, levels, min(count, BATCH), conditions, threads)
+    batch = rollout.batch
+    row = np.arange(batch.count)  # of the results, for each slot
+    for slot in row.tolist():
+        rollout.restart(slot, episode_random(seed, stream, indices[slot]))
+    while len(active := batch.active):
+        stretch, rows = rollout.follow(plan(rollout), watch=watch), row[active]
+        results.success[rows], results.diverged[rows] = (
+            stretch.success[active],
+            stretch.diverged[active],
+        )
+        results.seconds[rows] += period
+        results.cost[rows] -= period * stretch.reward[active]
+        results.tally.add(stretch.peaks[:, active], rows)
+        for slot in active[stretch.ended[active]].tolist():
+            row[slot] = row.max() + 1
+            if row[slot] < count:
+                rollout.restart(slot, episode_random(seed, stream, indices[row[slot]]))
+        batch.active = np.flatnonzero(row < count)
+    return results
+
+
+def replay(
+    task: ArmTask, levels: Levels, seed: int, index: int, conditions: Conditions = EXACT
+) -> Replay:
+    """One episode of an evaluation, control step by control step."""
+    steps = []
+
+    def watch(batch: ArmBatch) -> None:
+        steps.append((batch.qpos[0].copy(), batch.tip[0].copy(), batch.loop.peaks[0, FORCE]))
+
+    run_episodes(task, levels, seed, Stream.EVALUATION, [index], conditions, watch=watch)
+    return Replay(*map(np.array, zip(*steps, strict=True)))
