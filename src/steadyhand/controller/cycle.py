@@ -101,12 +101,11 @@ def ready(
     )
 
 
-def inside(law: Law, monitor: Monitor | None, state: State) -> Any:
-    """False if the last step's signals show that the loop is outside what the certificate covers."""
+def inside(monitor: Monitor | None, measurement: Array, reference: Array) -> Any:
+    """False if the signals show that the loop is outside what the certificate covers."""
     if monitor is None:
         return True
-    point = law.frame.measurement_point
-    seen = np.concatenate([state.measurement + point, state.reference + point[law.frame.tracked]])
+    seen = np.concatenate([measurement, reference])
     low = np.concatenate([monitor.measurement_min, monitor.reference_min])
     high = np.concatenate([monitor.measurement_max, monitor.reference_max])
     return ((low <= seen) & (seen <= high)).all()

@@ -1,1 +1,0 @@
-"""C and ONNX, generated from the control law."""

@@ -1,0 +1,104 @@
+"""What a back end is given: traced functions of an explicit state, and words about them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from steadyhand.exports.graph import Graph
+from steadyhand.exports.symbol import Symbol, operand
+from steadyhand.signals import Signal
+
+
+class Port(NamedTuple):
+    name: str
+    shape: tuple[int, ...]  # () for a whole number
+    meaning: str
+    optional: bool = False  # if so the function also gets `NAME_given`, which is 0 or 1
+
+
+class Function(NamedTuple):
+    """(state, inputs) -> (next_state, outputs, status). Slots are filed under those names."""
+
+    name: str
+    meaning: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    graph: Graph
+    reads: dict[str, np.ndarray]
+    writes: dict[str, np.ndarray]
+
+
+class Interface(NamedTuple):
+    """All zeros is the state of a controller that was just reset."""
+
+    period: float
+    time_unit: str
+    state: dict[str, int]  # the parts of the flat state in order, with their sizes
+    signals: dict[str, tuple[Signal, ...]]
+    statuses: dict[str, tuple[int, str]]
+    calls: Callable[[], list[Function]]  # for C
+    single: Callable[[], Function]  # the same in one function, for ONNX
+
+
+class Label(NamedTuple):
+    """Where an export comes from, and what is proved of it."""
+
+    title: str
+    certified: bool
+    statement: str
+    certificate_checksum: str
+    controller_checksum: str
+
+
+def trace(
+    name: str,
+    meaning: str,
+    body: Callable[..., tuple],
+    memory: Any,
+    inputs: Sequence[Port],
+    outputs: Sequence[Port] = (),
+) -> Function:
+    """`body(memory, **inputs)` returns the next memory, each output, and the status."""
+    graph = Graph()
+    reads = {"state": graph.input((sum(layout(memory).values()),))}
+    for port in inputs:
+        reads[port.name] = graph.input(port.shape)
+        if port.optional:
+            reads[f"{port.name}_given"] = graph.input(())
+    symbols = {key: Symbol(graph, slots.copy()) for key, slots in reads.items()}
+    state = symbols.pop("state")
+    after, *results = body(_shaped(memory, iter(state.slots), graph), **symbols)
+    leaves = [graph.slots(operand(leaf)).ravel() for _, leaf in _leaves(after, "")]
+    names = [*(port.name for port in outputs), "status"]
+    writes = {key: graph.slots(operand(value)) for key, value in zip(names, results, strict=True)}
+    writes["next_state"] = np.concatenate(leaves).reshape(state.shape)
+    return Function(name, meaning, tuple(inputs), tuple(outputs), graph, reads, writes)
+
+
+def layout(memory: Any) -> dict[str, int]:
+    return {path: np.size(leaf) for path, leaf in _leaves(memory, "") if np.size(leaf)}
+
+
+def describe_state(parts: dict[str, int]) -> str:
+    starts = np.cumsum([0, *parts.values()])
+    return ", ".join(
+        f"{name} [{start}:{start + size}]"
+        for (name, size), start in zip(parts.items(), starts, strict=False)
+    )
+
+
+def _leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if not isinstance(tree, tuple):
+        yield path.removeprefix(".").removeprefix("state."), tree
+        return
+    for name, part in tree._asdict().items():  # type: ignore[attr-defined]
+        yield from _leaves(part, f"{path}.{name}")
+
+
+def _shaped(like: Any, slots: Iterator[int], graph: Graph) -> Any:
+    if isinstance(like, tuple):
+        return like._make(_shaped(part, slots, graph) for part in like)  # type: ignore[attr-defined]
+    return Symbol(graph, np.fromiter(slots, np.int64, np.size(like)).reshape(np.shape(like)))
