@@ -1,4 +1,4 @@
-"""A two-link arm in a level plane, its elbow near a right angle, carrying 0 to 0.5 kg.
+"""A geared two-link arm in a level plane, its elbow near a right angle, carrying 0 to 0.5 kg.
 
 python examples/two_link_arm.py [OUT]
 """
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import steadyhand
 
 LENGTH, MASS, FRICTION = 0.4, 2.0, 0.5  # each link is a point mass at its end
+ROTOR = 1.0  # kg m^2: each motor's inertia, through its gears
 
 
 def rates(state, torque, parameters):
@@ -19,8 +20,10 @@ def rates(state, torque, parameters):
     coriolis = tip * sine * jnp.array([speed[0] ** 2 - (speed[0] + speed[1]) ** 2, speed[0] ** 2])
     net = torque - FRICTION * speed - coriolis
     # The inverse of the inertia, written so that each uncertain term appears few times.
-    shoulder = (net[0] - (1 + cosine) * net[1]) / (MASS * LENGTH**2 + tip * sine**2)
-    return jnp.array([*speed, shoulder, net[1] / tip - (1 + cosine) * shoulder])
+    lever = (1 + cosine) / (1 + ROTOR / tip)
+    inertia = ROTOR + MASS * LENGTH**2 + (1 + cosine) * (2 - lever) * tip
+    shoulder = (net[0] - lever * net[1]) / inertia
+    return jnp.array([*speed, shoulder, net[1] / (tip + ROTOR) - lever * shoulder])
 
 
 plant = steadyhand.nonlinear_plant(

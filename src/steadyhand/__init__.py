@@ -8,6 +8,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from steadyhand.tasks.gym.registration import register_with_gymnasium as _register_with_gymnasium
+
 if TYPE_CHECKING:
     from steadyhand.api import certify as certify
     from steadyhand.api import evaluate as evaluate
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from steadyhand.runs.report.plots import plot_responses as plot_responses
     from steadyhand.runs.report.plots import plot_slopes as plot_slopes
     from steadyhand.runs.sweep.driver import sweep as sweep
+    from steadyhand.tasks.gym.wrapper import CertifiedLoop as CertifiedLoop
 
 _HOMES = {
     "api": "certify evaluate replay train",
@@ -60,8 +63,11 @@ _HOMES = {
     "runs.gymnasium_training": "train_agent",
     "runs.report.plots": "plot_learning plot_responses plot_slopes",
     "runs.sweep.driver": "sweep",
+    "tasks.gym.wrapper": "CertifiedLoop",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
+
+_register_with_gymnasium()
 
 
 def __getattr__(name: str) -> Any:

@@ -11,9 +11,10 @@ from steadyhand.certificate.cells import leaves, matrix_part, whole_span
 from steadyhand.certificate.inequality import require_dissipation, signal_bounds
 from steadyhand.certificate.loop import Loop, block_gains, close_loop, references, surroundings
 from steadyhand.certificate.premises import require, require_premises
-from steadyhand.certificate.proof import Claims, Members, Proof, Region
+from steadyhand.certificate.proof import Cell, Claims, Extent, Members, Proof, Region
 from steadyhand.controller.law import Law
 from steadyhand.errors import NotCertified
+from steadyhand.plants.intervals import Interval
 from steadyhand.plants.plant import Plant
 
 
@@ -59,17 +60,19 @@ def verify(plant: Plant, law: Law, proof: Proof) -> Claims:
     if len(proof.blocks) > 1:
         within = np.append(tube.x, tube.applied) <= proof.envelope
         require(within, "couplings: a block exceeds the envelope that the others assume")
-    start = None
+    extent = None
     if proof.region is not None:
         between = sampling.between_samples(plant, proof.region)
         for condition, used in region_use(plant, law, proof.region, tube, between).items():
             require(used < 1, f"region: {condition}")
         share = min(_start_share(plant, law, proof, cell, tube.x) for cell in cells)
         require(share > 0, "region: no start is inside it")
-        start = share * tube.x
+        extent = Extent(share * tube.x, tube.x, tube.y)
     overshoot = max(_farthest(cell.metric, tube.x[cell.members.states]) for cell in cells)
-    rate = float(np.sqrt(squared_rate))
-    return Claims(rate, overshoot, tube.x, tube.y, tube.u, start, _offset_free(plant, law, proof))
+    if extent is not None and len(proof.blocks) == 1:
+        tube = _tube_inside_region(plant, cells, witnesses)
+    rate, offset_free = float(np.sqrt(squared_rate)), _offset_free(plant, law, proof)
+    return Claims(rate, overshoot, tube.x, tube.y, tube.u, extent, offset_free)
 
 
 def closed_loops(plant: Plant, law: Law, proof: Proof) -> list[CheckedCell]:
@@ -116,25 +119,39 @@ def region_use(
     }
 
 
+def _tube_inside_region(plant: Plant, cells: list[CheckedCell], witnesses: list[Cell]) -> Tube:
+    """Two runs with the same reference differ only by their load and noise: a smaller ellipsoid."""
+    tube = Tube.empty(plant)
+    for (members, loop, metric), cell in zip(cells, witnesses, strict=True):
+        size = np.sqrt(cell.prices @ loop.load_and_noise / (1 - cell.decay))
+        quiet = loop._replace(disturbed=loop.load_and_noise)
+        tube.widen(members, loop, signal_bounds(quiet, size * np.linalg.inv(metric)))
+    return tube
+
+
 def _start_share(
     plant: Plant, law: Law, proof: Proof, cell: CheckedCell, states: np.ndarray
 ) -> float:
     """The share of `states` from within which `reset()` leaves the loop inside the tube."""
     members, loop, metric = cell
     gains, own = block_gains(plant, law.gains, members), states[members.states]
-    n, integrators = len(own), len(members.integrators)
+    n = len(own)
     sensed = slice(n, len(matrix_part(plant, members)[0]))  # these terms are the measurement's
     c = loop.signals[loop.names["y"], :n]
     tracked = np.searchsorted(members.measurements, plant.tracked[references(plant, members)])
-    steepest = (proof.box.proportional_high / proof.box.integral_low)[members.inputs]
+    p_low, p_high, i_low, i_high = proof.box.faces[:, members.inputs]
+    ratio = Interval(p_low / i_high, p_high / i_low)
+    forward = gains.feedforward @ np.eye(len(c))[tracked]
 
     def distance(state: np.ndarray, unknown: np.ndarray) -> float:
-        # `law.start` sets each lag to its input, and each integrator to cancel the feed-forward.
-        forward = abs(gains.feedforward) @ (abs(c) @ state + unknown)[tracked]
-        integral = abs(gains.integral_inverse) @ (steepest * forward)
-        known = np.vstack([np.eye(n), np.zeros((integrators, n)), gains.filter_input @ c])
-        rest = np.concatenate([np.zeros(n), integral, abs(gains.filter_input) @ unknown])
-        return _farthest(metric[:, : len(known)] @ known, state) + _farthest(metric, rest)
+        # `law.start` sets each lag to its input, and S s to -ratio * (the feed-forward).
+        doubt = ratio.radius * (abs(forward @ c) @ state) + ratio.high * (abs(forward) @ unknown)
+        integral = -gains.integral_inverse * ratio.centre @ forward @ c
+        known = np.vstack([np.eye(n), integral, gains.filter_input @ c])
+        rest = [np.zeros(n), abs(gains.integral_inverse) @ doubt, abs(gains.filter_input) @ unknown]
+        return _farthest(metric[:, : len(known)] @ known, state) + _farthest(
+            metric, np.concatenate(rest)
+        )
 
     fixed = distance(0 * own, (loop.coupled + loop.disturbed)[sensed])
     return float(np.nan_to_num((1 - fixed) / distance(own, loop.radius[sensed, :n] @ own)))

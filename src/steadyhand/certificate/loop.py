@@ -27,6 +27,7 @@ class Loop(NamedTuple):
     radius: np.ndarray
     coupled: np.ndarray  # from other blocks, while they keep to the envelope
     disturbed: np.ndarray  # from load and noise; with a region, also reference, residual and drift
+    load_and_noise: np.ndarray
     names: dict[str, slice]  # of the signals
 
 
@@ -117,11 +118,12 @@ def close_loop(
     ):
         radius[terms[term], names[signal]] = np.eye(m) * (high - low) / 2
 
-    coupled, disturbed = np.zeros((2, count))
+    coupled, load_and_noise = np.zeros((2, count))
     coupled[terms["plant"]] = around.coupled
-    disturbed[terms["plant"]] = abs(centre[:, -1]) + spread[:, -1]
-    disturbed[terms["plant"]][n:] += plant.noise[members.measurements]
-    disturbed[terms["load"]] = plant.load[inputs]
+    load_and_noise[terms["plant"]][n:] = plant.noise[members.measurements]
+    load_and_noise[terms["load"]] = plant.load[inputs]
+    disturbed = load_and_noise.copy()
+    disturbed[terms["plant"]] += abs(centre[:, -1]) + spread[:, -1]
     if region is not None:
         disturbed[terms["reference"]] = region.reference[followed]
         if law.residual is not None:
@@ -130,7 +132,9 @@ def close_loop(
 
     next_lag = lag + gains.filter_rate[:, None] * gap
     step = np.vstack([next_x, next_s, next_lag, u[slow], *(queue[:-1] for queue in queues)])
-    return Loop(step, np.vstack(list(signals.values())), radius, coupled, disturbed, names)
+    return Loop(
+        step, np.vstack(list(signals.values())), radius, coupled, disturbed, load_and_noise, names
+    )
 
 
 def _slices(**sizes: int) -> dict[str, slice]:

@@ -89,13 +89,21 @@ class Proof(msgspec.Struct, frozen=True, eq=False):
     blocks: tuple[Block, ...]
 
 
+class Extent(msgspec.Struct, frozen=True, eq=False):
+    """Radii around the operating point: of the allowed starts, and of all that follows them."""
+
+    start: np.ndarray
+    state: np.ndarray
+    measurement: np.ndarray
+
+
 class Claims(msgspec.Struct, frozen=True, eq=False):
     """What a proof establishes, in the plant's units."""
 
     rate: float  # distances shrink by this factor or better each period
-    overshoot: float  # states that start a * state_tube apart stay within overshoot * a * that
+    overshoot: float  # how far a gap in the states can grow first: see docs/guarantee.md
     state_tube: np.ndarray
     measurement_tube: np.ndarray
     command_tube: np.ndarray
-    start: np.ndarray | None  # with a region: the allowed starts, around the operating point
+    region: Extent | None
     offset_free: np.ndarray  # which tracked measurements have no error at an unlimited rest

@@ -35,12 +35,15 @@ class ProvedCase(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Certificate:
-    """Every figure in it was derived by the checker. Most controllers have one case."""
+    """Every claim in it was derived by the checker. Most controllers have one case."""
 
     law: Law
     cases: tuple[ProvedCase, ...]
     notes: tuple[str, ...] = ()
     checksum: str = ""
+    worst_simulated: np.ndarray | None = (
+        None  # beside the measurement's tube; not part of the proof
+    )
 
     @property
     def rate(self) -> float:
@@ -52,17 +55,30 @@ class Certificate:
                 return sentences(self.cases[0])
             return [f"{c.plant.name}: {text}" for c in self.cases for text in sentences(c)]
 
-        return {
+        statement = {
             "Proved": each(lambda case: _proved(case, self.law)),
             "Assumed": each(_assumed),
             "Not proved": [*_not_proved(self.cases, self.law), *self.notes],
         }
+        if self.worst_simulated is not None:
+            plant = self.cases[0].plant
+            worst = _within(
+                [plant.measurements[i] for i in plant.tracked], self.worst_simulated[plant.tracked]
+            )
+            statement["Simulated"] = [
+                f"Beside the tube: the worst case found moves a run by {worst}."
+            ]
+        return statement
 
     def summary(self) -> dict[str, Any]:
         """Plain data, for JSON. The figures of a single case stand at the top level."""
         cases = [_figures(case) for case in self.cases]
         words = {key.lower().replace(" ", "_"): text for key, text in self.statement().items()}
-        figures = cases[0] if len(cases) == 1 else {"rate": self.rate, "cases": cases}
+        figures: dict[str, Any] = (
+            cases[0] if len(cases) == 1 else {"rate": self.rate, "cases": cases}
+        )
+        if self.worst_simulated is not None:
+            figures["worst_simulated"] = self.worst_simulated.tolist()
         return {"certified": True, **figures, **words, "checksum": self.checksum}
 
     def __repr__(self) -> str:
@@ -97,18 +113,18 @@ def _proved(case: ProvedCase, law: Law) -> list[str]:
         f"{_within(plant.measurements, plant.noise)}"
     )
     tube = _within(tracked, claims.measurement_tube[plant.tracked])
-    if proof.region is None or claims.start is None:
-        sentences.append(f"Tube: {disturbances} move a run by at most {tube}.")
-    else:
+    sentences.append(f"Tube: {disturbances} move a run {where}by at most {tube}.")
+    if proof.region is not None and (extent := claims.region) is not None:
         point = plant.y_point[plant.tracked]
         asked = np.maximum(abs(plant.reference_min - point), abs(plant.reference_max - point))
         share = (proof.region.reference[asked > 0] / asked[asked > 0]).min(initial=1.0)
-        states = [Signal(f"state {index}") for index in range(len(claims.start))]
+        states = [Signal(f"state {index}") for index in range(len(extent.start))]
         sentences.append(
-            f"Region: after reset() from within {_within(states, claims.start)} of the operating "
+            f"Region: after reset() from within {_within(states, extent.start)} of the operating "
             f"point, with any references within {_within(tracked, proof.region.reference)} of it "
-            f"({share:.0%} of the range asked for), {disturbances}, the loop never leaves the "
-            f"region: no limit is reached, and it stays within {tube}."
+            f"({share:.0%} of the range asked for), and that load and noise, the loop never leaves the "
+            f"region: no limit is reached, and it stays within "
+            f"{_within(tracked, extent.measurement[plant.tracked])}."
         )
     if claims.offset_free.any():
         names = listing(
@@ -154,11 +170,11 @@ def _not_proved(cases: Sequence[ProvedCase], law: Law) -> list[str]:
 def _figures(case: ProvedCase) -> dict[str, Any]:
     plant, proof, claims = case
     region = None
-    if proof.region is not None and claims.start is not None:
+    if proof.region is not None and claims.region is not None:
         radii = {
-            "start": claims.start,
+            "start": claims.region.start,
             "reference": proof.region.reference,
-            "state": claims.state_tube,
+            "state": claims.region.state,
         }
         region = {f"{name}_radius": radius.tolist() for name, radius in radii.items()}
     sides = ("proportional_low", "proportional_high", "integral_low", "integral_high")

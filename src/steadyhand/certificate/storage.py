@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -78,7 +79,9 @@ def check(folder: str | Path) -> Certificate:
     return Certificate(law, tuple(cases), content.notes, certificate.checksum)
 
 
-def _agree(stated: np.ndarray | float | None, derived: np.ndarray | float | None) -> bool:
+def _agree(stated: Any, derived: Any) -> bool:
     if stated is None or derived is None:
         return stated is derived
+    if isinstance(derived, msgspec.Struct):
+        return all(map(_agree, *map(msgspec.structs.astuple, (stated, derived))))
     return np.shape(stated) == np.shape(derived) and np.allclose(stated, derived, 1e-6, 0)

@@ -38,11 +38,7 @@ def design(task: Task, grow: bool = True, generations: int = GENERATIONS) -> Des
             law, witnesses = found.law, found.witnesses
             box = SlopeBox.around_pi(len(plant.inputs), NARROWEST)
             box = grow_box(law, witnesses) if grow else box
-            # Tuning may have narrowed the references; the proof starts again from all of them.
-            region = (
-                scope and witnesses.region and replace(witnesses.region, reference=scope.reference)
-            )
-            proof = _proof(witnesses.prover, law, box, region)
+            proof = _proof(witnesses.prover, law, box, witnesses.region)
         except NotCertified as failure:
             failures.append(failure)
             continue

@@ -14,7 +14,7 @@ from steadyhand.design.blocks import is_large
 from steadyhand.design.prove import Prover
 from steadyhand.design.region import fill
 from steadyhand.design.result import Design
-from steadyhand.design.trials import Trials, settling_steps
+from steadyhand.design.trials import Trials, with_segment
 from steadyhand.errors import NotCertified
 from steadyhand.plants.plant import Plant
 
@@ -25,11 +25,7 @@ TO_INTEGRAL = 3.0  # a residual held until it fades moves the integral by this m
 
 def equip(plain: Design, residual: bool) -> Design:
     """The residual's network is left empty: it adds nothing until a learner fills it."""
-    task, law, plant = plain.task, plain.law, plain.task.plant
-    if not task.segment:
-        task = dataclasses.replace(
-            task, segment=settling_steps(Trials(task)(law, [law.gains]).error[0])
-        )
+    task, law, plant = with_segment(plain.task, plain.law), plain.law, plain.task.plant
     outcome = Trials(task)(law, [law.gains])
     outputs, commands = (np.where((1e-12 < x) & (x < 1e15), x, 1.0)[0] for x in outcome[2:])
     outputs[plant.tracked] = task.reference_range.radius

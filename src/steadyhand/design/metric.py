@@ -28,6 +28,7 @@ SOFTNESS = 3  # the power of the soft maximum over signals
 class Ellipsoid(NamedTuple):
     scaling: Scaling
     gap: float  # 1 - decay
+    pace: float  # the gap over the largest that the loop's centre allows
     shape: np.ndarray  # X = shape @ (a vector of length at most 1)
     width: float  # the log of the soft maximum of the weighted signals
     gradient: np.ndarray  # of width, by the logs of prices, magnitudes and gap
@@ -43,6 +44,7 @@ class MetricSearch:
             self.outside = np.full(len(self.outside), 1e-9)
         self.read = loop.radius.any(axis=0)
         size = len(loop.step)
+        self.fastest = 1 - abs(np.linalg.eigvals(loop.step[:, :size])).max() ** 2
         # Each state in units of its own response, so that the solver meets no wild scales.
         reach, outputs = self.outside, loop.signals[:, :size]
         for _ in range(2):
@@ -55,12 +57,12 @@ class MetricSearch:
 
     def first(self, margin: Margin, near: Ellipsoid | None = None) -> Ellipsoid | None:
         """Any ellipsoid: from the multipliers of one `near` it, or those that show the margin."""
-        starts = [(near.scaling, near.gap, 3)] if near else []
+        starts = [(near.scaling, near.pace * self.fastest, 4)] if near else []
         if margin.scaling is not None and margin.gain < 1:
             prices, magnitudes = margin.scaling
             spare = 1 - margin.gain
             ratio = prices @ self.outside / margin.total
-            gap = (1 - margin.spectral_radius**2) * spare * 0.7
+            gap = self.fastest * spare * 0.7
             starts.append((Scaling(prices, magnitudes * ratio * 2 / spare), gap, 14))
         for (prices, magnitudes), gap, tries in starts:
             for k in range(tries):
@@ -161,7 +163,12 @@ class MetricSearch:
         if not (np.isfinite(width) and np.isfinite(gradient).all()):
             return None
         return Ellipsoid(
-            scaling, gap, root * scale[:, None], width / 2, np.append(gradient, by_gap) / 2
+            scaling,
+            gap,
+            gap / self.fastest,
+            root * scale[:, None],
+            width / 2,
+            np.append(gradient, by_gap) / 2,
         )
 
 

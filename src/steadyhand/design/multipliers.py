@@ -25,7 +25,6 @@ class Scaling(NamedTuple):
 class Margin(NamedTuple):
     gain: float
     scaling: Scaling | None
-    spectral_radius: float
     total: float = (
         1.0  # prices @ radius @ magnitudes: an entry's part of it is its part of the gain
     )
@@ -37,11 +36,11 @@ def least_gain(
     """With `start`, the search is skipped when it is plain which side of 1 the gain is on."""
     size = len(loop.step)
     if not np.isfinite(loop.step).all():
-        return Margin(UNSTABLE * 1e6, start, np.inf)
+        return Margin(UNSTABLE * 1e6, start)
     poles = np.linalg.eigvals(loop.step[:, :size])
     spectral_radius = float(abs(poles).max())
     if spectral_radius >= 1 - 1e-9:
-        return Margin(UNSTABLE * spectral_radius, start, spectral_radius)
+        return Margin(UNSTABLE * spectral_radius, start)
     terms, signals = loop.radius.any(axis=1), loop.radius.any(axis=0)
     radius = loop.radius[np.ix_(terms, signals)]
     whole = _response(loop, poles, frequencies, signals if start else slice(None))
@@ -50,7 +49,7 @@ def least_gain(
     logs = np.log(np.append(scaling.prices[terms], scaling.magnitudes[signals]))
     gain = _gain(response, radius, logs)
     if start and iterations < 10 and not 0.97 < gain < 1.5:
-        return Margin(gain, scaling, spectral_radius)
+        return Margin(gain, scaling, scaling.prices @ loop.radius @ scaling.magnitudes)
     for squarings in (4, 7):  # a blunt maximum first, then a sharp one if it matters
         trial = minimize(
             _soft_gain,
@@ -67,7 +66,7 @@ def least_gain(
     prices, magnitudes = scaling.prices.copy(), scaling.magnitudes.copy()
     prices[terms], magnitudes[signals] = np.split(np.exp(logs), [len(radius)])
     total = prices @ loop.radius @ magnitudes
-    return Margin(gain, Scaling(prices, magnitudes), spectral_radius, total)
+    return Margin(gain, Scaling(prices, magnitudes), total)
 
 
 def pull_back(

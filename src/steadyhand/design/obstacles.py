@@ -79,11 +79,19 @@ def instability(plant: Plant) -> str | None:
     )
 
 
+def exact_search(plant: Plant, law: Law, limits: bool) -> BlockSearch:
+    """The whole loop as one block, with a nonlinear plant linearised at its operating point."""
+    n, m, _ = plant.model.shape
+    at_rest = Region(np.zeros(n), np.zeros(m), np.zeros(len(plant.tracked)))
+    keep_limits = limits and isinstance(plant.model, LinearModel)
+    return BlockSearch(
+        plant, whole_partition(plant, law).members(0), None if keep_limits else at_rest
+    )
+
+
 def least_stable(plant: Plant, law: Law) -> tuple[Span, float]:
     """The corner found with the largest pole, for the PI away from its limits."""
-    n, m, _ = plant.model.shape
-    unlimited = Region(np.zeros(n), np.zeros(m), np.zeros(len(plant.tracked)))
-    search = BlockSearch(plant, whole_partition(plant, law).members(0), unlimited)
+    search, m = exact_search(plant, law, limits=False), len(plant.inputs)
 
     def spectral_radius(values: np.ndarray) -> float:
         span = Span(tuple(values), tuple(values), m)

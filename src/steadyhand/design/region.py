@@ -35,23 +35,42 @@ def scopes(plant: Plant) -> Iterator[Region | None]:
         yield Region(box * share, (headroom(plant) + plant.load) * max(share, 0.5), references)
 
 
-def tightened(witnesses: Witnesses, law: Law, box: SlopeBox) -> Witnesses:
-    """Narrow each side of the region while the tighter Jacobian gains more than the side loses."""
-    if witnesses.region is None or not isinstance(witnesses.plant.model, NonlinearModel):
+def reshaped(witnesses: Witnesses, law: Law, box: SlopeBox) -> Witnesses:
+    """Move each side of the region: inward tightens the Jacobian, and outward makes room."""
+    plant = witnesses.plant
+    if witnesses.region is None or not isinstance(plant.model, NonlinearModel):
         return witnesses
     best, n = witnesses.excess(law, box), len(witnesses.region.state)
-    for side in range(n + len(witnesses.region.input)):
-        for _ in range(3):
+    most = np.append(plant.model.state_radius, headroom(plant) + plant.load)
+    for side in np.flatnonzero(np.isfinite(most)):
+        factor, moves = 0.7, 0
+        while moves < 3:
             assert witnesses.region is not None
             sides = np.append(witnesses.region.state, witnesses.region.input)
-            if np.isinf(sides[side]):
-                break
-            sides[side] *= 0.75
+            sides[side] = min(sides[side] * factor, most[side])
             trial = witnesses.within(replace(witnesses.region, state=sides[:n], input=sides[n:]))
-            if not (excess := trial.excess(law, box)) < best - 0.01:
+            if (excess := trial.excess(law, box)) < best - 0.005:
+                best, witnesses, moves = excess, trial, moves + 1
+            elif moves == 0 and factor < 1 and sides[side] < factor * most[side] * 0.99:
+                factor = 1 / factor
+            else:
                 break
-            best, witnesses = excess, trial
     return witnesses
+
+
+def enlarged(prover: Prover, law: Law, proof: Proof) -> Proof:
+    """Any larger copy of an invariant ellipsoid is invariant too, and allows more starts."""
+    assert proof.region is not None
+    if len(proof.blocks) > 1:
+        return proof
+    between = sampling.between_samples(prover.plant, proof.region)
+    used = region_use(prover.plant, law, proof.region, prover.tube, between)
+    factor = np.clip(FULL / max(1e-9, *(share.max() for share in used.values())), 1, 1e3)
+    cells = tuple(
+        replace(cell, metric=cell.metric / factor, prices=cell.prices / factor**2)
+        for cell in proof.blocks[0].cells
+    )
+    return replace(proof, blocks=(replace(proof.blocks[0], cells=cells),))
 
 
 def fill(
@@ -66,7 +85,7 @@ def fill(
         used = region_use(prover.plant, law, region, prover.tube, between)
         condition, share = max(((k, v.max()) for k, v in used.items()), key=lambda pair: pair[1])
         if share <= FULL:
-            best, low = (law, proof), scale
+            best, low = (law, enlarged(prover, law, proof)), scale
         else:
             high = scale
         if low == 1 or high == least or (best and share > 0.95 * FULL and share <= FULL):

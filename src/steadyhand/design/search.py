@@ -6,14 +6,13 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from steadyhand.certificate.proof import Partition, Region, SlopeBox
 from steadyhand.controller.law import Law
 from steadyhand.design.blocks import with_controller
 from steadyhand.design.box import NARROWEST
 from steadyhand.design.gains import Tuning, gains_of, law_of, pi_tuning
-from steadyhand.design.region import LEAST_REFERENCES, tightened
+from steadyhand.design.region import LEAST_REFERENCES, reshaped
 from steadyhand.design.witnesses import UNPROVED, Witnesses
 from steadyhand.errors import NotCertified
 from steadyhand.plants.plant import Plant
@@ -48,7 +47,7 @@ def given_pi(task: Task, partition: Partition, region: Region | None) -> Found:
             trial = law_of(plant, gains_of(plant, tuning))
             if best[0] > 0.9 and (gain := witnesses.gain(trial, box)) < best[0] - 0.003:
                 best = (gain, tuning, trial)
-    return Found(task, best[1], best[2], tightened(witnesses, best[2], box))
+    return Found(task, best[1], best[2], reshaped(witnesses, best[2], box))
 
 
 def tuned_pi(
@@ -61,7 +60,7 @@ def tuned_pi(
     """The cheapest PI found that can be proved. `like` is the result for a plant nearly the same."""
     from steadyhand.design import tuning as tuner  # JAX is slow to import, and judging needs none
     from steadyhand.design.transforms import starting_tunings
-    from steadyhand.design.trials import LONGEST, Trials, settling_steps
+    from steadyhand.design.trials import LONGEST, Trials, with_segment
 
     plant = task.plant
     task = dataclasses.replace(task, segment=like.task.segment) if like else task
@@ -76,37 +75,30 @@ def tuned_pi(
     if region is not None:
         if best.excess >= UNPROVED + 0.4:
             raise NotCertified("no controller was found that contracts over the box of states")
-        if 0 < best.excess < UNPROVED:  # tune for references that a region has a chance to hold
-            share = np.clip(2 * np.exp(-best.excess), LEAST_REFERENCES, 1)
-            witnesses = witnesses.within(replace(region, reference=region.reference * share))
+        # The region comes before the cost: its sides and the gains move in turn until it fits.
+        for _ in range(max(generations // 5, 1)):
+            witnesses = reshaped(witnesses, best.law, box)
+            before = witnesses.excess(best.law, box)
+            share = np.clip(np.exp(-before), 3 * LEAST_REFERENCES, 1)
             task = dataclasses.replace(task, reference_radius=region.reference * share)
-            trials = Trials(task)
-    if not task.segment:
-        error = trials(best.law, [best.law.gains]).error[0]
-        task = dataclasses.replace(task, segment=settling_steps(error))
-        trials = Trials(task)
+            if before <= 0:
+                break
+            best = tuner.refine(
+                best, Trials(with_segment(task, best.law)), witnesses, box, generations // 2
+            )
+            if best.excess > before - 0.03:
+                break
+    task = with_segment(task, best.law)
+    trials = Trials(task)
     for attempt in range(7):
-        witnesses = tightened(witnesses, best.law, box) if attempt < 2 else witnesses
-        fresh = not attempt and not like
+        fresh = not (attempt or like or region)
         count = generations if fresh else generations // (4 if like else 2)
         best = tuner.refine(best, trials, witnesses, box, count, 0.4 if fresh else 0.2)
-        if __import__("os").environ.get("DBG"):
-            print(
-                attempt,
-                best.tuning.transform,
-                best.cost,
-                best.excess,
-                best.tuning.ky,
-                best.tuning.ki,
-                len(witnesses.spans),
-                task.segment,
-                witnesses.region,
-            )
         if best.excess > (0 if region is None else UNPROVED):
             if attempt > 1 or best.excess % UNPROVED > 0.5:
                 break
             box = SlopeBox.around_pi(len(plant.inputs), RESERVE / 5 ** (attempt + 1))
-        elif (region is None or attempt) and witnesses.confirm(best.law, box):
+        elif witnesses.confirm(best.law, box):
             break
     return Found(task, best.tuning, best.law, witnesses)
 

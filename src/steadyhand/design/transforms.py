@@ -44,7 +44,7 @@ def starting_tunings(plant: Plant, longest: int) -> list[Tuning]:
     for speed in np.geomspace(fastest, min(3 / longest, fastest / 10), RUNGS) / plant.dt:
         for name, kp, ki in _decoupled(plant, model, speed, 0.1 / (longest * plant.dt)):
             found.append(Tuning(name, kp @ select, no_kd, ki * plant.integrate, steady, no_forward))
-        for lag in (2, 6):
+        for lag in (2, 6, 25):
             gains = _composite(plant, model, speed, lag, needs_rate)
             if gains is not None:
                 found.append(Tuning("composite variable", *gains, steady, no_forward))

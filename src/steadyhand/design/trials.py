@@ -51,11 +51,14 @@ class Trials:
         )
 
 
-def settling_steps(error: np.ndarray) -> int:
-    """How long to hold a set-point: twice what this error curve takes to settle."""
+def with_segment(task: Task, law: Law) -> Task:
+    """Unless the task says otherwise, hold a set-point twice as long as this PI takes to settle."""
+    if task.segment:
+        return task
+    error = Trials(task)(law, [law.gains]).error[0]
     floor = error[-len(error) // 10 :].mean()
-    unsettled = np.flatnonzero(error - floor > 0.05 * (error[0] - floor))
-    return int(np.clip(2 * unsettled.max(initial=0), SHORTEST, LONGEST))
+    unsettled = np.flatnonzero(error - floor > 0.05 * (error[0] - floor)).max(initial=0)
+    return dataclasses.replace(task, segment=int(np.clip(2 * unsettled, SHORTEST, LONGEST)))
 
 
 @eqx.filter_jit

@@ -82,7 +82,7 @@ def refine(
     size, vary = _variations(plant, witnesses, start.tuning, outcome.output[0])
     best = start._replace(cost=outcome.cost[0], excess=witnesses.excess(start.law, box))
     strategy = CMA(np.zeros(size), sigma, seed=0, population_size=POPULATION)
-    weight = 6.0 if witnesses.region else 25.0
+    weight = 25.0
     for _ in range(generations):
         points = [strategy.ask() for _ in range(POPULATION)]
         tunings = [vary(point) for point in points]
@@ -115,8 +115,8 @@ def _variations(
     """Each gain matrix times a matrix near the identity, which keeps its decoupling."""
     partition, tracked = witnesses.prover.partition, plant.tracked
     p, t, filters = len(outputs), len(tracked), start.kd.shape[1]
-    scale = np.maximum(outputs, 1e-12)
-    scale[tracked] = plant.reference_span / 2
+    scale = np.where((outputs > 1e-12) & (outputs < 1e12), outputs, 1.0)
+    scale[tracked] = plant.reference_span * (scale[tracked] / plant.reference_span).max()
     labels = partition.measurements
     cross = (labels[tracked, None] == labels) & (tracked[:, None] != np.arange(p))
     cross_ki = cross[:, tracked] & np.outer(plant.integrate, plant.integrate)

@@ -15,7 +15,8 @@ from steadyhand.design.multipliers import PROVABLE, UNSTABLE, Margin
 from steadyhand.design.prove import Prover, importance
 from steadyhand.plants.plant import Plant
 
-ROOMY = 0.8  # tuning keeps the tube within this share of a region, for the box and the residual
+# Tuning keeps a soft maximum of the region's use below this, to leave room for the residual.
+ROOMY = 0.9
 UNPROVED = 6.0  # with a region, a loop that does not contract is worse than any that overflows
 
 
@@ -35,6 +36,7 @@ class Witnesses:
         other.prover.budget = self.prover.budget
         twin = dict(zip(self.prover.searches, other.prover.searches, strict=True))
         other.spans = [(twin[search], span) for search, span in self.spans]
+        other._ellipsoids = {(twin[s], span): e for (s, span), e in self._ellipsoids.items()}
         return other
 
     def find(self, law: Law, box: SlopeBox) -> None:
@@ -84,10 +86,11 @@ class Witnesses:
         found = metric.first(margin, self._ellipsoids.get((search, span)))
         if found is None:
             return UNPROVED
-        found = metric.narrow(found, 0 if quick else 30)
+        found = metric.narrow(found, 5 if quick else 30)
         if not quick:
             self._ellipsoids[search, span] = found
         tube = Tube.empty(self.plant)
         tube.widen(search.members, loop, metric.bounds(found))
         used = region_use(self.plant, law, self.region, tube, self._between_samples)
-        return min(np.log(max(share.max() for share in used.values()) / ROOMY + 1e-9), UNPROVED)
+        soft = np.linalg.norm(np.concatenate(list(used.values())), 6)
+        return min(np.log(soft / ROOMY + 1e-9), UNPROVED)

@@ -24,8 +24,8 @@ def save(folder: Path, design: Design, law: Law) -> None:
     task, plant, region = design.task, design.task.plant, design.proof.region
     seen, wanted = task.measurement_range, np.full(len(plant.tracked), np.inf)
     low, high = seen.low, seen.high
-    if region is not None:
-        reach = verify(plant, law, design.proof).measurement_tube
+    if region is not None and (extent := verify(plant, law, design.proof).region):
+        reach = extent.measurement
         low, high = np.maximum(low, plant.y_point - reach), np.minimum(high, plant.y_point + reach)
         wanted = region.reference * (1 + 1e-12)
     point = plant.y_point[plant.tracked]

@@ -7,6 +7,7 @@ from pathlib import Path
 from steadyhand.certificate.storage import check
 from steadyhand.controller.storage import read_controller
 from steadyhand.design.blocks import is_large
+from steadyhand.design.worst_case import with_worst_case
 from steadyhand.runs.evaluation import BATCH, compare, contenders
 from steadyhand.runs.report.page import Section, write_page
 from steadyhand.runs.report.plots import plot_learning, plot_responses, plot_slopes
@@ -39,4 +40,4 @@ def write_report(folder: Path) -> None:
             plot_slopes(folder),
         )
     )
-    write_page(folder, f"steadyhand: {task.plant.name}", check(folder), sections)
+    write_page(folder, f"steadyhand: {task.plant.name}", with_worst_case(check(folder)), sections)
