@@ -1,0 +1,180 @@
+"""The wrapper, on a first-order plant: stable for a global proof, unstable for a regional one."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+import steadyhand
+from steadyhand import CertifiedLoop, ControllerFault, InputError
+
+DT = 0.05
+
+
+class Tank(gymnasium.Env):
+    """x' = pole x + u. The observation is x and the set-point, which a test may change."""
+
+    dt = DT
+
+    def __init__(self, pole=-1.0, start=0.0, limit=2.0):
+        self.pole, self.start, self.wanted = pole, start, 0.2
+        self.observation_space = gymnasium.spaces.Box(-100, 100, (2,), np.float64)
+        self.action_space = gymnasium.spaces.Box(-limit, limit, (1,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.start
+        return np.array([self.x, self.wanted]), {"own": 1}
+
+    def step(self, action):
+        assert action in self.action_space
+        self.x += DT * (self.pole * self.x + action[0])
+        return np.array([self.x, self.wanted]), -abs(self.wanted - self.x), False, False, {"own": 2}
+
+
+def describe(pole, **keys):
+    return steadyhand.linear_plant(
+        **{"dt": DT, "discrete": True, "A": 1 + DT * pole, "B": DT, "u_min": -2, "u_max": 2},
+        **{"reference_min": -0.2, "reference_max": 0.2, "pi": {"kp": 3, "ki": 3}, **keys},
+    )
+
+
+STABLE, UNSTABLE = describe(-1.0), describe(0.5)
+
+
+def wrap(env, plant=STABLE, **options):
+    return CertifiedLoop(env, plant, lambda seen: seen[:1], lambda seen: seen[1:], **options)
+
+
+def play(env, actions):
+    return [env.reset()[1]] + [env.step([action])[-1] for action in actions]
+
+
+def claims(infos):
+    return [info["guarantee"] for info in infos]
+
+
+def commands(infos):
+    return np.array([info["command"][0] for info in infos[1:]])
+
+
+@pytest.mark.filterwarnings("ignore:.*different from the unwrapped")
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("action", ["residual", "subgoal"])
+def test_gymnasium_checker(action):
+    env = wrap(Tank(), action=action, observe_env=True)
+    check_env(env, skip_render_check=True)
+    observation, info = env.reset()
+    assert observation[-1] == np.float32(0.2) and info["own"] == 1
+
+
+def test_contraction_is_claimed_exactly_when_the_agent_has_no_say():
+    env = wrap(Tank())
+    quiet = play(env, [0.0] * 400)
+    first = claims(quiet).index("contraction")
+    assert first > 10 and claims(quiet) == ["bounded"] * first + ["contraction"] * (401 - first)
+    late, early = (play(env, [0.0] * k + [1.0] * (400 - k)) for k in (first - 1, first - 2))
+    assert (commands(late) == commands(quiet)).all() and (commands(early) != commands(quiet)).any()
+    assert abs(env.unwrapped.x - 0.2) < 1e-4
+    env.unwrapped.wanted = -0.2
+    assert env.step([0.0])[-1]["guarantee"] == "bounded"
+
+
+def test_actions_are_clipped_and_a_nan_changes_nothing():
+    env = wrap(Tank())
+    full = commands(play(env, [1.0, -1.0, 1.0]))
+    assert full[0] - commands(play(env, [0.0]))[0] == pytest.approx(env.controller.law.residual.cap)
+    assert (commands(play(env, [np.inf, -7.0])) == full[:2]).all()
+    for bad in ([np.nan], [0.0, 0.0]):
+        with pytest.raises(ControllerFault, match="action"):
+            env.step(bad)
+    assert env.step([1.0])[-1]["command"] == full[2]
+
+
+def test_the_worst_agent_cannot_leave_a_region():
+    for action in ("residual", "subgoal"):
+        env = wrap(Tank(0.5), UNSTABLE, action=action)
+        region = env.certificate.summary()["region"]
+        env.unwrapped.start = region["start_radius"][0] - UNSTABLE.noise[0] - 1e-9
+        for period in (3, 15, 40, 1000):
+            infos = play(env, 5 * np.sign(np.sin(np.pi * (np.arange(200) + 0.5) / period)))
+            assert all(info["in_region"] for info in infos) and abs(commands(infos)).max() < 2
+
+
+def test_subgoals_are_bounded_and_have_no_residual(tmp_path):
+    env = wrap(Tank(), action="subgoal")
+    assert set(claims(play(env, [-3.0] * 300))) == {"bounded"}
+    assert env.unwrapped.x == pytest.approx(-0.2, abs=1e-4)
+    assert steadyhand.load(env.save(tmp_path)).law.residual is None
+
+
+def test_a_region_is_not_claimed_after_a_bad_start_or_reference_or_command():
+    env = wrap(Tank(0.5), UNSTABLE)
+    tank, start = env.unwrapped, env.certificate.summary()["region"]["start_radius"][0]
+    tank.start = 1.001 * start
+    infos = play(env, [0.0] * 200)
+    assert set(claims(infos)) == {"none"} and not any(info["in_region"] for info in infos)
+    tank.start = 0.0
+    assert claims(play(env, [0.0])) == ["bounded"] * 2
+    for tank.wanted in (0.21, 0.0):
+        assert env.step([0.0])[-1]["guarantee"] == "none"
+    elsewhere = wrap(Tank(0.5), UNSTABLE, first_command=lambda _: 0.01)
+    assert claims(play(elsewhere, [0.0])) == ["none"] * 2
+
+
+def test_a_region_needs_the_state_if_it_is_not_measured():
+    plant, scaled = describe(0.5, C=2.0, pi={"kp": 1.5, "ki": 1.5}), lambda seen: 2 * seen[:1]
+    with pytest.raises(InputError, match="state="):
+        CertifiedLoop(Tank(0.5), plant, scaled)
+    for start, claim in ((0.001, "bounded"), (50.0, "none")):
+        env = CertifiedLoop(Tank(0.5, start), plant, scaled, state=lambda seen: seen[:1])
+        assert env.reset()[1]["guarantee"] == claim
+
+
+def test_nothing_is_claimed_while_the_environment_clips_the_command():
+    infos = play(wrap(Tank(limit=0.25)), [0.0] * 300)
+    assert (np.array(claims(infos[1:])) == "none").tolist() == (commands(infos) > 0.25).tolist()
+    assert {"none", "contraction"} <= set(claims(infos))
+
+
+def test_what_does_not_fit_is_refused():
+    slow = Tank()
+    slow.dt = 0.1
+    with pytest.raises(InputError, match=r"period is 0\.1 and the plant's 0\.05"):
+        wrap(slow)
+    with pytest.raises(InputError, match="Box"):
+        wrap(gymnasium.make("CartPole-v1"))
+    with pytest.raises(InputError, match="subgoal"):
+        wrap(Tank(), action="torque")
+    with pytest.raises(ControllerFault, match=r"measurement has shape \(2,\)"):
+        CertifiedLoop(Tank(), STABLE, lambda seen: seen).reset()
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        wrap(slow, dt=DT).step([0.0])
+
+
+def test_a_saved_agent_is_certified_and_acts_as_it_did_in_the_wrapper(tmp_path):
+    env, rng = wrap(Tank()), np.random.default_rng(0)
+    layers = [(rng.normal(size=shape), rng.normal(size=shape[1])) for shape in ((6, 5), (5, 1))]
+
+    def agent(observation):
+        for weight, bias in layers:
+            observation = np.tanh(observation @ weight + bias)
+        return observation
+
+    inside, beside = (
+        steadyhand.load(env.save(tmp_path / k, x))
+        for k, x in zip("ab", (layers, None), strict=True)
+    )
+    assert steadyhand.check(tmp_path / "a").rate == env.certificate.rate
+    observation, _ = env.reset()
+    for _ in range(50):
+        y = env.unwrapped.x
+        observation, *_, info = env.step(agent(observation))
+        outside = beside.step(y, 0.2, action=agent(beside.observe(y, 0.2)))
+        assert inside.step(y, 0.2) == pytest.approx(outside, abs=1e-12)
+        assert outside == pytest.approx(info["command"], abs=1e-5)
+    assert wrap(Tank(), tmp_path / "a").reset()[1]["guarantee"] == "bounded"
+    with pytest.raises(InputError, match="not an empty folder"):
+        env.save(tmp_path / "a")
+    with pytest.raises(InputError, match="transpose"):
+        env.save(tmp_path / "c", [(weight.T, bias) for weight, bias in layers])
