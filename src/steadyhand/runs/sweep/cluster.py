@@ -83,6 +83,7 @@ class Host:
         self._root, self._folder = Path(self._scratch.name), trial.folder
         store(self._root, files)
         self._sent: Stamps = {}
+        changes(self._root, self._folder, self._sent)  # the driver has these already
         self._attempt = Attempt(self._root, trial)
 
     def poll(self) -> tuple[Ending | None, Files]:
@@ -117,19 +118,19 @@ def changes(root: Path, folder: str, sent: Stamps) -> Files:
 
 def store(root: Path, files: Files) -> None:
     """Each file appears whole, and so does each new folder."""
-    staged: dict[Path, Path] = {}
-    for name, content in files.items():
-        path = root / name
+    paths = {root / name: content for name, content in files.items()}
+    for path, content in paths.items():
         if content is None:
             path.unlink(missing_ok=True)
-            continue
-        if not path.parent.exists():
-            partial = staged.setdefault(path.parent, Path(f"{path.parent}.partial"))
+        elif path.parent.exists():
+            write_atomically(path, content)
+        else:
+            partial = Path(f"{path.parent}.partial")
             partial.mkdir(parents=True, exist_ok=True)
-            path = partial / path.name
-        write_atomically(path, content)
-    for folder, partial in staged.items():
-        partial.rename(folder)
+            for sibling, data in paths.items():
+                if sibling.parent == path.parent and data is not None:
+                    write_atomically(partial / sibling.name, data)
+            partial.rename(path.parent)
 
 
 def _require_listening(address: str) -> None:

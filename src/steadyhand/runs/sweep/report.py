@@ -100,7 +100,7 @@ def _overview(summary: Summary) -> str:
 
 
 def _unit(summary: Summary, key: str) -> str:
-    return f"In {summary['cost_unit']}." if key.endswith("cost") else ""
+    return f"In {summary['cost_unit']}." if key.endswith("cost") and summary["cost_unit"] else ""
 
 
 def _every_run(summary: Summary) -> list[list[str]]:
