@@ -18,6 +18,7 @@ import steadyhand
 @click.option(
     "--name", default="controller", show_default=True, help="Of the files and the C symbols."
 )
+@click.option("--dt", type=float, help="Your loop's period, to be compared. An arm's is 0.001.")
 @click.option("--residual/--no-residual", default=True, help="Without it only the core runs.")
 @click.option("--force", is_flag=True, help="Export a run that is not certified, marked as such.")
 def command(**options: Any) -> None:

@@ -107,7 +107,10 @@ def load(folder: str | Path, dt: float | None = None, residual: bool = True) -> 
 
     With `residual=False` only the core runs, which contracts at every instant.
     """
-    saved = read_controller(folder)
+    return running(read_controller(folder), dt, residual)
+
+
+def running(saved: SavedController, dt: float | None = None, residual: bool = True) -> Any:
     if saved.kind == "arm":
         from steadyhand.controller.arm import ArmController
 
@@ -118,7 +121,7 @@ def load(folder: str | Path, dt: float | None = None, residual: bool = True) -> 
             f"not {dt:g}: run it at that period, or train again with dt = {dt:g}"
         )
     if saved.kind != "loop":
-        raise InputError(f"{folder} holds a controller of an unknown kind, {saved.kind!r}")
+        raise InputError(f"the controller is of an unknown kind, {saved.kind!r}")
     return Controller(saved, residual)
 
 

@@ -16,6 +16,8 @@ _FORMS = {kind: f"{{0}} {sign} {{1}}" for kind, sign in _SIGNS.items()} | {
     "absolute": "fabs({0})",
     "sqrt": "sqrt({0})",
     "tanh": "tanh({0})",
+    "sin": "sin({0})",
+    "cos": "cos({0})",
     "maximum": "{0} < {1} ? {1} : {0}",  # a NaN on the left stays, as in NumPy
     "minimum": "{0} > {1} ? {1} : {0}",
     "where": "{0} != 0.0 ? {1} : {2}",

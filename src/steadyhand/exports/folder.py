@@ -8,14 +8,17 @@ from pathlib import Path
 from steadyhand import documents
 from steadyhand.certificate.storage import check
 from steadyhand.controller import storage
+from steadyhand.controller.runtime import running
 from steadyhand.controller.storage import SavedController
 from steadyhand.errors import InputError, NotCertified, SteadyhandError
+from steadyhand.exports.arm import arm_interface
 from steadyhand.exports.c_files import c_files
 from steadyhand.exports.loop import loop_interface
 from steadyhand.exports.onnx_file import onnx_files
-from steadyhand.exports.program import Interface, Label
+from steadyhand.exports.program import Label
 
 FORMATS = {"c": c_files, "onnx": onnx_files}
+ARM_PERIOD = 0.001  # s, a Panda's
 
 
 def export(
@@ -24,14 +27,15 @@ def export(
     format: str = "c",
     *,
     name: str = "controller",
+    dt: float | None = None,
     residual: bool = True,
     force: bool = False,
 ) -> list[Path]:
     """Write a run's controller as "c" or "onnx" into the folder `out`. Returns the new files.
 
-    `name` begins the names of the files and of the C symbols. Without `residual` only the core is
-    exported. Raises NotCertified if the run's check fails, unless `force` is set. No file is ever
-    overwritten.
+    `name` begins the names of the files and of the C symbols. `dt` is your loop's period, which the
+    certificate must cover; an arm's default is 1 ms. Without `residual` only the core is exported.
+    Raises NotCertified if the run's check fails, unless `force` is set. No file is overwritten.
     """
     folder, out = Path(folder), Path(out)
     if format not in FORMATS:
@@ -41,9 +45,13 @@ def export(
             f"the name {name!r} must be a letter, then up to 39 letters, digits or underscores"
         )
     saved, label = _checked(folder, force)
+    if saved.kind == "arm":
+        interface = arm_interface(running(saved, ARM_PERIOD if dt is None else dt))
+    else:
+        interface = loop_interface(running(saved, dt, residual))
     if not residual:
         label = label._replace(title=f"{label.title} The residual is left out.")
-    return _write_new(out, FORMATS[format](name, _interface(saved, residual), label))
+    return _write_new(out, FORMATS[format](name, interface, label))
 
 
 def _checked(folder: Path, force: bool) -> tuple[SavedController, Label]:
@@ -61,12 +69,6 @@ def _checked(folder: Path, force: bool) -> tuple[SavedController, Label]:
     if documents.inspect(folder, storage.NAME, SavedController).checksum != checksum:
         raise InputError(f"{folder} changed while it was checked: let its training end first")
     return saved, Label(title, True, repr(certificate), certificate.checksum, checksum)
-
-
-def _interface(saved: SavedController, residual: bool) -> Interface:
-    if saved.kind != "loop":
-        raise InputError(f"a controller of the kind {saved.kind!r} cannot be exported")
-    return loop_interface(saved, residual)
 
 
 def _write_new(out: Path, files: dict[str, bytes]) -> list[Path]:

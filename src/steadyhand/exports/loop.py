@@ -9,7 +9,8 @@ import numpy as np
 from steadyhand.controller import cycle
 from steadyhand.controller.cycle import FAULT, OK, OUTSIDE_REGION, RESET, TAKE_OVER, Memory, branch
 from steadyhand.controller.law import Array, Law
-from steadyhand.controller.storage import Monitor, SavedController
+from steadyhand.controller.runtime import Controller
+from steadyhand.controller.storage import Monitor
 from steadyhand.exports.program import Function, Interface, Port, layout, trace
 
 PLAIN, APPLIED = 0, 3  # with RESET and TAKE_OVER, the modes of the single function
@@ -31,8 +32,8 @@ _RESET_AT = "Begin an episode with the integral term at this command."
 _TAKE_OVER = "Replace another controller: the next step gives this command, with no residual."
 
 
-def loop_interface(saved: SavedController, residual: bool) -> Interface:
-    law = saved.law if residual else saved.law._replace(residual=None)
+def loop_interface(controller: Controller) -> Interface:
+    saved, law = controller.saved, controller.law
     tracked = tuple(saved.measurements[index] for index in law.frame.tracked)
     memory, commands = cycle.blank(law), (len(saved.inputs),)
     sensed = (

@@ -17,7 +17,7 @@ _TESTS = {"equal": "Equal", "less": "Less", "less_equal": "LessOrEqual"}
 _TESTS |= {"greater": "Greater", "greater_equal": "GreaterOrEqual"}
 _OPERATORS = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div"}
 _OPERATORS |= {"maximum": "Max", "minimum": "Min", "negative": "Neg", "absolute": "Abs"}
-_OPERATORS |= {"sqrt": "Sqrt", "tanh": "Tanh"}
+_OPERATORS |= {"sqrt": "Sqrt", "tanh": "Tanh", "sin": "Sin", "cos": "Cos"}
 
 
 def onnx_files(name: str, interface: Interface, label: Label) -> dict[str, bytes]:

@@ -40,8 +40,6 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     `info["guarantee"]` is "contraction", "bounded" or "none": see docs/other-libraries.md.
     """
 
-    action_space: spaces.Box
-
     def __init__(
         self,
         env: gymnasium.Env,
@@ -146,7 +144,8 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         observation = self.controller.observe(y, r, applied)
         self._signals, self._budget = (y, r, applied), float(observation[0])
         if self._observe_env:
-            observation = np.append(observation, spaces.flatten(self.env.observation_space, seen))
+            own: Any = spaces.flatten(self.env.observation_space, seen)
+            observation = np.append(observation, own)
         state = None if self._state is None else np.array(self._state(seen), float, ndmin=1)
         return observation.clip(-_LARGEST, _LARGEST).astype(np.float32), y, r, state
 
