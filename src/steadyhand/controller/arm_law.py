@@ -118,7 +118,7 @@ def task_space_step(
 def limit_torque(xp: Namespace, gains: ArmGains, wanted: Array, torque: Array) -> Array:
     """Move `torque` toward `wanted` within the limits; returns 0 if it got there.
 
-    The rate limit shortens the whole move, since clipping joint by joint would turn the tip's force.
+    The rate limit shortens the whole move, since clipping each joint would turn the tip's force.
     """
     joints = len(gains.posture)
     excess, slowdown = 0.0, 1.0

@@ -42,7 +42,7 @@ CERTIFIED_STIFFNESS = 2500.0  # N/m
 INERTIA_ERROR = 0.2
 # The PI on the composite variable, and its anti-windup's share in each period.
 PROPORTIONAL, INTEGRAL, ANTIWINDUP = 0.1, 5.0, 0.2
-LOAD = 0.001  # m/s: the disturbance for which the certificate states its tube
+LOAD, NOISE = 0.001, 0.0001  # m/s: the disturbances for which the certificate states its tube
 
 
 def constants(stiffness: float, gain: float, mobility: float) -> dict[str, float]:
@@ -80,7 +80,7 @@ def axis_plant(mobility: float, inner_period: float = PHYSICS_PERIOD) -> Plant:
         partial(advance, h=inner_period),
         measure=measure,
         discrete=True,
-        name=f"an axis of the tip, task-space law at {1 / inner_period:g} Hz",
+        name=f"tip axis at {1 / inner_period:g} Hz",
         dt=CONTROL_PERIOD,
         parameters={
             "spring": (0, constants(CERTIFIED_STIFFNESS, light, mobility)["spring"]),
@@ -98,7 +98,7 @@ def axis_plant(mobility: float, inner_period: float = PHYSICS_PERIOD) -> Plant:
         reference_min=[-APPROACH * REACH],
         reference_max=[APPROACH * REACH],
         load=LOAD,
-        noise=0,
+        noise=NOISE,
     )
 
 

@@ -86,19 +86,26 @@ class ArmBatch:
 
     def step(self, subgoal: np.ndarray, correction: np.ndarray) -> None:
         """One control period under the task-space law. Both arguments are (count, 3)."""
-        arguments = (*self._shared(), self._reading, self._work, self.active, subgoal, correction)
+        arguments: tuple = (
+            *self._shared(),
+            self._reading,
+            self._work,
+            self.active,
+            subgoal,
+            correction,
+        )
         self._advance(lambda: kernels.drive_tip(*arguments))
 
     def step_joints(self, torque: np.ndarray) -> None:
         """One control period with `torque` (count, joints) added to gravity compensation."""
-        arguments = (*self._shared(), self._work, self.active, torque)
+        arguments: tuple = (*self._shared(), self._work, self.active, torque)
         self._advance(lambda: kernels.drive_joints(*arguments))
 
     def step_with(self, controller: Callable[[int, ArmState], np.ndarray]) -> None:
         """One control period, asking `controller(sim, state)` for each physics step's torque."""
 
         def drive() -> None:
-            for sim in self.active:
+            for sim in self.active.tolist():
                 torque = controller(sim, self.read(sim))
                 self.world.bind("qfrc_applied")[sim, self.arm.dofs] = torque
 
@@ -128,7 +135,7 @@ class ArmBatch:
         self.loop.peaks[:] = 0
         self._error[:] = self._bias
         if noise := self.conditions.force_noise:
-            for sim in self.active:
+            for sim in self.active.tolist():
                 self._error[:, sim] += self._noise[sim].normal(0, noise, (SUBSTEPS, 3))
         sensors = (self._layout.net_force, self._layout.contacts, self._sensors)
         for error in self._error:

@@ -20,7 +20,7 @@ IMPEDANCE = (SURFACE, DEEP, 0.008, 0.5, 6.0)
 
 
 def add_contact_sensors(spec: mujoco.MjSpec, tool: mujoco.MjsBody, base: mujoco.MjsBody) -> None:
-    """The net force on the tool, for control; and each contact of the arm, since they can cancel."""
+    """The net force on the tool, for control, and each of the arm's contacts, which can cancel."""
     field = mujoco.mjtConDataField
     force, distance = 1 << field.mjCONDATA_FORCE.value, 1 << field.mjCONDATA_DIST.value
     largest_force, net_force = 2, 3

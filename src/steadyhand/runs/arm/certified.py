@@ -1,12 +1,21 @@
-"""The low level's proofs, and the words that say what they cover."""
+"""The low level's proofs, and the words that say what they cover.
+
+A proof holds for every core in BOX and names no scene, so the Panda's is found once and ships
+beside this file. Like any other, it is checked whenever a run is saved. After a change of gains,
+`python -m steadyhand.runs.arm.certified` finds it again.
+"""
 
 from __future__ import annotations
 
-import functools
 import math
+from pathlib import Path
 
+import msgspec
+
+from steadyhand import documents
 from steadyhand.certificate.proof import Proof, SlopeBox
 from steadyhand.design.prove import prove
+from steadyhand.errors import NotCertified
 from steadyhand.plants.plant import Plant
 from steadyhand.robot.axis import CERTIFIED_STIFFNESS, INERTIA_ERROR, axis_pi, axis_plant
 from steadyhand.robot.contact import DAMPING_TIME
@@ -14,38 +23,62 @@ from steadyhand.robot.model import Arm
 from steadyhand.robot.settings import CONTROL_PERIOD, DEADBAND, PHYSICS_PERIOD
 
 BOX = SlopeBox.around_pi(1, 0.3)
-CELLS = 112
+CELLS = (128, 256, 512)  # fewer are quicker to check
 # The task-space law's period in simulation, and on a real Panda.
 INNER_PERIODS = (PHYSICS_PERIOD, 0.001)
+PANDA_MOBILITY = 1.25  # 1/kg
 MOBILITY_MARGIN = 1.45  # over the pose "home": for lighter links, and for other poses
+_HERE, _SHIPPED = Path(__file__).parent, "axis-proofs"
+
+
+class _Proofs(msgspec.Struct, frozen=True, eq=False):
+    each_period: tuple[Proof, ...]
 
 
 def mobility_bound(arm: Arm) -> float:
     """In 1/kg, rounded up to a quarter."""
-    return math.ceil(4 * MOBILITY_MARGIN * arm.mobility) / 4
+    return max(math.ceil(4 * MOBILITY_MARGIN * arm.mobility) / 4, PANDA_MOBILITY)
 
 
-@functools.cache
 def proofs(mobility: float) -> list[tuple[Plant, Proof]]:
-    """They hold for every core in BOX, so they are found before anything is learned."""
+    """One for each inner period. A tip lighter than the Panda's needs its own, in about a minute."""
     plants = [axis_plant(mobility, period) for period in INNER_PERIODS]
-    return [(plant, prove(plant, axis_pi(), BOX, cells=CELLS)) for plant in plants]
+    if mobility == PANDA_MOBILITY:
+        return list(zip(plants, documents.read(_HERE, _SHIPPED, _Proofs).each_period, strict=True))
+    return [(plant, find_proof(plant)) for plant in plants]
+
+
+def find_proof(plant: Plant) -> Proof:
+    for cells in CELLS:
+        try:
+            return prove(plant, axis_pi(), BOX, cells=cells)
+        except NotCertified as error:
+            failure = error
+    raise NotCertified(
+        f"{failure}. The arm's tip is too light for a proof at {CERTIFIED_STIFFNESS:g} N/m: check "
+        "its masses and armature, or train the uncertified TD3/Control"
+    )
 
 
 def scope(mobility: float, stiffness: float | None) -> list[str]:
+    """What is not proved."""
     too_stiff = (stiffness or math.inf) > CERTIFIED_STIFFNESS
-    return too_stiff * ["THIS SCENE'S CONTACTS: their stiffness is not in the proved range."] + [
-        f"The planner's choices: the proof is of the low level at {1 / CONTROL_PERIOD:g} Hz, on each "
-        "axis of the tip, while the subgoal stays where it is.",
+    return too_stiff * ["Any contact in this scene: its stiffness is not in the proved range."] + [
+        f"The planner's choices. The proof is of the low level at {1 / CONTROL_PERIOD:g} Hz, on "
+        "each axis of the tip, while the subgoal stays where it is.",
         "Making or breaking contact, friction, and slanted or moving surfaces. The proof holds in "
-        "free space, and in lasting contact with a fixed, frictionless surface square "
-        f"to that axis, of any stiffness up to {CERTIFIED_STIFFNESS:g} N/m with a damper of "
-        f"{DAMPING_TIME:g} s times that. In contact the force must exceed the {DEADBAND:g} N "
-        "deadband, and be read one step of the task-space law late.",
-        "Errors of inertia that couple the axes. "
-        f"The arm's true inertia may differ from the model's by a common factor within "
-        f"{INERTIA_ERROR:.0%}. A newton at the tip may accelerate it by up to {mobility:g} m/s^2. "
-        "Both are taken as constant.",
+        "free space, and in lasting contact with a fixed, frictionless surface square to the axis, "
+        f"of any stiffness up to {CERTIFIED_STIFFNESS:g} N/m, with a damper of {DAMPING_TIME:g} s "
+        f"times that. In contact the force must exceed the {DEADBAND:g} N deadband, and be read "
+        "one step of the task-space law late.",
+        "Errors of inertia that couple the axes. The arm's true inertia may differ from the "
+        f"model's by a common factor within {INERTIA_ERROR:.0%}, and a newton at the tip may "
+        f"accelerate it by up to {mobility:g} m/s^2. Both are taken as constant.",
         "The orientation and posture loops, and steps at a torque limit or near a singularity. "
         "Evaluation counts those steps.",
     ]
+
+
+if __name__ == "__main__":
+    found = (find_proof(axis_plant(PANDA_MOBILITY, period)) for period in INNER_PERIODS)
+    documents.write(_HERE, _SHIPPED, _Proofs(tuple(found)))

@@ -123,7 +123,7 @@ class ArmJob:
         after, seconds = self._rollout.observe(), self._blank.horizon * CONTROL_PERIOD
         tracked: Any = None
         if self._blank.low_level == "joints":
-            tracked = Tracked(*(part.swapaxes(0, 1) for part in stretch[:2]))  # type: ignore[misc]
+            tracked = Tracked._make(part.swapaxes(0, 1) for part in stretch[:2])
         trace = Trace(cell_of(after[:, : 3 + len(self.task.objects)], CELL_SIZE), tracked)
         # Success is the one end with no future. At the time limit the value goes on.
         discount = np.exp(-seconds / FORESIGHT) * ~stretch.success

@@ -52,6 +52,8 @@ class TD3Planner:
         actions, features = len(example.action), _feature_count(levels)
         self._td3 = TD3(TD3_CONFIG, action_space(-np.ones(actions), 1), planner_actor)
         self._updates = envs * levels.horizon // STEPS_PER_UPDATE
+        planner: Any
+        scout: Any
         planner, scout = (
             self._td3.init(part, features, _first_layers(part, features, actions))
             for part in jax.random.split(key)
@@ -74,7 +76,8 @@ class TD3Planner:
 
     def act(self, levels: Levels, inputs: np.ndarray, random: np.random.Generator) -> np.ndarray:
         scout = levels._replace(planner=in_float64(self.state.scout.actor))
-        action = np.where(self.scouting[:, None], plan(np, scout, inputs), plan(np, levels, inputs))
+        scouted, planned = plan(np, scout, inputs), plan(np, levels, inputs)
+        action: np.ndarray = np.asarray(np.where(self.scouting[:, None], scouted, planned))
         action += random.normal(0, NOISE * (3 / action.shape[1]) ** 0.5, action.shape)
         chance = WANDER_CHANCE if int(self.state.planner.updates) else 1.0
         wander = self.state.wander.renew(random, chance, WANDER_STEPS)
@@ -86,8 +89,8 @@ class TD3Planner:
         known = levels.frequencies, levels.tracker if levels.low_level == "joints" else ()
         for_planner = Partial(hierarchy.for_planner, *known)
         for_scout = Partial(hierarchy.for_scout, visits.copy(), *known)
-        scout = state.scout._replace(replay=state.planner.replay)
-        scout, _ = td3.update(scout, self._updates, for_scout)
+        scout: Any = state.scout._replace(replay=state.planner.replay)
+        scout = td3.update(scout, self._updates, for_scout)[0]
         planner, _ = td3.update(state.planner, self._updates, for_planner)
         self.state = state._replace(planner=planner, scout=scout._replace(replay=None))
 

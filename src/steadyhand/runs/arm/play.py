@@ -69,7 +69,7 @@ def _record(model: Any, data: Any, poses: np.ndarray, path: Path) -> None:
 
 
 def _show(model: Any, data: Any, poses: np.ndarray) -> None:
-    glfw = require_extra("glfw", "video")
+    glfw: Any = require_extra("glfw", "video")
     glfw.ERROR_REPORTING = "ignore"
     if not glfw.init():  # the viewer would end the process instead
         raise InputError("there is no display for the viewer: write a video with --video FILE")

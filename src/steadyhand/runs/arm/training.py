@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +34,6 @@ def train_arm(
     with RunFolder.open(out, dataclasses.asdict(config), resume) as folder:
         cases, notes = [], [method.why_uncertified or ""]
         if method.why_uncertified is None:
-            if progress:
-                print("proving the low level", file=sys.stderr)
             mobility = certified.mobility_bound(scene.arm)
             cases, notes = certified.proofs(mobility), certified.scope(mobility, stiffness)
         job = ArmJob(

@@ -58,7 +58,8 @@ def run_episodes(
     watch: Callable[[ArmBatch], None] | None = None,
 ) -> Results:
     count, period = len(indices), levels.horizon * CONTROL_PERIOD
-    results = Results(*np.zeros((2, count), bool), *np.zeros((2, count)), Tally.empty(count))
+    (success, diverged), (seconds, cost) = np.zeros((2, count), bool), np.zeros((2, count))
+    results = Results(success, diverged, seconds, cost, Tally.empty(count))
     rollout = Rollout(task, levels, min(count, BATCH), conditions, threads)
     batch = rollout.batch
     row = np.arange(batch.count)  # of the results, for each slot

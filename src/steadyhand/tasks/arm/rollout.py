@@ -109,7 +109,11 @@ class Rollout:
         steps, count = self.levels.horizon, self.batch.count
         sense = self._sense_joints if self.levels.low_level == "joints" else self._sense_tip
         inputs, errors, *_ = sense(np.zeros((count, self.action_size)))
-        shapes = (steps + 1, *inputs.shape), (steps, *errors.shape), (steps + 1, *errors.shape)
+        shapes: tuple = (
+            (steps + 1, *inputs.shape),
+            (steps, *errors.shape),
+            (steps + 1, *errors.shape),
+        )
         numbers = map(np.zeros, (*shapes, (steps, count, 4), count))
         return Stretch(*numbers, *np.zeros((3, count), bool))
 
