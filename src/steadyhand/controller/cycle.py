@@ -39,7 +39,7 @@ def branch(condition: Any, yes: Callable[[], Tree], no: Callable[[], Tree]) -> T
 def sound(*signals: Array) -> Any:
     """Whether these vectors hold no NaN, no infinity and nothing absurdly large."""
     values = np.concatenate(signals)
-    return values @ values < LARGEST_SIGNAL**2
+    return values.dot(values) < LARGEST_SIGNAL**2
 
 
 def blank(law: Law) -> Memory:

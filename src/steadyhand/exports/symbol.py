@@ -41,6 +41,9 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def reshape(self, *shape: Any) -> Symbol:
         return Symbol(self.graph, self.slots.reshape(*shape))
 
+    def dot(self, other: Any) -> Symbol:
+        return self @ other
+
     def sum(self, axis: int | None = None, keepdims: bool = False) -> Symbol:
         return self._reduce("sum", axis, keepdims)
 
