@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import steadyhand
 from steadyhand import documents
 from steadyhand.controller.build import rate_limit
 from steadyhand.controller.law import Core, Frame, Gains, Law, Residual
@@ -141,3 +142,35 @@ def test_taking_over_causes_no_bump(shape, runners, tmp_path):
     assert (controller.step(y, y[1:] + 0.01)[0] == held).all()
     if shape == "everything":
         assert abs(controller.step(y, y[1:] + 0.01)[0] - held).max() < 0.002
+
+
+@pytest.mark.parametrize(
+    "spoil, message",
+    [
+        (lambda x: x * np.nan, "NaN or an infinity"),
+        (lambda x: x + np.inf, "NaN or an infinity"),
+        (lambda x: x + 1e308, "beyond"),
+        (lambda x: x[1:], "shape"),
+        (lambda x: [x], "shape"),
+        (lambda x: ["high"] * len(x), "numbers"),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_in_python_a_fault_raises_and_changes_nothing(spoil, message, tmp_path):
+    frame = save_random_law(tmp_path, **SHAPES["everything"]).frame
+    controller, y, u = steadyhand.load(tmp_path), frame.measurement_point, frame.command_point
+    controller.step(y, y[1:] + 0.5)[:] = np.nan  # the caller owns the command
+    before = controller.memory
+    for call, signals in (
+        (controller.step, (spoil(y), y[1:])),
+        (controller.step, (y, spoil(y[1:]))),
+        (controller.step, (y, y[1:], spoil(u))),
+        (controller.step, (y, y[1:], None, spoil(u))),
+        (controller.observe, (spoil(y), y[1:])),
+        (controller.reset, (spoil(u),)),
+        (controller.take_over, (spoil(u),)),
+    ):
+        with pytest.raises(steadyhand.ControllerFault, match=message):
+            call(*signals)
+        assert controller.memory is before
+    assert np.isfinite(controller.step(y, y[1:])).all()
