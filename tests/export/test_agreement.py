@@ -174,3 +174,29 @@ def test_in_python_a_fault_raises_and_changes_nothing(spoil, message, tmp_path):
             call(*signals)
         assert controller.memory is before
     assert np.isfinite(controller.step(y, y[1:])).all()
+
+
+def test_an_outside_agent_sees_and_acts_as_in_python(runners, tmp_path):
+    frame, rng = save_random_law(tmp_path, **SHAPES["everything"]).frame, np.random.default_rng(0)
+    python, options = steadyhand.load(tmp_path), {"force": True, "outside_agent": True}
+    c, onnx = (
+        runners.c(tmp_path, tmp_path, "-O0", **options),
+        runners.onnx(tmp_path, tmp_path, **options),
+    )
+    r, seen, command = frame.measurement_point[1:] + 0.3, np.zeros(18), np.zeros(3)
+    feed = {"state": onnx.state, "reference": r, "mode": np.array(0), "mode_command": np.zeros(3)}
+    for k in range(20):
+        y, action = frame.measurement_point + rng.normal(0, 0.02, 4), rng.normal(0, 2, 3)
+        sensed, expected = (c.state.ctypes, y.ctypes, r.ctypes, None), python.observe(y, r)
+        assert c.library.controller_observe(*sensed, seen.ctypes) == 0
+        if k == 10:
+            action[1] = np.nan
+        else:
+            last = python.step(y, r, action=action.clip(-1, 1))
+        status = c.library.controller_step(*sensed, action.ctypes, command.ctypes)
+        *results, feed["state"] = onnx.session.run(
+            None, feed | {"measurement": y, "action": action}
+        )
+        for got in ((command, seen, status), results):
+            assert abs(got[0] - last).max() < 1e-12 and abs(got[1] - expected).max() < 1e-12
+            assert got[2] == 2 * (k == 10)

@@ -103,7 +103,7 @@ def test_the_worst_agent_cannot_leave_a_region():
 
 def test_subgoals_are_bounded_and_have_no_residual(tmp_path):
     env = wrap(Tank(), action="subgoal")
-    assert set(claims(play(env, [-3.0] * 300))) == {"bounded"}
+    assert set(claims(play(env, [-3.0] * 300))) == {"bounded tracking"}
     assert env.unwrapped.x == pytest.approx(-0.2, abs=1e-4)
     assert steadyhand.load(env.save(tmp_path)).law.residual is None
 

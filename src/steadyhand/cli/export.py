@@ -20,6 +20,9 @@ import steadyhand
 )
 @click.option("--dt", type=float, help="Your loop's period, to be compared. An arm's is 0.001.")
 @click.option("--residual/--no-residual", default=True, help="Without it only the core runs.")
+@click.option(
+    "--outside-agent", is_flag=True, help="Give observations to your agent, and take its action."
+)
 @click.option("--force", is_flag=True, help="Export a run that is not certified, marked as such.")
 def command(**options: Any) -> None:
     """Check a run's certificate, then write its controller as C99 or ONNX.

@@ -68,7 +68,7 @@ def advance(
     If not, the memory is as it was and the command is the last one. An outside agent's `action`
     takes the place of the residual's network, and is clipped to the same range.
     """
-    before, last = ready(law, memory, measurement, reference, applied), _last_command(law, memory)
+    before, last = _ready(law, memory, measurement, reference, applied), _last_command(law, memory)
     given = [signal for signal in (measurement, reference, applied, action) if signal is not None]
     if action is None:
         stepped = control.step(np, law, before, measurement, reference)[0]
@@ -85,7 +85,25 @@ def advance(
     return *kept, good
 
 
-def ready(
+def observe(
+    law: Law, memory: Memory, measurement: Array, reference: Array, applied: Array | None
+) -> Array:
+    """What the residual's network, or an outside agent, sees in this period's step."""
+    state = _ready(law, memory, measurement, reference, applied)
+    return control.features(np, law, state, control.sense(np, law, state, measurement, reference))
+
+
+def inside(monitor: Monitor | None, measurement: Array, reference: Array) -> Any:
+    """False if the signals show that the loop is outside what the certificate covers."""
+    if monitor is None:
+        return True
+    seen = np.concatenate([measurement, reference])
+    low = np.concatenate([monitor.measurement_min, monitor.reference_min])
+    high = np.concatenate([monitor.measurement_max, monitor.reference_max])
+    return ((low <= seen) & (seen <= high)).all()
+
+
+def _ready(
     law: Law, memory: Memory, measurement: Array, reference: Array, applied: Array | None
 ) -> State:
     """The state from which this period's step sets out."""
@@ -99,16 +117,6 @@ def ready(
             lambda: control.start(np, law, measurement, _last_command(law, memory)),
         ),
     )
-
-
-def inside(monitor: Monitor | None, measurement: Array, reference: Array) -> Any:
-    """False if the signals show that the loop is outside what the certificate covers."""
-    if monitor is None:
-        return True
-    seen = np.concatenate([measurement, reference])
-    low = np.concatenate([monitor.measurement_min, monitor.reference_min])
-    high = np.concatenate([monitor.measurement_max, monitor.reference_max])
-    return ((low <= seen) & (seen <= high)).all()
 
 
 def _last_command(law: Law, memory: Memory) -> Array:

@@ -58,9 +58,8 @@ class Controller:
     @np.errstate(all="ignore")
     def observe(self, measurement: Any, reference: Any, applied: Any = None) -> np.ndarray:
         """What the residual's network, or an outside agent, sees in the next step."""
-        law, (y, r, applied) = self.law, self._signals(measurement, reference, applied)
-        state = cycle.ready(law, self.memory, y, r, applied)
-        features = control.features(np, law, state, control.sense(np, law, state, y, r))
+        y, r, applied = self._signals(measurement, reference, applied)
+        features = cycle.observe(self.law, self.memory, y, r, applied)
         if not cycle.sound(features):
             raise _fault(measurement=y, reference=r, applied=applied)
         return features

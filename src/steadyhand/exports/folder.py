@@ -29,12 +29,14 @@ def export(
     name: str = "controller",
     dt: float | None = None,
     residual: bool = True,
+    outside_agent: bool = False,
     force: bool = False,
 ) -> list[Path]:
     """Write a run's controller as "c" or "onnx" into the folder `out`. Returns the new files.
 
     `name` begins the names of the files and of the C symbols. `dt` is your loop's period, which the
     certificate must cover; an arm's default is 1 ms. Without `residual` only the core is exported.
+    With `outside_agent` an input takes the place of the residual's network, as in `CertifiedLoop`.
     Raises NotCertified if the run's check fails, unless `force` is set. No file is overwritten.
     """
     folder, out = Path(folder), Path(out)
@@ -46,9 +48,11 @@ def export(
         )
     saved, label = _checked(folder, force)
     if saved.kind == "arm":
+        if outside_agent:
+            raise InputError("an arm's export holds its own planner: it takes no outside agent")
         interface = arm_interface(running(saved, ARM_PERIOD if dt is None else dt))
     else:
-        interface = loop_interface(running(saved, dt, residual))
+        interface = loop_interface(running(saved, dt, residual), outside_agent)
     if not residual:
         label = label._replace(title=f"{label.title} The residual is left out.")
     return _write_new(out, FORMATS[format](name, interface, label))

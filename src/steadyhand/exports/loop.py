@@ -8,9 +8,8 @@ import numpy as np
 
 from steadyhand.controller import cycle
 from steadyhand.controller.cycle import FAULT, OK, OUTSIDE_REGION, RESET, TAKE_OVER, Memory, branch
-from steadyhand.controller.law import Array, Law
+from steadyhand.controller.law import Array
 from steadyhand.controller.runtime import Controller
-from steadyhand.controller.storage import Monitor
 from steadyhand.exports.program import Function, Interface, Port, layout, trace
 
 PLAIN, APPLIED = 0, 3  # with RESET and TAKE_OVER, the modes of the single function
@@ -30,71 +29,93 @@ STATUSES = {
 _STEP = "One control period, from the raw measurement to the limited command."
 _RESET_AT = "Begin an episode with the integral term at this command."
 _TAKE_OVER = "Replace another controller: the next step gives this command, with no residual."
+_OBSERVE = "What an outside agent sees in the coming step. The state is left as it is."
+_MODES = (
+    f"{PLAIN}: a plain step; {RESET}: first reset at mode_command; {TAKE_OVER}: first take over "
+    f"from mode_command; {APPLIED}: the plant got mode_command, not the last command"
+)
 
 
-def loop_interface(controller: Controller) -> Interface:
-    saved, law = controller.saved, controller.law
+def loop_interface(controller: Controller, outside_agent: bool) -> Interface:
+    saved, law, memory = controller.saved, controller.law, controller.memory
     tracked = tuple(saved.measurements[index] for index in law.frame.tracked)
-    memory, commands = cycle.blank(law), (len(saved.inputs),)
-    sensed = (
-        Port("measurement", (len(saved.measurements),), "in physical units"),
+    commands, point = (len(saved.inputs),), law.frame.measurement_point
+    sensed = [
+        Port("measurement", point.shape, "in physical units"),
         Port("reference", (len(tracked),), "one for each tracked measurement"),
-    )
+    ]
     command = [Port("command", commands, "in physical units")]
+    action, observation = [], []
+    if outside_agent:
+        shape = controller.observe(point, point[law.frame.tracked]).shape
+        observation = [
+            Port("observation", shape, "for the agent; it does not depend on the action")
+        ]
+        action = [Port("action", commands, "the agent's, clipped to -1 to 1")] * bool(law.residual)
 
     def calls() -> list[Function]:
         def begin(phase: int, memory: Memory, command: Array) -> tuple:
             return cycle.begin(law, memory, phase, command)
 
         meaning = "the last command as the plant got it, if that differed"
-        inputs = *sensed, Port("applied", commands, meaning, optional=True)
-        return [
+        inputs = [*sensed, Port("applied", commands, meaning, optional=True)]
+        functions = [
             trace("reset_at", _RESET_AT, partial(begin, RESET), memory, command),
             trace("take_over", _TAKE_OVER, partial(begin, TAKE_OVER), memory, command),
-            trace("step", _STEP, partial(_step, law, saved.monitor), memory, inputs, command),
+            trace("step", _STEP, partial(_step, controller), memory, inputs + action, command),
         ]
+        if outside_agent:
+            observe = partial(_observe, controller)
+            functions.append(trace("observe", _OBSERVE, observe, memory, inputs, observation))
+        return functions
 
     def single() -> Function:
-        modes = (
-            f"{PLAIN}: a plain step; {RESET}: first reset at mode_command; {TAKE_OVER}: first take "
-            f"over from mode_command; {APPLIED}: the plant got mode_command, not the last command"
-        )
-        inputs = *sensed, Port("mode", (), modes), Port("mode_command", commands, "see mode")
-        return trace("step", _STEP, partial(_in_mode, law, saved.monitor), memory, inputs, command)
+        modes = [Port("mode", (), _MODES), Port("mode_command", commands, "see mode")]
+        body = partial(_in_mode, controller, outside_agent)
+        return trace("step", _STEP, body, memory, sensed + modes + action, command + observation)
 
     signals = {"measurement": saved.measurements, "reference": tracked, "command": saved.inputs}
     return Interface(saved.dt, saved.time_unit, layout(memory), signals, STATUSES, calls, single)
 
 
 def _step(
-    law: Law,
-    monitor: Monitor | None,
-    memory: Memory,
-    measurement: Array,
-    reference: Array,
-    applied: Array,
-    applied_given: Array,
+    controller: Controller, memory: Memory, action: Array | None = None, **signals: Array
 ) -> tuple:
-    applied = np.where(applied_given, applied, memory.state.command)
-    memory, command, good = cycle.advance(law, memory, measurement, reference, applied)
-    inside = cycle.inside(monitor, measurement, reference)
+    y, r, applied = _sensed(memory, **signals)
+    memory, command, good = cycle.advance(controller.law, memory, y, r, applied, action)
+    inside = cycle.inside(controller.saved.monitor, y, r)
     return memory, command, np.where(good, np.where(inside, OK, OUTSIDE_REGION), FAULT)
 
 
+def _observe(controller: Controller, memory: Memory, **signals: Array) -> tuple:
+    features = cycle.observe(controller.law, memory, *_sensed(memory, **signals))
+    return memory, features, np.where(cycle.sound(features), OK, FAULT)
+
+
+def _sensed(
+    memory: Memory, measurement: Array, reference: Array, applied: Array, applied_given: Array
+) -> tuple[Array, Array, Array]:
+    return measurement, reference, np.where(applied_given, applied, memory.state.command)
+
+
 def _in_mode(
-    law: Law,
-    monitor: Monitor | None,
+    controller: Controller,
+    observed: bool,
     memory: Memory,
-    measurement: Array,
-    reference: Array,
     mode: Array,
     mode_command: Array,
+    action: Array | None = None,
+    **signals: Array,
 ) -> tuple:
-    beginning = (mode == RESET) | (mode == TAKE_OVER)
-    other = np.where((mode == PLAIN) | (mode == APPLIED), OK, FAULT)
     begun, status = branch(
-        beginning, lambda: cycle.begin(law, memory, mode, mode_command), lambda: (memory, other)
+        (mode == RESET) | (mode == TAKE_OVER),
+        lambda: cycle.begin(controller.law, memory, mode, mode_command),
+        lambda: (memory, np.where((mode == PLAIN) | (mode == APPLIED), OK, FAULT)),
     )
     # A bad mode or mode_command makes the step fault too.
-    measurement = np.where(status == FAULT, np.inf, measurement)
-    return _step(law, monitor, begun, measurement, reference, mode_command, mode == APPLIED)
+    signals["measurement"] = np.where(status == FAULT, np.inf, signals["measurement"])
+    signals |= {"applied": mode_command, "applied_given": mode == APPLIED}
+    after, command, status = _step(controller, begun, action, **signals)
+    if observed:
+        return after, command, _observe(controller, begun, **signals)[1], status
+    return after, command, status

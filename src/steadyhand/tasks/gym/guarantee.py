@@ -9,8 +9,6 @@ from steadyhand.errors import InputError
 from steadyhand.plants.models import Model, NonlinearModel
 from steadyhand.tasks.gym.proved import Proved
 
-CONTRACTION, BOUNDED, NONE = "contraction", "bounded", "none"
-
 
 class Coverage:
     """A region's proof begins at an allowed start, so an episode that is once outside stays so."""
@@ -56,9 +54,9 @@ class Coverage:
         return abs(state - point), 0.0
 
 
-def guarantee(in_region: bool, agent_acts: bool) -> dict[str, object]:
-    claim = NONE if not in_region else BOUNDED if agent_acts else CONTRACTION
-    return {"guarantee": claim, "in_region": in_region}
+def guarantee(in_region: bool, subgoals: bool, budget: float) -> dict[str, object]:
+    claim = "bounded tracking" if subgoals else "bounded" if budget > 0 else "contraction"
+    return {"guarantee": claim if in_region else "none", "in_region": in_region}
 
 
 def _measures_state(model: Model) -> bool:

@@ -37,7 +37,7 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     has no attribute of that name. The agent sees `Controller.observe`; with `observe_env`, then
     `env`'s own observation too. The reward is `env`'s.
 
-    `info["guarantee"]` is "contraction", "bounded" or "none": see docs/other-libraries.md.
+    `info["guarantee"]` is "contraction", "bounded", "bounded tracking" or "none".
     """
 
     def __init__(
@@ -59,8 +59,8 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         gymnasium.utils.RecordConstructorArgs.__init__(
             self, _disable_deepcopy=True, first_command=first_command, **given
         )
-        if not isinstance(env, gymnasium.Env) or not isinstance(env.action_space, spaces.Box):
-            raise InputError("wrap a single Gymnasium environment whose actions are a Box")
+        if not isinstance(env, gymnasium.Env) or not _continuous(env.action_space):
+            raise InputError("wrap a single Gymnasium environment whose action is a Box of floats")
         if action not in ("residual", "subgoal"):
             raise InputError(f'action must be "residual" or "subgoal", not {action!r}')
         gymnasium.Wrapper.__init__(self, env)
@@ -101,13 +101,13 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         in_region = self._coverage.follow(
             y, self.reference_min if self._subgoals else r, state, True
         )
-        return observation, info | guarantee(in_region, self._subgoals or self._budget > 0)
+        return observation, info | guarantee(in_region, self._subgoals, self._budget)
 
     def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
         """An action beyond -1 to 1 is clipped. One with a NaN raises ControllerFault."""
         if self._signals is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
-        (y, r, applied), acted = self._signals, self._subgoals or self._budget > 0
+        (y, r, applied), budget = self._signals, self._budget
         if self._subgoals:
             command = self.controller.step(y, subgoal := self.subgoal(action), applied)
         else:
@@ -117,8 +117,8 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         applied = None if obeyed or self._command else passed.ravel()
         observation, y, r, state = self._sense(seen, applied)
         in_region = self._coverage.follow(y, subgoal if self._subgoals else r, state, obeyed)
-        info = info | guarantee(in_region, acted or self._budget > 0) | {"command": command}
-        return observation, reward, terminated, truncated, info
+        claims = guarantee(in_region, self._subgoals, max(budget, self._budget))
+        return observation, reward, terminated, truncated, info | claims | {"command": command}
 
     def subgoal(self, action: Any) -> np.ndarray:
         """The reference for which an action stands: -1 is `reference_min`, 1 `reference_max`."""
@@ -168,6 +168,10 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             )
         passed = wanted.reshape(space.shape).clip(space.low, space.high)
         return passed, bool((passed.ravel() == wanted.ravel()).all())
+
+
+def _continuous(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype in (np.float32, np.float64)
 
 
 def _require_period(env: gymnasium.Env, plant: Plant, dt: float | None) -> None:
