@@ -12,12 +12,12 @@ from steadyhand.errors import require_extra
 from steadyhand.exports.graph import REDUCTIONS, Graph, Operation, collapsed, is_slots
 from steadyhand.exports.program import Interface, Label, Port, describe_state
 
-OPSET, IR_VERSION = 17, 8  # old enough for runtimes of some years ago
+OPSET, IR_VERSION = 17, 8
 _TESTS = {"equal": "Equal", "less": "Less", "less_equal": "LessOrEqual"}
 _TESTS |= {"greater": "Greater", "greater_equal": "GreaterOrEqual"}
 _OPERATORS = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div"}
 _OPERATORS |= {"maximum": "Max", "minimum": "Min", "negative": "Neg", "absolute": "Abs"}
-_OPERATORS |= {"sqrt": "Sqrt", "tanh": "Tanh", "sin": "Sin", "cos": "Cos"}
+_OPERATORS |= {"sqrt": "Sqrt", "tanh": "Tanh", "sin": "Sin"}
 
 
 def onnx_files(name: str, interface: Interface, label: Label) -> dict[str, bytes]:
@@ -98,6 +98,8 @@ class _Nodes:
         values = [self.read(x if is_slots(x) else collapsed(x)) for x in operands]
         if kind in _TESTS:
             return self.add("Cast", self.add(_TESTS[kind], *values), to=types.DOUBLE)
+        if kind == "cos":  # ONNX Runtime 1.20 has no Cos in float64
+            return self.add("Sin", self.add("Add", *values, self.constant(np.array(np.pi / 2))))
         if kind == "where":
             return self.add("Where", self.add("Cast", values[0], to=types.BOOL), *values[1:])
         return self.add(_OPERATORS[kind], *values)
@@ -134,5 +136,7 @@ class _Nodes:
         key = operator, inputs, *attributes.items()
         if key not in self._made:
             self._made[key] = name = f"t{len(self.nodes)}"
-            self.nodes.append(self._onnx.helper.make_node(operator, inputs, [name], **attributes))
+            # ONNX Runtime 1.20 cannot optimise nodes that have no names.
+            node = self._onnx.helper.make_node(operator, inputs, [name], name, **attributes)
+            self.nodes.append(node)
         return self._made[key]
