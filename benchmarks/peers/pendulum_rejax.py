@@ -9,7 +9,7 @@ import rejax
 from peers.work import RATE, WORK, PPOWork, report
 
 
-def create_ppo(env, work, **more):
+def create_ppo(env, work):
     return rejax.PPO.create(
         env=env,
         num_envs=work.environments,
@@ -19,10 +19,10 @@ def create_ppo(env, work, **more):
         agent_kwargs={"activation": "tanh", "hidden_layer_sizes": work.hidden},
         learning_rate=RATE,
         gamma=work.discount,
+        gae_lambda=work.gae_lambda,
         ent_coef=0.0,
         max_grad_norm=0.5,
         normalize_rewards=True,
-        **more,
     )
 
 

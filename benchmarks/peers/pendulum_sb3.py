@@ -11,17 +11,18 @@ from stable_baselines3.common.vec_env import VecNormalize
 from peers.work import RATE, WORK, PPOWork, report
 
 
-def create_ppo(library, env, work, seed=0):
+def create_ppo(library, env, work, **policy):
     return library.PPO(
         "MlpPolicy",
         VecNormalize(env, norm_obs=False, gamma=work.discount),
         n_steps=work.rollout,
         batch_size=work.minibatch,
+        gae_lambda=work.gae_lambda,
         n_epochs=work.epochs,
-        policy_kwargs={"net_arch": list(work.hidden)},
+        policy_kwargs={"net_arch": list(work.hidden), **policy},
         learning_rate=RATE,
         gamma=work.discount,
-        seed=seed,
+        seed=0,
         device="cpu",
     )
 

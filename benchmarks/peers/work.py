@@ -17,6 +17,7 @@ class PPOWork(NamedTuple):
     minibatch: int = 512
     hidden: tuple = (64, 64)
     discount: float = 0.95
+    gae_lambda: float = 0.95
     chunk: int = 4 * 64 * 128  # environment steps
     chunks: int = 8
 
@@ -37,7 +38,6 @@ WORK = {
     "ppo-10": PPOWork(epochs=10),
     "ppo-4": PPOWork(epochs=4),
     "td3-64": TD3Work((64, 64)),
-    "td3-64-1M": TD3Work((64, 64), buffer=1_000_000),
     "td3-256": TD3Work((256, 256), chunks=7),
 }
 
@@ -56,6 +56,17 @@ def report(work, train_chunk, policy):
         "return": round(pendulum_return(policy)),
     }
     print(json.dumps(figures))
+
+
+def race(steps, rounds, contenders):
+    """Each function's median steps a second. They take turns, so a drifting clock favours none."""
+    seconds = {name: [] for name in contenders}
+    for _ in range(1 + rounds):
+        for name, train_chunk in contenders.items():
+            start = time.perf_counter()
+            train_chunk()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: round(steps / statistics.median(each[1:])) for name, each in seconds.items()}
 
 
 def pendulum_step(xp, angle, speed, torque):

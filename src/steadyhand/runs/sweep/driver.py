@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from steadyhand import documents
 from steadyhand.errors import InputError
+from steadyhand.runs.arm.config import arm_config
 from steadyhand.runs.config import MAX_EPISODES, require_count, require_settings
 from steadyhand.runs.folder import RunFolder
 from steadyhand.runs.sweep import cluster
@@ -63,9 +64,11 @@ def sweep(
     name, plant = _resolve(task)
     so_far = len(list(out.glob("runs/0-*/seed-*"))) if begun else 0
     plan = trials(name, grid, max(seeds or so_far or DEFAULT_SEEDS, so_far), episodes)
-    if name in (PEG_TOUCH, None):
-        for trial in plan:
+    for trial in plan:
+        if name is None or name == PEG_TOUCH:
             require_settings(trial.settings)
+        else:
+            arm_config(name, trial.settings)
     title = plant.name if plant else name
     config = {"sweep_of": title, "settings": grid, "episodes": episodes}
     place = cluster.connected(ray) if ray else contextlib.nullcontext(_cores())

@@ -1,0 +1,52 @@
+"""Our PPO and TD3 beside Stable-Baselines3, SBX and Rejax, on the work in peers/work.py."""
+
+import functools
+
+from peers.environments import run
+
+# One seed's final returns differ by about this much between runs that have all solved Pendulum.
+RETURN_TOLERANCE = 40
+
+
+@functools.cache
+def measured(library, work):
+    match library:
+        case "sb3":
+            return run("sb3", "peers.pendulum_sb3", work, "stable_baselines3")
+        case "sbx":
+            return run("sbx", "peers.pendulum_sb3", work, "sbx")
+    return run(library, f"peers.pendulum_{library}", work)
+
+
+def against(work, peers, target):
+    """Our speed over the fastest peer's. It counts only if we learned as much from those steps."""
+    ours, theirs = measured("steadyhand", work), {peer: measured(peer, work) for peer in peers}
+    if ours["return"] < max(peer["return"] for peer in theirs.values()) - RETURN_TOLERANCE:
+        raise RuntimeError(f"we learned less: {ours} against {theirs}")
+    ratio = ours["steps_per_s"] / max(peer["steps_per_s"] for peer in theirs.values())
+    return {"ratio": ratio, "target": target, "steadyhand": ours, **theirs}
+
+
+def wide_td3():
+    """Either of two targets will do, so the row is the one that is nearer."""
+    row = against("td3-256", ["rejax"], 1.5)
+    ceiling = run("steadyhand", "peers.ceiling")["updates_per_s"]
+    share = row["steadyhand"]["steps_per_s"] / ceiling
+    row |= {"over_rejax": row["ratio"], "ceiling_updates_per_s": ceiling, "of_ceiling": share}
+    return row | {"ratio": share, "target": 0.8} if share / 0.8 > row["ratio"] / 1.5 else row
+
+
+def large_buffer():
+    speeds = run("steadyhand", "peers.pendulum_steadyhand", "full-buffers")
+    return {"ratio": speeds["1000000"] / speeds["100000"], "target": 1.0, "updates_per_s": speeds}
+
+
+ROWS = {
+    "ppo-10-epochs-vs-rejax": lambda: against("ppo-10", ["rejax"], 2),
+    "ppo-10-epochs-vs-sb3": lambda: against("ppo-10", ["sb3"], 10),
+    "ppo-4-epochs-vs-rejax": lambda: against("ppo-4", ["rejax"], 2),
+    "ppo-4-epochs-vs-sb3": lambda: against("ppo-4", ["sb3"], 10),
+    "td3-64-vs-rejax-and-sbx": lambda: against("td3-64", ["rejax", "sbx"], 2),
+    "td3-64-full-1M-buffer-vs-100k": large_buffer,
+    "td3-256-vs-rejax-or-ceiling": wide_td3,
+}
