@@ -113,7 +113,7 @@ def _proved(case: ProvedCase, law: Law) -> list[str]:
         f"{_within(plant.measurements, plant.noise)}"
     )
     tube = _within(tracked, claims.measurement_tube[plant.tracked])
-    sentences.append(f"Tube: {disturbances} move a run {where}by at most {tube}.")
+    sentences.append(f"Tube: {disturbances} move such a run by at most {tube}.")
     if proof.region is not None and (extent := claims.region) is not None:
         point = plant.y_point[plant.tracked]
         asked = np.maximum(abs(plant.reference_min - point), abs(plant.reference_max - point))

@@ -34,7 +34,7 @@ def equip(plain: Design, residual: bool) -> Design:
     bare = Design(task, law, plain.proof, plain.transform)
     if not residual:
         return bare
-    fade = np.exp(-TIME_CONSTANTS / task.segment)
+    fade = np.exp(-TIME_CONSTANTS / (task.segment - 1))
     gather, scatter, outputs_each = _views(plant, plain.proof.partition)
     full = Residual(
         cap=np.minimum(CAP * commands, plant.u_max - plant.u_min),

@@ -84,19 +84,19 @@ class Prover:
 
     def _proof(self, law: Law, region: Region | None, evaluations: int, weight: float) -> Proof:
         alone, self._coupling_weight = len(self.searches) == 1, weight
-        for attempt in range(8):
-            effort = (
-                evaluations if alone else (evaluations // 6, evaluations // 2, 6)[min(attempt, 2)]
-            )
+        for attempt in range(10):
+            effort = evaluations if alone else (4, evaluations // 2, 12, 6)[min(attempt, 3)]
             self.tube = self._fit(law, region, effort)
             reached = np.append(self.tube.x, self.tube.applied)
-            if alone or (attempt and (reached <= self.envelope).all()):
+            fits = (reached <= self.envelope).all()
+            # A loose envelope is sound but makes a wide tube, so it is worth another round.
+            if alone or (fits and (attempt > 3 or np.median(reached / self.envelope) > 0.8)):
                 blocks = tuple(
                     Block(cut.splits, tuple(self._cell(index, span) for span in cut.cells))
                     for index, cut in enumerate(self.cuts)
                 )
                 return Proof(self.box, self.partition, region, self.envelope, blocks)
-            self.envelope = self._settle(1.03 + 0.05 * attempt)
+            self.envelope = self._settle(1.02 + 0.02 * attempt)
         raise NotCertified("the couplings between blocks are too strong for their metrics")
 
     def _fit(self, law: Law, region: Region | None, evaluations: int) -> Tube:
@@ -131,25 +131,32 @@ class Prover:
         return cell
 
     def _settle(self, spare: float) -> np.ndarray:
-        """The envelope that reproduces itself, were each tube linear in what it meets."""
-        envelope = self.envelope
-        for _ in range(200):
-            coupled, tube = self.between[:, :-1] @ envelope, Tube.empty(self.plant)
-            for (index, _), fit in self._fits.items():
-                members, loop = self.searches[index].members, fit.search.loop
-                rows, columns = matrix_part(self.plant, members)
-                own = self.between[np.ix_(rows, columns)] @ envelope[columns]
-                prices = fit.ellipsoid.scaling.prices
-                met = prices[: len(rows)] @ (coupled[rows] - own) * self._coupling_weight
-                met += prices @ loop.disturbed
-                growth = max(met / (prices @ fit.search.outside), 1e-3)
-                tube.widen(members, loop, fit.search.bounds(fit.ellipsoid) * growth)
-            before, envelope = envelope, np.append(tube.x, tube.applied) * spare
-            if (envelope <= before * 1.005).all():
-                return envelope
-            if envelope.max() > 1e9 * max(self.tube.x.max(), self.tube.applied.max()):
-                break
-        raise NotCertified("the couplings between blocks are too strong for their metrics")
+        """The envelope that reproduces itself, were each tube linear in what it meets.
+
+        That tangent overestimates far from where the tubes were fitted, so a step is limited.
+        """
+        reached, n = np.append(self.tube.x, self.tube.applied), len(self.tube.x)
+        couplings, places, sizes, fixed = [], [], [], []
+        for (index, _), fit in self._fits.items():
+            members, loop = self.searches[index].members, fit.search.loop
+            rows, columns = matrix_part(self.plant, members)
+            prices = fit.ellipsoid.scaling.prices / (
+                fit.ellipsoid.scaling.prices @ fit.search.outside
+            )
+            met = self._coupling_weight * prices[: len(rows)] @ self.between[rows, :-1]
+            met[columns] = 0
+            couplings.append(met)
+            fixed.append(prices @ loop.disturbed)
+            places.append(np.append(members.states, n + members.inputs))
+            sizes.append(fit.search.bounds(fit.ellipsoid)[: len(columns)])
+        owner = np.repeat(np.arange(len(places)), [len(place) for place in places])
+        matrix, place, size = np.array(couplings), np.concatenate(places), np.concatenate(sizes)
+        envelope = reached
+        for _ in range(60):
+            growth = (matrix @ envelope + fixed).clip(1e-3, 4.0)
+            envelope = np.zeros(len(reached))
+            np.maximum.at(envelope, place, size * growth[owner] * spare)
+        return envelope
 
 
 def importance(

@@ -53,7 +53,7 @@ def design_or_explain(task: Task, grow: bool = True) -> Design:
     plant = task.plant
     choose_partition(plant)  # refuses an oversized plant before any search
     if reason := impossibility(plant):
-        raise Refusal("impossible", reason, _remedies(task, ("uncertainty",)))
+        raise Refusal("impossible", reason, _remedies(task, ("all uncertainty",)))
     try:
         return design(task, grow)
     except NotCertified as failure:
@@ -76,14 +76,14 @@ def _remedies(task: Task, only: tuple[str, ...] = ()) -> dict[str, str]:
         return True
 
     for name, ease, words in _suspects(task.plant):
-        part = name not in ("uncertainty", "delay", "period", "limits", "gain")
+        part = name not in ("all uncertainty", "delay", "dt", "input limits", "pi")
         skip = (only and name not in only and not part) or (
-            part and (large or "uncertainty" not in found)
+            part and (large or "all uncertainty" not in found)
         )
         if skip or not passes(ease(0.0)):
             continue
         low, high = 0.0, 1.0
-        for _ in range(0 if name == "limits" else 2 if part or large else BISECTIONS):
+        for _ in range(0 if name == "input limits" else 2 if part or large else BISECTIONS):
             middle = (low + high) / 2
             low, high = (middle, high) if passes(ease(middle)) else (low, middle)
         found[name] = words(low)
@@ -113,7 +113,7 @@ def _suspects(plant: Plant) -> Iterator[tuple[str, Easing, Callable[[float], str
     everything = [*names, *errors]
     if everything:
         text = "all uncertainty" if len(everything) > 1 else everything[0]
-        yield "uncertainty", partial(narrowed, everything), partial(_narrower, text)
+        yield "all uncertainty", partial(narrowed, everything), partial(_narrower, text)
     for name in [*names[:MAX_SUSPECTS], *errors] if len(everything) > 1 else ():
         yield name, partial(narrowed, [name]), partial(_narrower, name)
 
@@ -134,12 +134,12 @@ def _suspects(plant: Plant) -> Iterator[tuple[str, Easing, Callable[[float], str
         return plant.replace(dt=plant.dt / times, **delays)
 
     if not plant.discrete and plant.delay_max.max() <= 4 and not is_large(plant):
-        yield "period", faster, lambda share: f"a period of dt = {faster(share).dt:g} {unit}"
+        yield "dt", faster, lambda share: f"a period of dt = {faster(share).dt:g} {unit}"
     if plant.limited.any():
         none = np.full(len(plant.inputs), np.inf)
         unlimited = plant.replace(u_min=-none, u_max=none, rate_limit=none)
         yield (
-            "limits",
+            "input limits",
             lambda _: unlimited,
             lambda _: "no input limits: they are too tight to prove",
         )
@@ -150,7 +150,7 @@ def _suspects(plant: Plant) -> Iterator[tuple[str, Easing, Callable[[float], str
                 pi=replace(pi, kp=pi.kp * max(share, 0.03), ki=pi.ki * max(share, 0.03))
             )
 
-        yield "gain", detuned, lambda share: f"kp and ki at {max(share, 0.03):.0%} of their values"
+        yield "pi", detuned, lambda share: f"kp and ki at {max(share, 0.03):.0%} of their values"
 
 
 def _narrower(name: str, share: float) -> str:

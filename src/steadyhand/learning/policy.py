@@ -22,7 +22,8 @@ class CoreWeights(NamedTuple):
 
 class Weights(NamedTuple):
     core: CoreWeights
-    feedforward: Array  # in steps of the PI's own response to a reference
+    feedforward: Array
+    to_integral: Array  # (): the change in how much of the residual the integral keeps
     layers: tuple[tuple[Array, Array], ...]  # of the residual
 
 
@@ -32,6 +33,9 @@ class Policy(NamedTuple):
     law: Law
     faces: Array
     feedforward_unit: Array
+    # (inputs, inputs). The feed-forward and the residual are learned along these directions, so
+    # that their weights need not cancel on an ill-conditioned plant. None is each input alone.
+    directions: Array | None = None
 
 
 def initial_core(faces: np.ndarray, rng: np.random.Generator) -> CoreWeights:
@@ -67,17 +71,25 @@ def initial_weights(policy: Policy, seed: int) -> Weights:
                 (rng.normal(0, size**-0.5, (size, following)), np.zeros((groups, following)))
             )
         layers[-1] = (0 * layers[-1][0], layers[-1][1])
-    weights = Weights(initial_core(policy.faces, rng), 0 * policy.feedforward_unit, tuple(layers))
+    core = initial_core(policy.faces, rng)
+    weights = Weights(core, 0 * policy.feedforward_unit, np.zeros(()), tuple(layers))
     return jax.tree.map(lambda array: array.astype(np.float32), weights)
 
 
 def law_with(xp: Namespace, policy: Policy, weights: Weights) -> Law:
     law = policy.law
-    forward = law.gains.feedforward + weights.feedforward * policy.feedforward_unit
-    residual = law.residual
+    forward, layers, residual = weights.feedforward, list(weights.layers), law.residual
+    if policy.directions is not None:
+        forward = policy.directions @ forward
+        layers[-1:] = [tuple(part @ policy.directions.T for part in last) for last in layers[-1:]]
+    forward = law.gains.feedforward + forward * policy.feedforward_unit
     if residual is not None:
-        matrices, biases = zip(*weights.layers, strict=True)
-        residual = residual._replace(weights=matrices, biases=biases)
+        matrices, biases = zip(*layers, strict=True)
+        # A region's proof holds both gains fixed, and then gives the feed-forward no unit.
+        kept = 1 + 3 * weights.to_integral * policy.feedforward_unit.any()
+        residual = residual._replace(
+            to_integral=residual.to_integral * kept, weights=matrices, biases=biases
+        )
     return law._replace(
         gains=law.gains._replace(feedforward=forward),
         core=bounded_core(xp, weights.core, policy.faces, law.frame.command_scale),

@@ -12,13 +12,11 @@ from steadyhand.design.blocks import is_large
 from steadyhand.learning.policy import Policy, Weights, freeze
 from steadyhand.runs.folder import Row
 from steadyhand.runs.trainers import Trainer
-from steadyhand.tasks.scoring import score
+from steadyhand.tasks.scoring import Scores, score
 from steadyhand.tasks.simulator import Simulator
 from steadyhand.tasks.task import Draws, Kind, Task
 
 HELD_OUT_STREAM = 5
-# A gain smaller than this on the held-out episodes may be a loss on others.
-CLEAR_GAIN = 0.98
 PI, LEARNED, LEARNED_ON_PI_CORE = 0, 1, 2
 
 
@@ -47,31 +45,31 @@ class LoopJob:
         self.first = trainer.start()
         # The PI goes in the learned law's shapes, so that one compiled function scores both.
         pi = self._pi_core(freeze(policy, trainer.weights(self.first)))
-        self.pi_cost, self.pi_failures = self._cost(pi, "steps")
-        self.pi_load_cost = self._cost(pi, "load")[0]
+        self.pi, self.pi_load = self._score(pi, "steps"), self._score(pi, "load")
 
     def initial_state(self) -> Progress:
         weights = jax.tree.map(np.array, self.trainer.weights(self.first))
-        best = Best(weights, np.array(CLEAR_GAIN * self.pi_cost), np.array(PI))
+        best = Best(weights, np.array(_mean(self.pi)), np.array(PI))
         return Progress(self.first, best, np.array(0))
 
     def advance(self, state: Progress) -> tuple[Progress, Row]:
         learner, metrics = self.trainer.advance(state.learner, int(state.chunks))
         weights = jax.tree.map(np.array, self.trainer.weights(learner))
         law, kind, best = freeze(self.policy, weights), LEARNED, state.best
-        load_cost = self._cost(law, "load")[0]
-        if not load_cost <= CLEAR_GAIN * self.pi_load_cost:  # only the core meets a load
-            law, kind, load_cost = self._pi_core(law), LEARNED_ON_PI_CORE, self.pi_load_cost
-        cost, failures = self._cost(law, "steps")
-        if cost < best.cost and failures <= self.pi_failures:
-            best = Best(weights, np.array(cost), np.array(kind))
+        load = self._score(law, "load")
+        if not _clearly_better(load, self.pi_load):  # only the core meets a load
+            law, kind, load = self._pi_core(law), LEARNED_ON_PI_CORE, self.pi_load
+        scores = self._score(law, "steps")
+        no_more_failures = scores.failed(self.task).sum() <= self.pi.failed(self.task).sum()
+        if _mean(scores) < best.cost and no_more_failures and _clearly_better(scores, self.pi):
+            best = Best(weights, np.array(_mean(scores)), np.array(kind))
         row = {
             "steps": (state.chunks + 1) * self.trainer.chunk_steps,
-            "cost": cost,
-            "best_cost": self.pi_cost if best.kind == PI else best.cost,
-            "pi_cost": self.pi_cost,
-            "load_cost": load_cost,
-            "pi_load_cost": self.pi_load_cost,
+            "cost": _mean(scores),
+            "best_cost": best.cost,
+            "pi_cost": _mean(self.pi),
+            "load_cost": _mean(load),
+            "pi_load_cost": _mean(self.pi_load),
         }
         return Progress(learner, best, state.chunks + 1), row | metrics
 
@@ -85,6 +83,16 @@ class LoopJob:
         pieces = zip(self.policy.law.core, law.core, strict=True)
         return law._replace(core=law.core._make(pi + np.zeros_like(own) for pi, own in pieces))
 
-    def _cost(self, law: Law, kind: Kind) -> tuple[float, int]:
-        scores = score(self.task, self.simulator, law, self.held_out[kind], kind)
-        return float(scores.cost.mean(dtype=float)), int(scores.failed(self.task).sum())
+    def _score(self, law: Law, kind: Kind) -> Scores:
+        return score(self.task, self.simulator, law, self.held_out[kind], kind)
+
+
+def _mean(scores: Scores) -> float:
+    return float(scores.cost.mean(dtype=float))
+
+
+def _clearly_better(mine: Scores, theirs: Scores) -> bool:
+    """By four standard errors, episode against episode: a lucky gain may be a loss elsewhere."""
+    with np.errstate(all="ignore"):
+        gain = theirs.cost.astype(float) - mine.cost
+        return bool(gain.mean() > 4 * gain.std() / np.sqrt(len(gain)))

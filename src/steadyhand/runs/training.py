@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from steadyhand.design.blocks import is_large
 from steadyhand.design.equip import equip
 from steadyhand.design.refusal import design_or_explain
 from steadyhand.design.result import Design
@@ -55,7 +56,21 @@ def policy_of(start: Design) -> Policy:
     frame, partition = start.law.frame, start.proof.partition
     unit = 0.3 * np.outer(frame.command_scale, 1 / frame.measurement_scale[frame.tracked])
     together = partition.inputs[:, None] == partition.measurements[frame.tracked]
-    return Policy(start.law, start.proof.box.faces, unit * together * (start.proof.region is None))
+    unit *= together & (start.proof.region is None)
+    return Policy(start.law, start.proof.box.faces, unit, _directions(start))
+
+
+def _directions(start: Design) -> np.ndarray | None:
+    """Those in which the PI's integral moves each output."""
+    gains, frame = start.law.gains, start.law.frame
+    if is_large(start.task.plant) or not len(gains.integral) == len(frame.tracked) == len(
+        gains.integration
+    ):
+        return None
+    moves = (
+        gains.integration * frame.measurement_scale[frame.tracked] / frame.command_scale[:, None]
+    )
+    return moves / abs(moves).max(axis=0)
 
 
 def _derived(task: Task) -> dict:

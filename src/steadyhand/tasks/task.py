@@ -39,7 +39,7 @@ class Caution(NamedTuple):
 
     overshoot: Any = 0.5  # on the squared weighted excursion past the reference
     activity: Any = 0.02  # on the squared move of the command, in its own scale
-    gain_spread: Any = 0.1  # the log of how far the residual's gain is varied between episodes
+    gain_spread: Any = 0.0  # the log of how far the residual's gain is varied between episodes
 
 
 class Draws:

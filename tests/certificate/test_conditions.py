@@ -1,0 +1,157 @@
+"""Each of the checker's conditions, broken alone, is refused by name."""
+
+import numpy as np
+import pytest
+from loops import designed, first_order, random_law
+from msgspec.structs import replace
+
+import steadyhand
+from steadyhand.certificate.checker import verify
+from steadyhand.certificate.proof import Block, Region
+from steadyhand.design.design import design
+from steadyhand.plants.models import Parameter
+from steadyhand.tasks.task import Task
+
+ONE = np.ones(1)
+
+
+def changed(whole, path, change):
+    """`whole`, with `change` applied to the part at a dotted path."""
+    if not path:
+        return change(whole) if callable(change) else change
+    key, _, rest = path.partition(".")
+    if key.isdigit():
+        at = int(key)
+        return (*whole[:at], changed(whole[at], rest, change), *whole[at + 1 :])
+    new = {key: changed(getattr(whole, key), rest, change)}
+    return whole._replace(**new) if isinstance(whole, tuple) else replace(whole, **new)
+
+
+def times(factor):
+    return lambda value: value * factor
+
+
+PLANT, LAW, PROOF, CELL = "0.", "1.", "2.", "2.blocks.0.cells.0."
+BREAKAGES = [
+    ("limited", LAW + "core.proportional", times(3), "a proportional slope lies outside"),
+    ("limited", LAW + "core.integral", times(0.2), "integral slope lies outside"),
+    ("limited", PROOF + "box.proportional_high", times(8), "contraction"),
+    ("limited", PROOF + "box.integral_low", times(-1), "integral side must be positive"),
+    ("limited", PROOF + "box.integral_low", np.ones(2), "shapes: the slope box"),
+    ("limited", LAW + "gains.measurement", times(2), "contraction"),
+    ("limited", LAW + "gains.integration", times(2), "contraction"),
+    ("limited", LAW + "gains.antiwindup", times(0), "contraction"),
+    ("limited", LAW + "frame.command_max", times(2), "input limits"),
+    ("limited", LAW + "frame.command_min", times(2), "input limits"),
+    ("limited", LAW + "frame.command_point", ONE, "operating point"),
+    ("limited", LAW + "frame.measurement_point", ONE, "operating point"),
+    ("ring", LAW + "frame.tracked", np.flip, "tracked measurements"),
+    ("limited", LAW + "rate_limit", None, "the controller has none"),
+    ("limited", LAW + "rate_limit.knee", times(1.1), "can exceed it"),
+    ("limited", LAW + "rate_limit.knee", times(-1), "is not a limit"),
+    ("limited", LAW + "rate_limit.leak", times(0.01), "contraction"),
+    ("limited", PLANT + "rate_limit", times(np.inf), "the plant has none"),
+    ("limited", LAW + "residual.fade", np.array(1.0), "does not fade"),
+    ("limited", LAW + "residual.cap", times(-1), "cap is negative"),
+    ("limited", PLANT + "model.error", times(3), "contraction"),
+    ("limited", PLANT + "dt", times(3), "contraction"),
+    ("limited", PLANT + "load", times(1.5), "contraction|tube"),
+    ("limited", PLANT + "noise", times(5), "contraction|tube"),
+    ("limited", PLANT + "delay_max", times(2), "do not cover"),
+    ("limited", CELL + "metric", lambda m: np.eye(len(m)), "contraction"),
+    ("limited", CELL + "metric", times(0), "singular"),
+    ("limited", CELL + "metric", times(np.nan), "metric|contraction"),
+    ("limited", CELL + "metric", lambda m: m[1:, 1:], "do not fit the loop"),
+    ("limited", CELL + "prices", times(-1), "must be positive"),
+    ("limited", CELL + "decay", 1.0, "rate"),
+    ("limited", CELL + "decay", 1 - 1e-9, "tube"),
+    ("limited", PROOF + "blocks.0.cells", lambda cells: cells[1:], "has no metric"),
+    ("limited", PROOF + "blocks.0.splits", lambda splits: splits[:-1], "do not cover"),
+    ("limited", PROOF + "blocks.0.splits", (99,), "malformed"),
+    ("limited", PROOF + "blocks.0.splits", (0,) * 5000, "too many cells"),
+    ("limited", PROOF + "blocks", lambda blocks: (*blocks, Block((), ())), "a block is empty"),
+    ("limited", PROOF + "partition.inputs", np.array([1]), "in no block"),
+    ("limited", PROOF + "partition.inputs", np.array([0, 0]), "shapes: the partition"),
+    ("limited", PROOF + "envelope", ONE, "shapes: the envelope"),
+    ("ring", PROOF + "envelope", times(-1), "must not be negative"),
+    ("ring", PROOF + "envelope", times(0.5), "exceeds the envelope"),
+    (
+        "ring",
+        PLANT + "model.nominal",
+        lambda m: m + np.eye(26, k=3) * (np.arange(26) < 13),
+        "contraction|tube",
+    ),
+    ("ring", LAW + "gains.measurement", lambda k: k + 1e-9, "a gain joins two"),
+    ("ring", LAW + "residual.to_integral", lambda g: g + 1e-9, "the residual joins two"),
+    ("unstable", PROOF + "region", None, "contraction"),
+    ("unstable", PROOF + "region.reference", times(30), "contraction|tube"),
+    ("unstable", PROOF + "region.reference", times(-1), "references is negative"),
+    ("unstable", PROOF + "region.reference", np.ones(2), "shapes: the region"),
+    ("unstable", PROOF + "region.state", ONE / 10, "the state can leave"),
+    ("unstable", PROOF + "region.input", ONE / 10, "the input can leave"),
+    ("unstable", LAW + "residual.cap", times(30), "contraction|tube"),
+    ("unstable", LAW + "gains.feedforward", ONE[None] * 20, "contraction|tube"),
+    ("unstable", LAW + "core.offset", lambda offset: offset + 1, "not zero at rest"),
+]
+
+
+@pytest.mark.parametrize(("name", "path", "change", "words"), BREAKAGES)
+def test_a_broken_condition_is_named(name, path, change, words):
+    start = designed(name)
+    sound = (start.task.plant, random_law(start), start.proof)
+    assert verify(*sound).rate < 1
+    with pytest.raises(steadyhand.NotCertified, match=words):
+        verify(*changed(sound, path, change))
+
+
+def test_a_region_must_keep_clear_of_the_limits():
+    start = designed("unstable")
+    tight = {"u_min": -ONE, "u_max": ONE}
+    frame = start.law.frame._replace(command_min=-ONE, command_max=ONE)
+    with pytest.raises(steadyhand.NotCertified, match="can reach its limit"):
+        verify(start.task.plant.replace(**tight), start.law._replace(frame=frame), start.proof)
+
+
+def test_a_region_must_keep_clear_of_the_rate_limit():
+    plant = first_order(A=1, u_min=-20, u_max=20, rate_limit=400, pi={"kp": 6, "ki": 6})
+    found = design(Task(plant), grow=False)
+    law = changed(found.law, "rate_limit.knee", times(0.1))
+    with pytest.raises(steadyhand.NotCertified, match="can reach its rate limit"):
+        verify(plant, law, found.proof)
+
+
+def test_a_region_must_hold_a_start():
+    plant = first_order(A=1, u_min=-20, u_max=20, pi={"kp": 6, "ki": 6}, noise=0.02)
+    start = design(Task(plant), grow=False)
+    # Reset then sets the integrator from the noise, through an absurd inverse.
+    law = changed(start.law, "gains.feedforward", ONE[None] * 1e-9)
+    law = changed(law, "gains.integral_inverse", times(1e14))
+    with pytest.raises(steadyhand.NotCertified, match="no start"):
+        verify(plant, law, start.proof)
+
+
+def test_a_nonlinear_model_is_proved_only_inside_its_box():
+    plant = steadyhand.nonlinear_plant(
+        lambda x, u, p: -x + p["k"] * x**3 + u,
+        parameters={"k": (0, 1)},
+        x_point=[0],
+        u_point=[0],
+        state_min=-0.5,
+        state_max=0.5,
+        dt=0.05,
+        reference_min=-0.1,
+        reference_max=0.1,
+        pi={"kp": 3, "ki": 3},
+    )
+    found = design(Task(plant), grow=False)
+    sound = (plant, found.law, found.proof)
+    claims = verify(*sound)
+    for path, change, words in (
+        (PROOF + "region", None, "needs one"),
+        (PROOF + "region", Region(ONE, ONE * np.inf, ONE / 10), "outside the model's box"),
+        (PLANT + "model.parameters", (Parameter("k", 0, 30),), "contraction"),
+        # At the samples the state fits; between them it may not.
+        (PROOF + "region.state", claims.region.state * 1.001, "the state can leave|contraction"),
+    ):
+        with pytest.raises(steadyhand.NotCertified, match=words):
+            verify(*changed(sound, path, change))

@@ -1,0 +1,113 @@
+"""The kinds of loop that the design must handle, and what it says when it cannot."""
+
+import control
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from attack import Attack, broken
+from loops import first_order, ring
+
+import steadyhand
+
+MASS = {"A": [[0, 1], ["-k", -0.2]], "B": [0, 1], "parameters": {"k": [3, 5]}}
+MASS |= {"A_error": None, "B_error": None, "pi": None, "dt": 0.02}
+
+
+def survives(certificate):
+    plant, proof, claims = certificate.cases[0]
+    return not broken(Attack(plant, certificate.law, proof, claims).findings(steps=50))
+
+
+def test_a_mass_with_only_its_position_measured_gets_a_composite_variable():
+    certificate = steadyhand.certify(first_order(**MASS, C=[1, 0]))
+    assert certificate.law.gains.derivative[0, 0] > 0
+    assert survives(certificate)
+    assert control.dcgain(steadyhand.closed_loop(certificate)) == pytest.approx(1)
+
+
+def test_channels_with_and_without_an_integrator():
+    keys = {
+        "A": [[-1, 0.5], [0.3, -2]],
+        "B": np.eye(2),
+        "A_error": None,
+        "B_error": 0.1 * np.eye(2),
+    }
+    certificate = steadyhand.certify(first_order(**keys, pi=None, integrate=[True, False]))
+    assert certificate.cases[0].claims.offset_free.tolist() == [True, False]
+    assert survives(certificate)
+    gain = control.dcgain(steadyhand.closed_loop(certificate))
+    assert gain[0] == pytest.approx([1, 0], abs=1e-9) and abs(gain[1, 1] - 1) > 1e-3
+
+
+def test_more_inputs_than_references_share_one_integrator():
+    keys = {"B": [[1, 0.5]], "B_error": [[0.1, 0.1]], "u_min": -3, "u_max": 3}
+    certificate = steadyhand.certify(first_order(**keys, pi={"kp": [2, 1], "ki": [3, 2]}))
+    assert certificate.law.gains.integral.shape == (2, 1)
+    assert survives(certificate)
+
+
+def test_the_linearised_loop_is_the_textbook_one():
+    certificate = steadyhand.certify(first_order(delay=0.05))
+    z = control.tf([1, 0], [1], 0.05)
+    expected = (3 + 5 * 0.05 / (z - 1)) * control.tf(1, [1, 1]).sample(0.05) / z
+    at = np.exp(0.3j)
+    assert steadyhand.closed_loop(certificate, broken_at_input=True)(at) == pytest.approx(
+        expected(at)
+    )
+    assert steadyhand.closed_loop(certificate)(at) == pytest.approx(control.feedback(expected)(at))
+
+
+def test_the_tube_holds_the_worst_simulated_case_and_is_not_much_wider():
+    summary = steadyhand.certify(first_order()).summary()
+    assert 1 <= summary["tube"]["measurement"][0] / summary["worst_simulated"][0] < 2.5
+
+
+def test_a_large_plant_is_tuned_block_by_block():
+    certificate = steadyhand.certify(ring(13, pi=None))
+    assert certificate.summary()["blocks"] == 13
+    assert abs(steadyhand.closed_loop(certificate).poles()).max() <= certificate.rate
+
+
+def test_a_densely_coupled_large_plant_is_refused_at_once():
+    dense = {"A": -np.eye(40) + 0.01, "B": np.ones((40, 1)), "C": np.ones((1, 40))}
+    with pytest.raises(steadyhand.InputError, match="coupled group of 40 states"):
+        steadyhand.certify(first_order(**dense, A_error=None, B_error=None))
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"A": np.diag([1, -1]), "B": [0, 1], "C": [1, 1]}, "cannot be moved by the inputs"),
+        ({"A": np.diag([1, -1]), "B": [1, 1], "C": [0, 1]}, "cannot be seen"),
+        ({"A": -np.eye(2), "B": [1, 1]}, "2 measurements cannot all follow"),
+        ({"A": -np.eye(2), "B": np.ones((2, 2))}, "singular"),
+    ],
+)
+def test_what_is_impossible_is_called_so(keys, words):
+    with pytest.raises(steadyhand.Refusal, match=f"impossible: .*{words}"):
+        steadyhand.certify(first_order(**keys, A_error=None, B_error=None, pi=None))
+
+
+def test_a_refusal_names_the_responsible_factor_and_its_remedy_passes():
+    keys = {"B": "gain", "B_error": None, "pi": {"kp": 10, "ki": 5}}
+    with pytest.raises(steadyhand.Refusal) as refusal:
+        steadyhand.certify(first_order(**keys, parameters={"gain": [0.5, 5]}))
+    remedies = refusal.value.remedies
+    assert "gain" in remedies and "A_error" not in remedies and "dt" in remedies
+    half = 2.25 * float(remedies["gain"].split()[2].rstrip("%")) / 100
+    assert steadyhand.certify(first_order(**keys, parameters={"gain": [2.75 - half, 2.75 + half]}))
+
+
+def test_the_stepwise_transform_tracks_a_turning_plant_and_claims_nothing():
+    def rates(x, u, _):
+        c, s = jnp.cos(x[0]), jnp.sin(x[0])
+        return -x + jnp.array([[c, -s], [s, c]]) @ u
+
+    keys = {"x_point": [0, 0], "u_point": [0, 0], "reference_min": -3, "reference_max": 3}
+    plant = steadyhand.nonlinear_plant(rates, dt=0.01, **keys)
+    controller, x = steadyhand.StepwiseController(plant, bandwidth=8), np.zeros(2)
+    for _ in range(600):
+        command = controller.step(x, [2.5, 0.5])
+        x = x + 0.01 * np.array(plant.model.graph.evaluate(np, [*x, *command])[:2])
+    assert x == pytest.approx([2.5, 0.5], abs=1e-3)
+    assert not controller.certified and "Not certified" in repr(controller)

@@ -1,0 +1,91 @@
+"""Published plants give their known answers."""
+
+import runpy
+from pathlib import Path
+
+import control
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from scipy.optimize import brentq
+
+import steadyhand
+from steadyhand.design.design import design
+from steadyhand.design.obstacles import least_stable
+from steadyhand.plants.analysis import linearise
+from steadyhand.plants.plant import PI
+from steadyhand.tasks.task import Task
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def example(name):
+    path = EXAMPLES / name
+    return (
+        steadyhand.read_plant(path)
+        if path.suffix == ".toml"
+        else runpy.run_path(str(path))["plant"]
+    )
+
+
+def system(plant):
+    return control.ss(*linearise(plant), 0)
+
+
+def column(percent):
+    plant = example("distillation_column.toml")
+    error = np.zeros((4, 4))
+    error[:2, 2:] = abs(linearise(plant).b) * percent / 100
+    return plant.replace(model=replace(plant.model, error=error))
+
+
+def test_the_column_is_certified_near_its_limit():
+    assert np.linalg.cond(system(column(0)).dcgain()) == pytest.approx(141.7, abs=0.1)
+    assert steadyhand.certify(column(0.65)).summary()["scope"] == "global"
+
+
+def test_the_column_is_impossible_past_it():
+    with pytest.raises(steadyhand.Refusal, match="singular") as refusal:
+        steadyhand.certify(column(0.75))
+    assert refusal.value.verdict == "impossible"
+    share = float(refusal.value.remedies["all uncertainty"].split()[2].rstrip("%")) / 100
+    assert 0.6 < 0.75 * share < 0.723
+
+
+def test_the_tanks_have_their_published_gains_and_zero():
+    minimum, other = (system(example(f"tanks_{k}minimum_phase.toml")) for k in ("", "non"))
+    assert np.allclose(minimum.dcgain(), [[2.61, 1.50], [1.41, 2.84]], atol=0.01)
+    assert np.allclose(other.dcgain(), [[1.52, 2.45], [2.56, 1.60]], atol=0.01)
+    assert other.zeros().real.max() == pytest.approx(0.0128, abs=1e-4)
+
+
+def test_the_non_minimum_phase_tanks_need_the_swapped_pairing():
+    plant, swap = example("tanks_nonminimum_phase.toml"), np.eye(2)[::-1]
+    assert steadyhand.certify(plant.replace(pi=PI(0.4 * swap, 0.002 * swap))).rate < 1
+    with pytest.raises(steadyhand.NotCertified):
+        design(Task(plant.replace(pi=PI(0.4 * np.eye(2), 0.002 * np.eye(2)))))
+    tuned = steadyhand.certify(plant).law
+    assert np.linalg.det(tuned.gains.integration) < 0
+    assert least_stable(plant, tuned)[1] < 1
+
+
+def test_the_pendulum_is_certified_only_where_its_torque_can_hold_it():
+    plant = example("pendulum.py")
+    certificate = steadyhand.certify(plant)
+    summary = certificate.summary()
+    assert summary["scope"] == "regional" and summary["region"]["reference_radius"] == [0.1]
+    assert np.degrees(summary["region"]["state_radius"][0]) < 23.6
+    assert "never leaves the region" in repr(certificate)
+
+
+def test_the_stirred_tank_has_three_equilibria_and_the_middle_one_is_held():
+    plant = example("stirred_tank.py")
+
+    def warming(temperature):
+        concentration = 1 / (1 + 7.2e10 * np.exp(-8750 / temperature))
+        return plant.model.graph.evaluate(np, [concentration, temperature, 300, 5e4])[1]
+
+    found = [brentq(warming, *span) for span in ((310, 335), (340, 360), (360, 390))]
+    assert found == pytest.approx([324.5, 350.0, 369.7], abs=0.05)
+    assert np.linalg.eigvals(linearise(plant).a).real.max() > 0
+    assert steadyhand.certify(plant).summary()["scope"] == "regional"

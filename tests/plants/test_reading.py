@@ -1,0 +1,117 @@
+"""Plant files and python-control systems, well and badly written."""
+
+import control
+import numpy as np
+import pytest
+from loops import first_order
+
+import steadyhand
+from steadyhand.plants.analysis import linearise
+from steadyhand.plants.linear import MAX_TOML_BYTES
+
+CLEAN = """dt = 0.1
+A = [[-1.0]]
+B = [[2.0]]
+A_error = [[0.1]]
+reference_min = [-1.0]
+reference_max = [1.0]
+input_names = ["débit"]
+"""
+
+
+def read(tmp_path, data):
+    (tmp_path / "plant.toml").write_bytes(data)
+    return steadyhand.read_plant(tmp_path / "plant.toml")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.replace(".0", "").encode(),
+        CLEAN.replace("[[", "").replace("]]", "").replace("[-1.0]", "-1").encode(),
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace("[[2.0]]", "{shape = [1, 1], entries = [[0, 0, 2]]}").encode(),
+        (CLEAN.replace("[[2.0]]", '"4/größe"') + '[parameters]\n"größe" = 2').encode(),
+    ],
+)
+def test_files_as_people_type_them_read_as_the_clean_one(tmp_path, data):
+    plant = read(tmp_path, data)
+    assert np.allclose(linearise(plant), [[[-1]], [[2]], [[1]]])
+    assert (plant.model.error[0, 0], plant.reference_min[0]) == (0.1, -1)
+    assert plant.inputs[0].name == "débit"
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"A": [[1, 2]]}, "A is 1 x 2"),
+        ({"A": [[1, 2], [3]]}, "rows of A"),
+        ({"B": [[1], [2]]}, "a row for each state"),
+        ({"A": float("nan")}, r"A\[0\]\[0\].*NaN"),
+        ({"A": "1,5"}, "decimal point"),
+        ({"A": "__import__('os')"}, "not a formula"),
+        ({"A": "-k"}, "uses 'k'"),
+        ({"A": "1/k", "parameters": {"k": [-1, 2]}}, "undefined"),
+        ({"parameters": {"k": [2, 1]}}, "k must be .low, high"),
+        ({"parameters": {"delay": 0.1}}, "move it above"),
+        ({"A_eror": 0.1}, "did you mean A_error"),
+        ({"A_error": -0.1}, "A_error.*negative"),
+        ({"reference_min": 2}, "reference_min is above"),
+        ({"reference_max": None}, "reference_max is missing"),
+        ({"u_min": 1, "u_max": -1}, "swap"),
+        ({"u_min": 1, "u_max": 2}, "set u_point"),
+        ({"u_min": -1}, "together"),
+        ({"rate_limit": 1}, "needs u_min"),
+        ({"delay": 0.07}, "use 0.05 or 0.1"),
+        ({"delay": 3}, "not a count of periods"),
+        ({"delay": 0, "delay_max": 0.1}, "either delay"),
+        ({"dt": 0}, "dt must be positive"),
+        ({"dt": True}, "dt must be a number"),
+        ({"tracked": [1]}, "tracked must list"),
+        ({"pi": {"kp": [[1, 2]], "ki": 1}}, "pi.kp is 1 x 2"),
+        ({"pi": {"kp": 1, "ki": 1, "delay": 0.05}}, "move it above"),
+        ({"A": {"shape": [10**9, 10**9], "entries": []}}, "from 1 to 3000"),
+    ],
+)
+def test_bad_input_names_the_key_and_the_remedy(keys, words):
+    with pytest.raises(steadyhand.InputError, match=words):
+        first_order(**keys)
+
+
+def test_unreadable_files_get_one_line(tmp_path):
+    with pytest.raises(steadyhand.InputError, match="save it as UTF-8"):
+        read(tmp_path, CLEAN.encode("utf-16"))
+    with pytest.raises(steadyhand.InputError, match="not valid TOML.*line 2"):
+        read(tmp_path, b"dt = 1\nA = [[1; 2]]")
+    with pytest.raises(steadyhand.InputError, match="larger than the limit"):
+        read(tmp_path, b" " * (MAX_TOML_BYTES + 1))
+
+
+def test_a_transfer_function_matrix_becomes_a_minimal_plant():
+    gain = np.array([[87.8, -86.4], [108.2, -109.6]])
+    system = control.tf(gain[..., None].tolist(), [[[75, 1]] * 2] * 2)
+    keys = {"dt": 1, "reference_min": -1, "reference_max": 1}
+    a, b, c = linearise(steadyhand.from_control(system, **keys))
+    assert a.shape == (2, 2)
+    assert np.allclose(control.ss(a, b, c, 0)(0.1j), system(0.1j))
+
+    uncertain = steadyhand.from_control(system, gain_error=0.1, **keys)
+    highest = np.array([[factor.high for factor in uncertain.factors]])
+    matrix, n = uncertain.model.matrices(highest)[0], uncertain.model.states
+    steady = matrix[n:, :n] @ np.linalg.solve(-matrix[:n, :n], matrix[:n, n:])
+    assert np.allclose(abs(steady / gain - 1), 0.1)
+
+
+def test_a_discrete_system_keeps_its_period_and_feedthrough_is_refused():
+    keys = {"reference_min": 0, "reference_max": 1}
+    system = control.ss(0.9, 0.1, 1, 0, 0.2, inputs="valve")
+    plant = steadyhand.from_control(system, **keys)
+    assert (plant.discrete, plant.dt, plant.inputs[0].name) == (True, 0.2, "valve")
+    with pytest.raises(steadyhand.InputError, match="differs from the system's period"):
+        steadyhand.from_control(system, dt=0.1, **keys)
+    with pytest.raises(steadyhand.InputError, match="feedthrough"):
+        steadyhand.from_control(control.tf([1, 1], [1, 2]), dt=0.1, **keys)
+
+
+def test_names_stay_text_in_a_notebook():
+    assert "<b>" not in first_order(name="<b>", input_names=["<b>"])._repr_html_()
