@@ -20,6 +20,8 @@ import numpy as np
 from steadyhand.controller.law import Array, Namespace
 
 TASK_AXES = 6
+# The posture pulls no harder than at this offset, in rad: at a singularity it acts on the tip too.
+POSTURE_PULL = 0.1
 
 
 class ArmGains(NamedTuple):
@@ -63,8 +65,17 @@ class Scratch(NamedTuple):
 
 
 def blank_state(joints: int) -> ArmState:
-    shapes = (joints, joints, 3, (3, 3), (6, joints), (joints, joints), joints, 3, joints)
-    return ArmState(*map(np.zeros, shapes))
+    return ArmState(
+        joint_position=np.zeros(joints),
+        joint_velocity=np.zeros(joints),
+        tip_position=np.zeros(3),
+        tip_rotation=np.zeros((3, 3)),
+        jacobian=np.zeros((TASK_AXES, joints)),
+        mass=np.zeros((joints, joints)),
+        coriolis=np.zeros(joints),
+        force=np.zeros(3),
+        gravity=np.zeros(joints),
+    )
 
 
 def scratch(joints: int) -> Scratch:
@@ -99,9 +110,11 @@ def task_space_step(
     Returns how far a singularity and how far a torque limit changed it: both are 0 if neither did.
     """
     joints = len(gains.posture)
-    rate = gains.posture_frequency
+    rate, stretch = gains.posture_frequency, 1.0
     for j in range(joints):
-        offset = gains.posture[j] - arm.joint_position[j]
+        stretch = xp.maximum(stretch, abs(gains.posture[j] - arm.joint_position[j]) / POSTURE_PULL)
+    for j in range(joints):
+        offset = (gains.posture[j] - arm.joint_position[j]) / stretch
         work.posture[j] = rate * (rate * offset - 2 * arm.joint_velocity[j])
     _task_acceleration(xp, gains, arm, subgoal, correction, work)
     singular = _task_force(xp, gains, arm, work)
@@ -157,10 +170,11 @@ def _task_acceleration(
 
 
 def _task_force(xp: Namespace, gains: ArmGains, arm: ArmState, work: Scratch) -> Array:
-    """Multiply `work.task` by the task-space inertia; returns how far any pivot was raised.
+    """Multiply `work.task` by the task-space inertia; returns how singular it is, from 0 to 1.
 
-    Eliminating the joints leaves -J M^-1 J' in the last rows. A floor on a pivot bounds the force
-    near a singularity and spoils that row alone, so position is kept before orientation.
+    Eliminating the joints leaves -J M^-1 J' in the last rows. As a pivot falls from twice its
+    floor to its floor, the task fades out. That leaves the posture term, which damps the joints
+    and draws them toward home, so the arm stalls at the edge of its reach.
     """
     joints = len(gains.posture)
     size = joints + TASK_AXES
@@ -175,10 +189,12 @@ def _task_force(xp: Namespace, gains: ArmGains, arm: ArmState, work: Scratch) ->
             system[i, k] = 0.0
     for k in range(joints):
         _eliminate(system, k, size)
-    raised = 0.0
+    singular = 0.0
     for i in range(TASK_AXES):
         k, floor = joints + i, gains.least_mobility[i]
-        raised = xp.maximum(raised, 1 + system[k, k] / floor)
+        # An arm with fewer than six joints always lacks some turns; that is no singularity.
+        counts = i < 3 or joints >= TASK_AXES
+        singular = xp.maximum(singular, counts * xp.minimum(2 + system[k, k] / floor, 1.0))
         system[k, k] = xp.minimum(system[k, k], -floor)
         _eliminate(system, k, size)
         for below in range(i + 1, TASK_AXES):
@@ -187,7 +203,9 @@ def _task_force(xp: Namespace, gains: ArmGains, arm: ArmState, work: Scratch) ->
         task[i] = -task[i] / system[joints + i, joints + i]
         for below in range(i + 1, TASK_AXES):
             task[i] = task[i] - system[joints + below, joints + i] * task[below]
-    return raised
+    for i in range(TASK_AXES):
+        task[i] = task[i] * (1 - singular)
+    return singular
 
 
 def _eliminate(system: Array, k: int, size: int) -> None:
@@ -200,6 +218,7 @@ def _eliminate(system: Array, k: int, size: int) -> None:
         system[row, k] = factor
 
 
+# What Numba must be told of, to compile `task_space_step`.
 PARTS = (
     felt_force,
     composite,

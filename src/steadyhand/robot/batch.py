@@ -25,19 +25,17 @@ DIVERGED = [
 
 
 class ArmBatch:
-    """Results do not depend on `threads` (0: every core), nor one simulation on another."""
+    """No simulation depends on another. A step frees the GIL, so give each core a batch."""
 
-    def __init__(
-        self, arm: Arm, count: int, conditions: Conditions = EXACT, threads: int = 1
-    ) -> None:
+    def __init__(self, arm: Arm, count: int, conditions: Conditions = EXACT) -> None:
         self.arm, self.count, self.conditions = arm, count, conditions
         model = copy.copy(arm.model)
         model.dof_frictionloss[arm.dofs] += conditions.joint_friction
         if conditions.joint_friction:
             model.dof_solimp[arm.dofs, :2] = 0.99  # or a stuck joint creeps
-        self.world = Batch(model, count, threads, persistent=True)
+        self.world = Batch(model, count, 1, persistent=True)
         # With wrong masses, the controller's dynamics come from a second batch in the same state.
-        self._belief = Batch(arm.model, count, threads) if conditions.mass_error else self.world
+        self._belief = Batch(arm.model, count, 1) if conditions.mass_error else self.world
         self._live = kernels.Dynamics(*map(self._belief.bind, kernels.Dynamics._fields))
         self._weighed = (self._belief if conditions.gravity_error else self.world).bind("cinert")
         self._sensors = self.world.bind("sensordata")
@@ -88,8 +86,6 @@ class ArmBatch:
         """One control period under the task-space law. Both arguments are (count, 3)."""
         arguments: tuple = (
             *self._shared(),
-            self._reading,
-            self._work,
             self.active,
             subgoal,
             correction,

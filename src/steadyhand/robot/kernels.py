@@ -1,11 +1,10 @@
-"""Numba loops between MuJoCo's batched arrays and the task-space law.
-
-Numba's cache watches this file alone: after editing controller/arm_law.py, touch this one.
-"""
+"""Numba loops between MuJoCo's batched arrays and the task-space law."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import inspect
+import zlib
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -15,9 +14,15 @@ from steadyhand.controller import arm_law
 from steadyhand.controller.arm_law import ArmGains, ArmState, Scratch
 from steadyhand.robot.contact import CONTACT_SLOTS
 
+# `_nrt=False` drops reference counting, which would take half the time, where nothing allocates.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "forceinline": True, "fastmath": {"contract"}}
 for _part in arm_law.PARTS:
-    register_jitable(error_model="numpy", forceinline=True)(_part)
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
+    register_jitable(_nrt=False, **_OPTIONS)(_part)
+for _maker in (arm_law.blank_state, arm_law.scratch):
+    register_jitable(**_OPTIONS)(_maker)
+compiled = numba.njit(cache=True, nogil=True, _nrt=False, **_OPTIONS)
+# Numba's cache watches this file alone. In a Layout, this array's type ties it to the law's too.
+LAW_VERSION = np.zeros(1, [(f"law{zlib.crc32(inspect.getsource(arm_law).encode())}", float)])
 
 # Columns of Loop.peaks: the largest value of each over one control period.
 FORCE, PENETRATION, SINGULAR, LIMITED = range(4)
@@ -38,6 +43,7 @@ class Layout(NamedTuple):
     gravity: tuple[float, float, float]
     joint_body: tuple[int, ...]
     mass_index: np.ndarray  # (n, n) into the sparse M; -1 for a zero
+    law: np.ndarray = LAW_VERSION
 
 
 class Dynamics(NamedTuple):
@@ -111,7 +117,7 @@ def _gravity(at: Layout, cdof: np.ndarray, cinert: np.ndarray, sim: int, out: np
         )
 
 
-@compiled
+@numba.njit(cache=True, nogil=True, **_OPTIONS)
 def drive_tip(
     gains: ArmGains,
     at: Layout,
@@ -119,23 +125,29 @@ def drive_tip(
     live: Dynamics,
     weighed: np.ndarray,
     loop: Loop,
-    arm: ArmState,
-    work: Scratch,
     sims: np.ndarray,
     subgoal: np.ndarray,
     correction: np.ndarray,
 ) -> None:
+    # Made here, their sizes are constants and the compiler can unroll the law.
+    joints = len(gains.posture)
+    arm, work = arm_law.blank_state(joints), arm_law.scratch(joints)
+    goal, command, torque = np.zeros(3), np.zeros(3), np.zeros(joints)
     for sim in sims:
         read_arm(at, state, live, weighed, sim, arm)
         for i in range(3):
-            arm.force[i] = loop.force[sim, i]
-        singular, limited = arm_law.task_space_step(
-            np, gains, arm, subgoal[sim], correction[sim], loop.torque[sim], work
-        )
+            arm.force[i], goal[i], command[i] = (
+                loop.force[sim, i],
+                subgoal[sim, i],
+                correction[sim, i],
+            )
+        for j in range(joints):
+            torque[j] = loop.torque[sim, j]
+        singular, limited = arm_law.task_space_step(np, gains, arm, goal, command, torque, work)
         loop.peaks[sim, SINGULAR] = max(loop.peaks[sim, SINGULAR], singular)
         loop.peaks[sim, LIMITED] = max(loop.peaks[sim, LIMITED], limited)
-        for j in range(len(gains.posture)):
-            state[sim, at.applied + j] = loop.torque[sim, j]
+        for j in range(joints):
+            state[sim, at.applied + j] = loop.torque[sim, j] = torque[j]
 
 
 @compiled

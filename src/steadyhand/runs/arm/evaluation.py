@@ -15,7 +15,7 @@ from steadyhand.controller.storage import read_controller
 from steadyhand.errors import InputError
 from steadyhand.robot.axis import CERTIFIED_STIFFNESS
 from steadyhand.robot.settings import EXACT, ROUGH, Conditions
-from steadyhand.tasks.arm.episodes import Stream, run_episodes
+from steadyhand.tasks.arm.episodes import run_on_all_cores
 from steadyhand.tasks.arm.tally import FORCE_BINS
 from steadyhand.tasks.arm.task import ArmTask, arm_task
 
@@ -43,12 +43,11 @@ def evaluate_arm(
     seed: int = 0,
     conditions: Conditions | None = None,
     stiffness: float | None = None,
-    threads: int = 1,
 ) -> dict[str, Any]:
     """`shifted` is the conditions ROUGH: wrong masses, joint friction, and a noisy, late force."""
     task, levels, settings = restore(folder, stiffness)
     conditions, count = conditions or (ROUGH if shifted else EXACT), episodes or EPISODES
-    results = run_episodes(task, levels, seed, Stream.EVALUATION, range(count), conditions, threads)
+    results = run_on_all_cores(task, levels, seed, count, conditions)
     wins = int(results.success.sum())
     stiffness = settings.stiffness if stiffness is None else stiffness or None
     counts = results.tally.histogram.sum(axis=0).astype(int).tolist()

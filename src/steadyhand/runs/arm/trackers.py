@@ -25,7 +25,7 @@ TIP_CONFIG = TD3Config(
     batch_size=128, buffer_size=50_000, critic_warmup=200, discount=0.9, noise=0.2, noise_limit=2.0
 )
 JOINT_CONFIG = dataclasses.replace(
-    TIP_CONFIG, buffer_size=200_000, hidden=(128, 128), critic_warmup=0, target_rate=0.02
+    TIP_CONFIG, buffer_size=200_000, critic_warmup=0, target_rate=0.02
 )
 TIP_STEPS_PER_UPDATE, JOINT_STEPS_PER_UPDATE = 100, 10
 

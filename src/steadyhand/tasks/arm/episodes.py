@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +18,7 @@ from steadyhand.tasks.arm.rollout import Rollout
 from steadyhand.tasks.arm.tally import Tally
 from steadyhand.tasks.arm.task import ArmTask
 
-BATCH = 64
+BATCH = 48  # simulations in one thread; many more no longer fit a core's cache
 
 
 class Stream(enum.IntEnum):
@@ -53,14 +55,13 @@ def run_episodes(
     stream: Stream,
     indices: Sequence[int],
     conditions: Conditions = EXACT,
-    threads: int = 1,
     plan: Callable[[Rollout], np.ndarray] = Rollout.plan,
     watch: Callable[[ArmBatch], None] | None = None,
 ) -> Results:
     count, period = len(indices), levels.horizon * CONTROL_PERIOD
     (success, diverged), (seconds, cost) = np.zeros((2, count), bool), np.zeros((2, count))
     results = Results(success, diverged, seconds, cost, Tally.empty(count))
-    rollout = Rollout(task, levels, min(count, BATCH), conditions, threads)
+    rollout = Rollout(task, levels, min(count, BATCH), conditions)
     batch = rollout.batch
     row = np.arange(batch.count)  # of the results, for each slot
     for slot in row.tolist():
@@ -80,6 +81,21 @@ def run_episodes(
                 rollout.restart(slot, episode_random(seed, stream, indices[row[slot]]))
         batch.active = np.flatnonzero(row < count)
     return results
+
+
+def run_on_all_cores(
+    task: ArmTask, levels: Levels, seed: int, count: int, conditions: Conditions = EXACT
+) -> Results:
+    """The first `count` episodes of an evaluation."""
+    shares = np.array_split(range(count), min(os.cpu_count() or 1, -(-count // BATCH)))
+
+    def run(share: np.ndarray) -> Results:
+        return run_episodes(task, levels, seed, Stream.EVALUATION, share.tolist(), conditions)
+
+    with ThreadPoolExecutor(len(shares)) as pool:
+        *columns, tallies = zip(*pool.map(run, shares), strict=True)
+    tally = Tally._make(map(np.concatenate, zip(*tallies, strict=True)))
+    return Results._make([*map(np.concatenate, columns), tally])
 
 
 def replay(

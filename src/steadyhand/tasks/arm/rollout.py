@@ -13,7 +13,7 @@ from steadyhand.controller.arm_law import composite
 from steadyhand.controller.arm_levels import Levels
 from steadyhand.robot.batch import ArmBatch
 from steadyhand.robot.settings import CONTROL_PERIOD, EXACT, Conditions
-from steadyhand.tasks.arm.task import EPISODE_SECONDS, ArmTask
+from steadyhand.tasks.arm.task import ArmTask
 
 
 class Stretch(NamedTuple):
@@ -38,12 +38,10 @@ class Rollout:
         levels: Levels,
         count: int,
         conditions: Conditions = EXACT,
-        threads: int = 1,
-        seconds: float = EPISODE_SECONDS,
     ) -> None:
         self.task, self.levels = task, levels
-        self.batch = ArmBatch(task.arm, count, conditions, threads)
-        self.limit = round(seconds / CONTROL_PERIOD)
+        self.batch = ArmBatch(task.arm, count, conditions)
+        self.limit = round(task.seconds / CONTROL_PERIOD)
         self.steps = np.zeros(count, int)
         self.low_state = _own(arm_levels.start(np, levels, np.zeros((count, 3))))
         self._joints, self._dofs = task.arm.positions, task.arm.dofs

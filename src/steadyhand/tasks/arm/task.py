@@ -16,7 +16,8 @@ SCENES = {
     "peg-maze": Path(__file__).with_name("peg_maze.xml"),
     "peg-push": Path(__file__).with_name("peg_push.xml"),
 }
-EPISODE_SECONDS = 40.0
+EPISODE_SECONDS = 40.0  # for a scene with no custom numeric named "episode_seconds"
+MOST_SECONDS = 3600.0
 DEFAULT_START_SPREAD = 0.005  # m, for a scene with no site named "start"
 MOST_OBJECT_COORDINATES = 64
 
@@ -33,6 +34,7 @@ class ArmTask:
     spread: np.ndarray  # (3, 3): the start box's half-edges, as columns
     objects: np.ndarray  # the part of qpos that is not the arm's
     home_tip: np.ndarray
+    seconds: float  # the time limit
 
     def draw_start(self, random: np.random.Generator) -> np.ndarray:
         return self.start + self.spread @ random.uniform(-1, 1, 3)
@@ -62,9 +64,17 @@ def arm_task(
         )
     name = str(scene) if str(scene) in SCENES else path.stem
     centre, radius = data.site_xpos[goal].copy(), float(model.site_size[goal, 0])
-    task = ArmTask(name, arm, centre, radius, start, spread, objects, home_tip)
+    task = ArmTask(name, arm, centre, radius, start, spread, objects, home_tip, _seconds(model))
     _require_free_start(task, data)
     return task
+
+
+def _seconds(model: mujoco.MjModel) -> float:
+    index = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, "episode_seconds")
+    seconds = float(model.numeric(index).data[0]) if index >= 0 else EPISODE_SECONDS
+    if not 0 < seconds <= MOST_SECONDS:
+        raise InputError(f"episode_seconds must be above 0 and at most {MOST_SECONDS:g}")
+    return seconds
 
 
 def _require_free_start(task: ArmTask, data: mujoco.MjData) -> None:
