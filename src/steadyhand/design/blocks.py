@@ -75,7 +75,8 @@ def isolate(plant: Plant, members: Members, whole: np.ndarray, spread: np.ndarra
     """One block as a plant of its own, given the centre and radius of the whole model's matrix.
 
     Each coupling into the block counts as an error of the block's own, as if its neighbours moved
-    with it. That is only for tuning: the proof treats the couplings as they are.
+    with it, and counts twice, since comparing blocks is about that much more cautious. That is
+    only for tuning: the proof treats the couplings as they are.
     """
     rows, columns = matrix_part(plant, members)
     n, inputs, outputs = len(members.states), members.inputs, members.measurements
@@ -85,7 +86,7 @@ def isolate(plant: Plant, members: Members, whole: np.ndarray, spread: np.ndarra
     inflow[:, members.states] = 0
     followed = references(plant, members)
     watched = abs(whole[states + plant.tracked[followed[0]], members.states]).argmax()
-    error[:n, watched] += inflow.sum(axis=1)
+    error[:n, watched] += 2 * inflow.sum(axis=1)
     model = LinearModel(n, nominal, error, (), Graph(0, (), ()), np.zeros((0, 2), np.int64))
     by_input = ("u_point", "u_min", "u_max", "rate_limit", "delay_min", "delay_max", "load")
     by_reference = ("integrate", "reference_min", "reference_max", "cost_weights")

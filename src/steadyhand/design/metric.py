@@ -7,16 +7,15 @@ semidefinite program that asks the same question.
 
 from __future__ import annotations
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
 from scipy.optimize import minimize
 
 from steadyhand.certificate.inequality import require_dissipation, signal_bounds, weights
 from steadyhand.certificate.loop import Loop
 from steadyhand.certificate.proof import Cell
+from steadyhand.design.doubling import lyapunov, riccati
 from steadyhand.design.multipliers import Margin, Scaling, pull_back
 from steadyhand.errors import NotCertified
 
@@ -49,7 +48,7 @@ class MetricSearch:
         reach, outputs = self.outside, loop.signals[:, :size]
         for _ in range(2):
             pushed = loop.step[:, size:] * reach
-            spread = _lyapunov(loop.step[:, :size], pushed @ pushed.T)
+            spread = lyapunov(loop.step[:, :size], pushed @ pushed.T)
             reach = self.outside + loop.radius @ np.sqrt(abs((outputs @ spread * outputs).sum(1)))
         variance = abs(spread.diagonal())
         reached = variance > 1e-20 * variance.max()
@@ -130,12 +129,13 @@ class MetricSearch:
         )
         room = np.eye(len(d)) - d @ d.T
         try:
-            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-                np.linalg.cholesky(room)
-                pushed = b @ b.T + ROUNDNESS * np.eye(size)
-                spread = solve_discrete_are(a.T, c.T, pushed, -room, s=b @ d.T, balanced=False)
+            with np.errstate(all="ignore"):
+                unmix = np.linalg.inv(np.linalg.cholesky(room))
+                seen, cross = unmix @ c, b @ (unmix @ d).T
+                pushed = b @ b.T + cross @ cross.T + ROUNDNESS * np.eye(size)
+                spread = riccati(a + cross @ seen, seen.T @ seen, pushed)
                 root = np.linalg.cholesky(spread)
-                # Past the edge of the provable the solver returns a matrix that solves nothing.
+                # Past the edge of the provable a solver can return a matrix that solves nothing.
                 rows = np.vstack([np.linalg.solve(root, whole[:size]), whole[size:]])
                 rows[:, :size] = rows[:, :size] @ root
                 if not np.linalg.norm(rows, 2) < 1 + SLACK * gap / 8:
@@ -147,7 +147,7 @@ class MetricSearch:
                 shares = (sizes / sizes.max()) ** (SOFTNESS - 1)
                 total = shares @ sizes
                 closed = a + gain @ c
-                adjoint = _lyapunov(closed.T, watched.T * (shares / total) @ watched)
+                adjoint = lyapunov(closed.T, watched.T * (shares / total) @ watched)
         except (np.linalg.LinAlgError, ValueError):
             return None
         pushed = b + gain @ d
@@ -170,8 +170,3 @@ class MetricSearch:
             width / 2,
             np.append(gradient, by_gap) / 2,
         )
-
-
-def _lyapunov(a: np.ndarray, q: np.ndarray) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore"):
-        return solve_discrete_lyapunov(a, q)

@@ -97,6 +97,8 @@ class Prover:
                 )
                 return Proof(self.box, self.partition, region, self.envelope, blocks)
             self.envelope = self._settle(1.02 + 0.02 * attempt)
+            if attempt > 2 and (self.envelope > 3 * reached).any():
+                break
         raise NotCertified("the couplings between blocks are too strong for their metrics")
 
     def _fit(self, law: Law, region: Region | None, evaluations: int) -> Tube:
