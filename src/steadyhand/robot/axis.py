@@ -19,6 +19,7 @@ sensitive. So the proof ranges over a box of three others that holds every case,
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
@@ -28,21 +29,36 @@ from steadyhand.controller.build import pi_core
 from steadyhand.controller.law import Frame, Gains, Law
 from steadyhand.plants.plant import Plant
 from steadyhand.robot.contact import DAMPING_TIME
+from steadyhand.robot.model import Arm
 from steadyhand.robot.settings import (
     APPROACH,
     BANDWIDTH,
     COMPLIANCE,
     CONTROL_PERIOD,
     CORRECTION_LIMIT,
+    EXACT,
     PHYSICS_PERIOD,
     REACH,
+    Conditions,
 )
 
 CERTIFIED_STIFFNESS = 2500.0  # N/m
 INERTIA_ERROR = 0.2
+PANDA_MOBILITY = 1.25  # 1/kg
+MOBILITY_MARGIN = 1.45  # over the pose "home": for lighter links, and for other poses
 # The PI on the composite variable, and its anti-windup's share in each period.
 PROPORTIONAL, INTEGRAL, ANTIWINDUP = 0.1, 5.0, 0.2
 LOAD, NOISE = 0.001, 0.0001  # m/s: the disturbances for which the certificate states its tube
+
+
+def mobility_bound(arm: Arm) -> float:
+    """In 1/kg, rounded up to a quarter."""
+    return max(math.ceil(4 * MOBILITY_MARGIN * arm.mobility) / 4, PANDA_MOBILITY)
+
+
+def in_range(stiffness: float | None, conditions: Conditions = EXACT) -> bool:
+    """Whether a simulation's settings are among those that the plant describes."""
+    return conditions == EXACT and (stiffness or math.inf) <= CERTIFIED_STIFFNESS
 
 
 def constants(stiffness: float, gain: float, mobility: float) -> dict[str, float]:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import mujoco
+import numba
 import numpy as np
 from mujoco.batch import Batch
 
-from steadyhand.controller.arm_law import ArmState, blank_state, scratch
+from steadyhand.controller.arm_law import ArmState, blank_state
 from steadyhand.robot import kernels
 from steadyhand.robot.contact import CONTACTS, NET_FORCE
 from steadyhand.robot.model import Arm
@@ -41,7 +44,10 @@ class ArmBatch:
         self._sensors = self.world.bind("sensordata")
         self._layout = _layout(arm)
         joints = len(arm.joints)
-        self._reading, self._work = blank_state(joints), scratch(joints)
+        self._reading, self._wanted = blank_state(joints), np.zeros(joints)
+        self._subgoal, self._correction = np.zeros((count, 3)), np.zeros((count, 3))
+        self._torque = np.zeros((count, joints))
+        self._entries: dict[Any, Callable] = {}
         self.loop = kernels.Loop(
             torque=np.zeros((count, joints)),
             force_line=np.zeros((count, conditions.delay_steps + 1, 3)),
@@ -84,18 +90,13 @@ class ArmBatch:
 
     def step(self, subgoal: np.ndarray, correction: np.ndarray) -> None:
         """One control period under the task-space law. Both arguments are (count, 3)."""
-        arguments: tuple = (
-            *self._shared(),
-            self.active,
-            subgoal,
-            correction,
-        )
-        self._advance(lambda: kernels.drive_tip(*arguments))
+        self._subgoal[:], self._correction[:] = subgoal, correction
+        self._advance(self._bound(kernels.drive_tip, self._subgoal, self._correction))
 
     def step_joints(self, torque: np.ndarray) -> None:
         """One control period with `torque` (count, joints) added to gravity compensation."""
-        arguments: tuple = (*self._shared(), self._work, self.active, torque)
-        self._advance(lambda: kernels.drive_joints(*arguments))
+        self._torque[:] = torque
+        self._advance(self._bound(kernels.drive_joints, self._torque, self._wanted))
 
     def step_with(self, controller: Callable[[int, ArmState], np.ndarray]) -> None:
         """One control period, asking `controller(sim, state)` for each physics step's torque."""
@@ -123,8 +124,13 @@ class ArmBatch:
         """Where MuJoCo has reset a simulation by itself since its last `reset`."""
         return self.world.warning[:, DIVERGED, 1].any(axis=1)
 
-    def _shared(self) -> tuple:
-        return self.arm.gains, self._layout, self.world.state, self._live, self._weighed, self.loop
+    def _bound(self, kernel: Any, *own: np.ndarray) -> Callable[[], None]:
+        """`own` must be this batch's arrays: their types are looked up once, not in each call."""
+        shared = self.arm.gains, self._layout, self.world.state, self._live, self._weighed
+        arguments = *shared, self.loop, np.array(self.active, np.int64), *own
+        if kernel not in self._entries:
+            self._entries[kernel] = kernel.compile(tuple(map(numba.typeof, arguments)))
+        return partial(self._entries[kernel], *arguments)
 
     def _advance(self, drive: Callable[[], None]) -> None:
         sims = None if len(self.active) == self.count else self.active

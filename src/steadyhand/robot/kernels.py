@@ -11,16 +11,17 @@ import numpy as np
 from numba.extending import register_jitable
 
 from steadyhand.controller import arm_law
-from steadyhand.controller.arm_law import ArmGains, ArmState, Scratch
+from steadyhand.controller.arm_law import ArmGains, ArmState
 from steadyhand.robot.contact import CONTACT_SLOTS
 
 # `_nrt=False` drops reference counting, which would take half the time, where nothing allocates.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "forceinline": True, "fastmath": {"contract"}}
+_LEAN = _OPTIONS | {"_nrt": False}
 for _part in arm_law.PARTS:
-    register_jitable(_nrt=False, **_OPTIONS)(_part)
+    register_jitable(**_LEAN)(_part)
 for _maker in (arm_law.blank_state, arm_law.scratch):
     register_jitable(**_OPTIONS)(_maker)
-compiled = numba.njit(cache=True, nogil=True, _nrt=False, **_OPTIONS)
+compiled = numba.njit(cache=True, **_LEAN)
 # Numba's cache watches this file alone. In a Layout, this array's type ties it to the law's too.
 LAW_VERSION = np.zeros(1, [(f"law{zlib.crc32(inspect.getsource(arm_law).encode())}", float)])
 
@@ -158,15 +159,15 @@ def drive_joints(
     live: Dynamics,
     weighed: np.ndarray,
     loop: Loop,
-    work: Scratch,
     sims: np.ndarray,
     torque: np.ndarray,
+    wanted: np.ndarray,
 ) -> None:
     for sim in sims:
-        _gravity(at, live.cdof, weighed, sim, work.wanted)
+        _gravity(at, live.cdof, weighed, sim, wanted)
         for j in range(len(gains.posture)):
-            work.wanted[j] += torque[sim, j]
-        limited = arm_law.limit_torque(np, gains, work.wanted, loop.torque[sim])
+            wanted[j] += torque[sim, j]
+        limited = arm_law.limit_torque(np, gains, wanted, loop.torque[sim])
         loop.peaks[sim, LIMITED] = max(loop.peaks[sim, LIMITED], limited)
         for j in range(len(gains.posture)):
             state[sim, at.applied + j] = loop.torque[sim, j]

@@ -7,7 +7,6 @@ beside this file. Like any other, it is checked whenever a run is saved. After a
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
 
 import msgspec
@@ -17,17 +16,21 @@ from steadyhand.certificate.proof import Proof, SlopeBox
 from steadyhand.design.prove import prove
 from steadyhand.errors import NotCertified
 from steadyhand.plants.plant import Plant
-from steadyhand.robot.axis import CERTIFIED_STIFFNESS, INERTIA_ERROR, axis_pi, axis_plant
+from steadyhand.robot.axis import (
+    CERTIFIED_STIFFNESS,
+    INERTIA_ERROR,
+    PANDA_MOBILITY,
+    axis_pi,
+    axis_plant,
+    in_range,
+)
 from steadyhand.robot.contact import DAMPING_TIME
-from steadyhand.robot.model import Arm
 from steadyhand.robot.settings import CONTROL_PERIOD, DEADBAND, PHYSICS_PERIOD
 
 BOX = SlopeBox.around_pi(1, 0.3)
 CELLS = (128, 256, 512)  # fewer are quicker to check
 # The task-space law's period in simulation, and on a real Panda.
 INNER_PERIODS = (PHYSICS_PERIOD, 0.001)
-PANDA_MOBILITY = 1.25  # 1/kg
-MOBILITY_MARGIN = 1.45  # over the pose "home": for lighter links, and for other poses
 _HERE, _SHIPPED = Path(__file__).parent, "axis-proofs"
 
 
@@ -35,13 +38,8 @@ class _Proofs(msgspec.Struct, frozen=True, eq=False):
     each_period: tuple[Proof, ...]
 
 
-def mobility_bound(arm: Arm) -> float:
-    """In 1/kg, rounded up to a quarter."""
-    return max(math.ceil(4 * MOBILITY_MARGIN * arm.mobility) / 4, PANDA_MOBILITY)
-
-
 def proofs(mobility: float) -> list[tuple[Plant, Proof]]:
-    """One for each inner period. A tip lighter than the Panda's needs its own, in about a minute."""
+    """One for each inner period. A tip lighter than the Panda's needs its own: up to a minute."""
     plants = [axis_plant(mobility, period) for period in INNER_PERIODS]
     if mobility == PANDA_MOBILITY:
         return list(zip(plants, documents.read(_HERE, _SHIPPED, _Proofs).each_period, strict=True))
@@ -62,7 +60,7 @@ def find_proof(plant: Plant) -> Proof:
 
 def scope(mobility: float, stiffness: float | None) -> list[str]:
     """What is not proved."""
-    too_stiff = (stiffness or math.inf) > CERTIFIED_STIFFNESS
+    too_stiff = not in_range(stiffness)
     return too_stiff * ["Any contact in this scene: its stiffness is not in the proved range."] + [
         f"The planner's choices. The proof is of the low level at {1 / CONTROL_PERIOD:g} Hz, on "
         "each axis of the tip, while the subgoal stays where it is.",

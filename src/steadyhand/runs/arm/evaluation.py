@@ -13,7 +13,7 @@ from steadyhand.controller.arm_levels import Levels
 from steadyhand.controller.arm_storage import ArmSettings, unpack_arm
 from steadyhand.controller.storage import read_controller
 from steadyhand.errors import InputError
-from steadyhand.robot.axis import CERTIFIED_STIFFNESS
+from steadyhand.robot.axis import in_range
 from steadyhand.robot.settings import EXACT, ROUGH, Conditions
 from steadyhand.tasks.arm.episodes import run_on_all_cores
 from steadyhand.tasks.arm.tally import FORCE_BINS
@@ -68,9 +68,7 @@ def evaluate_arm(
         "stiffness_N_per_m": stiffness,
         "conditions": dataclasses.asdict(conditions),
         # Even then only the low level is proved, and only between changes of contact.
-        "in_certified_range": levels.low_level == "core"
-        and conditions == EXACT
-        and (stiffness or np.inf) <= CERTIFIED_STIFFNESS,
+        "in_certified_range": levels.low_level == "core" and in_range(stiffness, conditions),
     }
 
 

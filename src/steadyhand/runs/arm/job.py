@@ -85,7 +85,7 @@ class ArmJob:
         every = self._validate_every
         until = min((self.steps // every + 1) * every, self._steps)
         while self.steps < until:
-            self._iterate()
+            self.iterate()
         row = {"steps": self.steps, **self._validate(), **self._exploration()}
         return self.initial_state(), row
 
@@ -96,7 +96,7 @@ class ArmJob:
     def best(self, state: Any) -> Levels:
         return self._levels(state[-1])
 
-    def _iterate(self) -> None:
+    def iterate(self) -> None:
         """One subgoal in each simulation, while JAX learns from all that came before it."""
         rollout, planner, tracker = self._rollout, self._planner, self._tracker
         progress = self._progress

@@ -9,6 +9,7 @@ from typing import Any
 from steadyhand.certificate.storage import publish
 from steadyhand.controller.arm_levels import CONTROL_PERIOD
 from steadyhand.controller.arm_storage import ArmSettings, pack_arm
+from steadyhand.robot.axis import mobility_bound
 from steadyhand.runs.arm import certified
 from steadyhand.runs.arm.config import SETTINGS, arm_config
 from steadyhand.runs.arm.job import ArmJob
@@ -34,7 +35,7 @@ def train_arm(
     with RunFolder.open(out, dataclasses.asdict(config), resume) as folder:
         cases, notes = [], [method.why_uncertified or ""]
         if method.why_uncertified is None:
-            mobility = certified.mobility_bound(scene.arm)
+            mobility = mobility_bound(scene.arm)
             cases, notes = certified.proofs(mobility), certified.scope(mobility, stiffness)
         job = ArmJob(
             scene, method, config.seed, config.budget, config.stop_early, config.validate_every

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from steadyhand.errors import InputError
-from steadyhand.robot.axis import CERTIFIED_STIFFNESS, axis_pi
+from steadyhand.robot.axis import PANDA_MOBILITY, axis_pi, in_range, mobility_bound
 from steadyhand.robot.settings import EXACT, STIFFNESS, Conditions
 from steadyhand.tasks.arm.levels import blank_levels
 from steadyhand.tasks.arm.rollout import Rollout
@@ -37,7 +37,8 @@ class ArmEnv(gymnasium.Env):
         self.task = arm_task(scene, tip, stiffness)
         levels = blank_levels(self.task, "core", axis_pi())
         self._rollout = Rollout(self.task, levels, 1, conditions)
-        self._in_range = conditions == EXACT and (stiffness or np.inf) <= CERTIFIED_STIFFNESS
+        proved = mobility_bound(self.task.arm) == PANDA_MOBILITY
+        self._in_range = proved and in_range(stiffness, conditions)
         self.action_space = gymnasium.spaces.Box(-1, 1, (3,), np.float32)
         self.observation_space = gymnasium.spaces.Box(-_BOUND, _BOUND, levels.centre.shape)
 

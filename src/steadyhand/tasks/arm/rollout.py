@@ -136,7 +136,7 @@ class Rollout:
     def _drive_tip(self, goal: np.ndarray, seen: tuple, noise: Any) -> np.ndarray:
         levels = self.levels
         self.low_state, correction = arm_levels.correct(np, levels, self.low_state, seen[2], noise)
-        self.batch.step(goal, np.ascontiguousarray(correction))
+        self.batch.step(goal, correction)
         return correction[..., None] / levels.law.frame.command_max
 
     def _sense_joints(self, goal: np.ndarray) -> tuple:
@@ -148,7 +148,7 @@ class Rollout:
     def _drive_joints(self, _: np.ndarray, seen: tuple, noise: Any) -> np.ndarray:
         command = arm_levels.network(np, self.levels.tracker, seen[0][:, None])[:, 0]
         command = np.clip(command + noise, -1, 1)
-        self.batch.step_joints(np.ascontiguousarray(command * self.levels.torque_scale))
+        self.batch.step_joints(command * self.levels.torque_scale)
         return command
 
 

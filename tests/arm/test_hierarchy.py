@@ -1,0 +1,98 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from steadyhand.controller.arm_levels import network
+from steadyhand.learning import hiro
+from steadyhand.learning.hierarchy import Wander, cell_of
+from steadyhand.learning.networks import init_layers
+from steadyhand.learning.policy import CoreWeights
+from steadyhand.robot.axis import axis_pi
+from steadyhand.runs.arm import job as jobs
+from steadyhand.runs.arm import planners
+from steadyhand.runs.arm.certified import BOX
+from steadyhand.runs.arm.methods import METHODS
+from steadyhand.runs.arm.trackers import with_low_level
+from steadyhand.tasks.arm.levels import blank_levels
+from steadyhand.tasks.arm.rollout import Rollout
+from steadyhand.tasks.arm.task import arm_task
+
+
+def test_relabelling_recovers_a_planted_goal_and_keeps_a_right_one():
+    random, key = np.random.default_rng(0), jax.random.PRNGKey(0)
+    tracker = init_layers(key, (5, 32, 3))
+    path = np.cumsum(random.normal(0, 0.05, (50, 11, 3)), axis=1)
+    moved, rest = path - path[:, :1], random.normal(size=(50, 11, 2))
+    stored = random.uniform(-0.5, 0.5, (50, 3))
+
+    def seen_under(goal):
+        return np.concatenate([goal[:, None] - moved, rest], axis=-1)
+
+    for planted in (moved[:, -1], stored):
+        tracked = hiro.Tracked(
+            seen_under(stored), network(np, tracker, seen_under(planted)[:, :-1])
+        )
+        found = jax.jit(hiro.relabel)(tracker, stored, tracked, key)
+        np.testing.assert_allclose(found, planted, atol=1e-6)
+
+
+def test_hiros_absolute_target_stays_fixed_as_the_arm_moves(maze):
+    levels = blank_levels(maze, "joints", axis_pi())
+    tracker = jax.device_get(init_layers(jax.random.PRNGKey(0), (24, 7)))
+    rollout, joints = Rollout(maze, levels._replace(tracker=tracker), 1), []
+    rollout.restart(0, np.random.default_rng(0))
+    action, first = np.full((1, 7), 0.2), rollout.batch.qpos.copy()
+    stretch = rollout.follow(action, watch=lambda batch: joints.append(batch.qpos.copy()))
+    targets = np.array([first, *joints]) + levels.reach * stretch.inputs[..., :7]
+    assert abs(joints[-1] - first).max() > 1e-3
+    np.testing.assert_allclose(targets - (first + levels.reach * action), 0, atol=1e-12)
+
+
+def test_a_time_limit_is_no_failure_at_either_level(short_push, monkeypatch):
+    """Episodes end after two subgoals, yet the planner's value is that of going on for ever."""
+    monkeypatch.setattr(jobs, "FORESIGHT", -0.5 / np.log(0.9))
+    job = jobs.ArmJob(arm_task(short_push), METHODS["TD3/C-TD3"], 0, 14_000, False, 14_000)
+    (planner, low, *_), row = job.advance(job.initial_state())
+    assert row["episodes"] == 280
+    stored = jax.tree.map(lambda rows: np.array(rows[:560]), planner.planner.replay.rows)
+    np.testing.assert_allclose(stored.discount, 0.9, 1e-6)
+    np.testing.assert_allclose(low.replay.rows.discount[: low.replay.size], 0.9, 1e-6)
+    # No transition joins two episodes: each moves by less than a subgoal's reach.
+    assert np.linalg.norm((stored.next_observation - stored.observation)[:, :3], axis=1).max() < 0.5
+    learner, levels = job._planner, job.best(job.initial_state())
+    rows = learner.state.planner.replay.rows
+    rewarded = learner.state.planner.replay._replace(
+        rows=rows._replace(reward=jnp.ones_like(rows.reward))
+    )
+    learner.state = learner.state._replace(planner=learner.state.planner._replace(replay=rewarded))
+    for _ in range(60):
+        learner.learn(levels, job._progress.visits)
+    features = planners.planner_features(np, levels.frequencies, stored.observation)
+    value = learner._td3.value(learner.state.planner, features, stored.action)
+    assert value.mean() == pytest.approx(10, abs=1)
+
+
+@pytest.mark.parametrize("size", [0.1, 1e3, 1e30])
+def test_any_weights_of_the_low_level_keep_to_the_box(size, maze):
+    weights = CoreWeights(*np.random.default_rng(0).normal(0, size, (3, 3, 3, 1)))
+    core = with_low_level(blank_levels(maze, "core", axis_pi()), weights).law.core
+    slopes = np.array([core.proportional, core.integral])
+    assert BOX.faces.min() <= slopes.min() < slopes.max() <= BOX.faces.max()
+
+
+def test_wandering_holds_an_action_for_its_mean_time():
+    random, wander, changes = (
+        np.random.default_rng(0),
+        Wander(np.zeros((500, 3)), np.zeros(500, int)),
+        [],
+    )
+    for _ in range(60):
+        before, wander = wander, wander.renew(random, 1.0, 4.0)
+        changes.append((before.action != wander.action).any(axis=1).mean())
+    assert np.mean(changes[1:]) == pytest.approx(1 / 4, rel=0.05)
+
+
+def test_few_cells_of_a_scene_share_a_count():
+    grid = np.indices((8, 8, 6, 3, 3)).reshape(5, -1).T - 4.0
+    assert len(set(cell_of(grid, 1.0))) > 0.95 * len(grid)
