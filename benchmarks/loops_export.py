@@ -4,6 +4,7 @@
     python benchmarks/loops_export.py PEG_TOUCH_RUN     # the same, with a run that exists
 
 Each step is timed alone, on signals recorded in closed loop, so the clock's own cost is included.
+C is timed by the wall clock, and the rest by the thread's CPU time.
 """
 
 import ctypes
@@ -85,9 +86,9 @@ def time_python(step, reset, episode, steps):
     for k in range(steps):
         if k % len(episode) == 0:
             reset()
-        signals, before = episode[k % len(episode)], time.perf_counter_ns()
+        signals, before = episode[k % len(episode)], time.thread_time_ns()
         step(*signals)
-        spent[k] = time.perf_counter_ns() - before
+        spent[k] = time.thread_time_ns() - before
     return spent
 
 
