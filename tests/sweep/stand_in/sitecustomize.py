@@ -14,7 +14,7 @@ import steadyhand
 
 
 def train(task, out, *, seed, resume, progress, **settings):
-    if task.name != "stand-in":
+    if getattr(task, "name", task) != "stand-in":
         return steadyhand.__getattr__("train")(task, out, seed=seed, resume=resume, **settings)
     from steadyhand.runs.folder import RunFolder
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,7 @@ def plot_comparison(summary: Summary, key: str) -> Figure:
             axes.axvline(summary["pi_cost"][span], color="0.4", linestyle="--", label="PI")
             axes.legend()
         axes.set(title=f"{span} range", xlabel=FIGURES[key], ylim=(len(methods) - 0.4, -0.6))
+        axes.locator_params("x", nbins=5)
         axes.set_yticks(range(len(methods)), [m["method"] for m in methods], parse_math=False)
     return figure
 
@@ -94,7 +96,7 @@ def _overview(summary: Summary) -> str:
         f"{text}, and {sum(run['certified'] for run in runs)} of them are certified: each run's "
         f"own report says what is proved. All met the same {summary['episodes']} episodes of each "
         "range; simulation is evidence, not proof. A figure is the mean over seeds, with Student's "
-        '95% interval in brackets. "Less the first" is the difference from the first method, seed '
+        '95% interval after the ±. "Less the first" is the difference from the first method, seed '
         "by seed: if its interval holds zero, these seeds do not tell the two apart."
     )
 
@@ -130,7 +132,11 @@ def _estimate(figures: dict[str, Any] | None) -> str:
         return ""
     if figures["interval"] is None:
         return _number(figures["mean"])
-    return "{} [{}, {}]".format(*map(_number, (figures["mean"], *figures["interval"])))
+    mean, margin = figures["mean"], figures["interval"][1] - figures["mean"]
+    if margin <= 1e-9 * abs(mean):
+        return f"{_number(mean)} ± 0"
+    places = max(1 - math.floor(math.log10(margin)), 0)  # two digits of the margin
+    return f"{mean:.{places}f} ± {margin:.{places}f}"
 
 
 def _number(value: float | None) -> str:
