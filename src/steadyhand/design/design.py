@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -20,8 +21,11 @@ from steadyhand.errors import NotCertified
 from steadyhand.tasks.task import Task
 
 
-def design(task: Task, grow: bool = True, generations: int = GENERATIONS) -> Design:
-    """Raises NotCertified if no proof is found. Without `grow` the box holds the PI alone."""
+def design(task: Task, grow: bool = True, hurry: bool = False) -> Design:
+    """Raises NotCertified if no proof is found. Without `grow` the box holds the PI alone.
+
+    In a `hurry` it tunes briefly, and tries only for the strongest kind of claim.
+    """
     plant = task.plant
     partition = choose_partition(plant)
     if is_large(plant) and plant.pi is None:
@@ -29,10 +33,10 @@ def design(task: Task, grow: bool = True, generations: int = GENERATIONS) -> Des
         prover = Prover(plant, with_controller(partition, law), None, 8)
         return Design(task, law, _proof(prover, law, box, None), transform)
     failures = []
-    for scope in scopes(plant):
+    for scope in islice(scopes(plant), 1 if hurry else None):
         try:
             if plant.pi is None:
-                found = tuned_pi(task, partition, scope, generations)
+                found = tuned_pi(task, partition, scope, 4 if hurry else GENERATIONS)
             else:
                 found = given_pi(task, partition, scope)
             law, witnesses = found.law, found.witnesses

@@ -70,7 +70,7 @@ def _remedies(task: Task, only: tuple[str, ...] = ()) -> dict[str, str]:
         try:
             if impossibility(plant):
                 return False
-            design(dataclasses.replace(task, plant=plant), grow=False, generations=4)
+            design(dataclasses.replace(task, plant=plant), grow=False, hurry=True)
         except NotCertified:
             return False
         return True
@@ -154,4 +154,4 @@ def _suspects(plant: Plant) -> Iterator[tuple[str, Easing, Callable[[float], str
 
 
 def _narrower(name: str, share: float) -> str:
-    return f"{name} at {share:.1%} of its width"
+    return f"{name} at {share:.1%} of its width" if share else f"{name} removed, or known exactly"

@@ -28,6 +28,8 @@ def scopes(plant: Plant) -> Iterator[Region | None]:
     box = model.state_radius if isinstance(model, NonlinearModel) else np.full(n, np.inf)
     point = plant.y_point[plant.tracked]
     references = np.maximum(abs(plant.reference_min - point), abs(plant.reference_max - point))
+    # A loop that only regulates still needs room to start in.
+    references = np.where(references > 0, references, 0.1 * plant.reference_span)
     boxed, limited = np.isfinite(box).any(), plant.limited.any()
     if not boxed and not (plant.limited.all() and not _stable(plant)):
         yield None

@@ -79,8 +79,18 @@ def refine(
 ) -> Tuned:
     plant = witnesses.plant
     outcome = trials(start.law, [start.law.gains])
+    search, span = witnesses.spans[0]
+
+    def sluggishness(law: Law) -> float:
+        """A factor on the cost. Steps alone would let the integral dwindle, and leave a long tail."""
+        step = search.loop(law, box, span).step
+        slowest = abs(np.linalg.eigvals(np.nan_to_num(step[:, : len(step)]))).max()
+        return max(1 / (max(1 - slowest, 1e-9) * 3 * trials.task.segment), 1.0) ** 0.1
+
     size, vary = _variations(plant, witnesses, start.tuning, outcome.output[0])
-    best = start._replace(cost=outcome.cost[0], excess=witnesses.excess(start.law, box))
+    best = start._replace(
+        cost=outcome.cost[0] * sluggishness(start.law), excess=witnesses.excess(start.law, box)
+    )
     strategy = CMA(np.zeros(size), sigma, seed=0, population_size=POPULATION)
     weight = 25.0
     for _ in range(generations):
@@ -97,9 +107,9 @@ def refine(
                 scores[index] += 1e3
                 continue
             law = start.law._replace(gains=gains[index])
-            excess = witnesses.excess(law, box, quick=True)
-            scores[index] = min(scores[index], np.log(best.cost) + 3) + weight * max(excess, 0)
-            tried.append((scores[index], Tuned(tunings[index], law, costs[index], excess)))
+            excess, cost = witnesses.excess(law, box, quick=True), costs[index] * sluggishness(law)
+            scores[index] = np.log(min(cost, 20 * best.cost) + 1e-30) + weight * max(excess, 0)
+            tried.append((scores[index], Tuned(tunings[index], law, cost, excess)))
         strategy.tell(list(zip(points, scores.tolist(), strict=True)))
         if tried:
             # A full verdict on the leader also moves the multipliers along with the search.
