@@ -1,1 +1,0 @@
-"""Gymnasium: the wrapper that certifies any agent's loop, and our own environments."""
