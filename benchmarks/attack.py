@@ -1,4 +1,4 @@
-"""Trying to break a certificate by simulation: two runs of the real law on the really sampled plant.
+"""Trying to break a certificate by simulation: two runs of the real law on the sampled plant.
 
 Nothing here uses the checker's model of the loop. At each step the second run takes, from corners
 of the slope box and of the disturbances, the one that drives it farthest from the first.

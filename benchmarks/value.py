@@ -58,9 +58,7 @@ def floor(run, episodes=64):
 
 
 def main(folder, *names):
-    print(
-        "| Plant | Scope | PI's cost | Cost | With feed-forward | Load | Activity | Floor | Time, s |"
-    )
+    print("| Plant | Scope | PI's cost | Ours | PI + feed-forward | Load | Activity | Floor | s |")
     print("|---" * 9 + "|")
     for name, plant in plants().items():
         if names and name not in names:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from steadyhand.tasks.gym.registration import register_with_gymnasium as _register_with_gymnasium
+from steadyhand.environments.registration import register_with_gymnasium as _register_with_gymnasium
 
 if TYPE_CHECKING:
     from steadyhand.api import certify as certify
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from steadyhand.design.linearised import closed_loop as closed_loop
     from steadyhand.design.refusal import Refusal as Refusal
     from steadyhand.design.stepwise import StepwiseController as StepwiseController
+    from steadyhand.environments.wrapper import CertifiedLoop as CertifiedLoop
     from steadyhand.errors import ControllerFault as ControllerFault
     from steadyhand.errors import InputError as InputError
     from steadyhand.errors import NotCertified as NotCertified
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
     from steadyhand.runs.report.plots import plot_responses as plot_responses
     from steadyhand.runs.report.plots import plot_slopes as plot_slopes
     from steadyhand.runs.sweep.driver import sweep as sweep
-    from steadyhand.tasks.gym.wrapper import CertifiedLoop as CertifiedLoop
 
 _HOMES = {
     "api": "certify evaluate replay train",
@@ -63,7 +63,7 @@ _HOMES = {
     "runs.gymnasium_training": "train_agent",
     "runs.report.plots": "plot_learning plot_responses plot_slopes",
     "runs.sweep.driver": "sweep",
-    "tasks.gym.wrapper": "CertifiedLoop",
+    "environments.wrapper": "CertifiedLoop",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from steadyhand.runs.config import (
+    BASELINES,
     MAX_EPISODES,
     MAX_SEED,
     SETTINGS,
@@ -75,6 +76,11 @@ def train(
     described = msgspec.msgpack.encode(resolved.plant, enc_hook=lambda array: array.tobytes())
     config = TrainConfig(resolved.plant.name, hashlib.sha256(described).hexdigest()[:16], **given)
     _use_jax()
+    if config.algorithm in BASELINES:
+        from steadyhand.runs.baselines import train_baseline
+
+        train_baseline(resolved, out, config, resume, progress)
+        return out
     from steadyhand.runs.training import train_loop
 
     train_loop(resolved, out, config, resume, progress)
@@ -109,7 +115,7 @@ def replay(folder: str | Path, episode: int, *, shifted: bool = False, seed: int
     _use_jax()
     task, laws = contenders(Path(folder))
     run = trajectories(task, laws["controller"], episode, 1, seed, shifted)
-    return run._make(signal[:, 0] for signal in run)
+    return type(run)(*(signal[:, 0] for signal in run))
 
 
 def _use_jax() -> None:

@@ -118,6 +118,6 @@ def test_a_loop_that_two_samples_of_delay_destabilise_is_refused_for_two():
     fast = {"pi": {"kp": 15, "ki": 10}, "A_error": 0.01, "B_error": 0.01}
     assert steadyhand.certify(first_order(**fast)).rate < 1
     for delay in ({"delay": 0.1}, {"delay_min": 0, "delay_max": 0.1}):
-        with pytest.raises(steadyhand.Refusal, match="unstable.*delay of 0.1 s") as refusal:
+        with pytest.raises(steadyhand.Refusal, match=r"unstable.*delay of 0.1 s") as refusal:
             steadyhand.certify(first_order(**fast, **delay))
         assert refusal.value.remedies["delay"] == "a delay of at most 0.05 s"

@@ -117,5 +117,5 @@ def test_leaving_a_region_is_flagged(tmp_path):
 
 def test_another_period_is_refused(tmp_path):
     assert running(tmp_path, dt=0.05).dt == 0.05
-    with pytest.raises(steadyhand.InputError, match="period of 0.05 s"):
+    with pytest.raises(steadyhand.InputError, match=r"period of 0.05 s"):
         running(tmp_path, dt=0.1)

@@ -7,7 +7,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import steadyhand
-from steadyhand.tasks.gym.registration import ENVIRONMENTS
+from steadyhand.environments.registration import ENVIRONMENTS
 from steadyhand.tasks.peg_touch import DT, SHIFTED, TRAINING
 
 MAKE = (

@@ -81,7 +81,7 @@ def test_bad_input_names_the_key_and_the_remedy(keys, words):
 def test_unreadable_files_get_one_line(tmp_path):
     with pytest.raises(steadyhand.InputError, match="save it as UTF-8"):
         read(tmp_path, CLEAN.encode("utf-16"))
-    with pytest.raises(steadyhand.InputError, match="not valid TOML.*line 2"):
+    with pytest.raises(steadyhand.InputError, match=r"not valid TOML.*line 2"):
         read(tmp_path, b"dt = 1\nA = [[1; 2]]")
     with pytest.raises(steadyhand.InputError, match="larger than the limit"):
         read(tmp_path, b" " * (MAX_TOML_BYTES + 1))

@@ -102,13 +102,13 @@ def test_a_certificate_is_bound_to_its_controller_and_needs_a_case(run):
     with pytest.raises(steadyhand.NotCertified, match="for another controller"):
         steadyhand.check(run)
     publish(run, other, [], ["It is a baseline."])
-    with pytest.raises(steadyhand.NotCertified, match="no proof. It is a baseline"):
+    with pytest.raises(steadyhand.NotCertified, match=r"no proof. It is a baseline"):
         steadyhand.check(run)
 
 
 def test_newer_foreign_and_truncated_files_get_one_line(run):
     edit_json(run / "controller.json", ["version"], lambda _: 2)
-    with pytest.raises(steadyhand.InputError, match="version 2.*upgrade"):
+    with pytest.raises(steadyhand.InputError, match=r"version 2.*upgrade"):
         steadyhand.load(run)
     shutil.copy(run / "certificate.json", run / "controller.json")
     with pytest.raises(steadyhand.InputError, match="not a steadyhand controller"):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import msgspec
 import numpy as np
 
@@ -15,7 +17,7 @@ from steadyhand.plants.plant import Plant
 MAX_LOOP_STATES = 200  # in one block, with integrators and the delay line
 
 
-def require(holds: object, condition: str) -> None:
+def require(holds: Any, condition: str) -> None:
     if not np.all(holds):
         raise NotCertified(condition)
 
@@ -71,8 +73,8 @@ def _require_slopes(law: Law, proof: Proof) -> None:
         [face.shape == law.frame.command_point.shape for face in faces], "shapes: the slope box"
     )
     for name, slopes, low, high in (
-        ("proportional", law.core.proportional, *faces[:2]),
-        ("integral", law.core.integral, *faces[2:]),
+        ("proportional", law.core.proportional, faces[0], faces[1]),
+        ("integral", law.core.integral, faces[2], faces[3]),
     ):
         require((low > 0) & np.isfinite(high), f"slope box: its {name} side must be positive")
         require((low <= slopes) & (slopes <= high), f"slope box: a {name} slope lies outside it")

@@ -122,24 +122,22 @@ def _proved(case: ProvedCase, law: Law) -> list[str]:
         sentences.append(
             f"Region: after reset() from within {_within(states, extent.start)} of the operating "
             f"point, with any references within {_within(tracked, proof.region.reference)} of it "
-            f"({share:.0%} of the range asked for), and that load and noise, the loop never leaves the "
-            f"region: no limit is reached, and it stays within "
+            f"({share:.0%} of the range asked for), and that load and noise, the loop never "
+            "leaves the region: no limit is reached, and it stays within "
             f"{_within(tracked, extent.measurement[plant.tracked])}."
         )
     if claims.offset_free.any():
         names = listing(
             [s.name for s, free in zip(tracked, claims.offset_free, strict=True) if free]
         )
-        sentences.append(
-            f"Where the loop rests with no input at a limit, {names} equal their references."
-        )
+        sentences.append(f"At a rest with no input at a limit, there is no error on {names}.")
     if law.residual is not None:
         fade = float(law.residual.fade)
         life = math.ceil(math.log(BUDGET_LEAK / (1 + BUDGET_LEAK)) / math.log(max(fade, 1e-300)))
         sentences.append(
-            f"The residual is within {_within(plant.inputs, law.residual.cap)}, and exactly zero from "
-            f"{life * plant.dt:.3g} {unit} after a reset or the last step of a resting reference. "
-            "Until then the loop is bounded; from then on it contracts."
+            f"The residual is within {_within(plant.inputs, law.residual.cap)}, and exactly zero "
+            f"from {life * plant.dt:.3g} {unit} after a reset or the last step of a resting "
+            "reference. Until then the loop is bounded; from then on it contracts."
         )
     return sentences
 
@@ -147,7 +145,8 @@ def _proved(case: ProvedCase, law: Law) -> list[str]:
 def _assumed(case: ProvedCase) -> list[str]:
     facts = case.plant.facts()
     sentences = [
-        f"The plant is the saved model ({facts['model']}). Uncertain but constant: {facts['uncertain']}.",
+        f"The plant is the saved model ({facts['model']}). "
+        f"Uncertain but constant: {facts['uncertain']}.",
         f"The controller runs every {facts['period']} in float64, with an input delay of "
         f"{facts['delay']} and its own limits and anti-windup ({facts['limits']}).",
     ]

@@ -71,7 +71,7 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
             )
         # As text, each value meets the same checks as on the command line.
         text = [str(item) for item in value] if isinstance(value, list) else str(value)
-        context.default_map[names[key.replace("-", "_")]] = text  # type: ignore[index]
+        context.default_map[names[key.replace("-", "_")]] = text
 
 
 for _name in COMMANDS:

@@ -16,7 +16,8 @@ import steadyhand
     "--algorithm",
     "--method",
     "algorithm",
-    help="For a loop: gradient (default), ppo or td3. For the arm: TD3/C-TD3 (default), TD3/TD3, "
+    help="For a loop: gradient (default), ppo or td3; on peg-touch also the uncertified ppo-free, "
+    "ppo-free-shifted and ppo-signs. For the arm: TD3/C-TD3 (default), TD3/TD3, "
     "TD3/Control, PPO/Control, TD3/PI or HIRO.",
 )
 @click.option("--steps", type=int, help="Steps of training. Default: derived from the task.")

@@ -100,7 +100,7 @@ def _require_fit(law: Law) -> None:
             for axis, size in zip(axes, array.shape, strict=True)
         )
         if below is not None:
-            fits = fits and array.dtype.kind == "i" and ((array >= 0) & (array < below)).all()
+            fits &= array.dtype.kind == "i" and bool(((array >= 0) & (array < below)).all())
         limit = name in ("command_min", "command_max")
         if not fits or np.isnan(array).any() or (np.isinf(array).any() and not limit):
             raise InputError(f"the controller's array {name} has a wrong shape or value")

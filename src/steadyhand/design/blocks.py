@@ -24,8 +24,8 @@ _NONE = np.zeros(0, np.int64)
 
 
 def whole_partition(plant: Plant, law: Law) -> Partition:
-    labels = (np.zeros(size, np.int64) for size in plant.model.shape)
-    return with_controller(Partition(*labels, _NONE, _NONE), law)
+    states, inputs, measurements = (np.zeros(size, np.int64) for size in plant.model.shape)
+    return with_controller(Partition(states, inputs, measurements, _NONE, _NONE), law)
 
 
 def with_controller(partition: Partition, law: Law) -> Partition:

@@ -23,7 +23,7 @@ def grow_box(law: Law, witnesses: Witnesses) -> SlopeBox:
         bare = witnesses.gain(law, _box(widths), search)
         limit = bare + MARGIN_USED * (1 - bare)
         for faces, tries in (([0, 1, 2, 3], 5), ([0, 2], 3), ([3], 2), ([1], 2)):
-            place = np.ix_(faces, own)
+            place = np.ix_(np.array(faces), own)
             passed, failed = 0.0, WIDEST - widths[place].max()
             for _ in range(tries):
                 added, trial = passed + 0.3 * (failed - passed), widths.copy()

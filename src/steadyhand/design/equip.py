@@ -27,7 +27,7 @@ def equip(plain: Design, residual: bool) -> Design:
     """The residual's network is left empty: it adds nothing until a learner fills it."""
     task, law, plant = with_segment(plain.task, plain.law), plain.law, plain.task.plant
     outcome = Trials(task)(law, [law.gains])
-    outputs, commands = (np.where((1e-12 < x) & (x < 1e15), x, 1.0)[0] for x in outcome[2:])
+    outputs, commands = (np.where((x > 1e-12) & (x < 1e15), x, 1.0)[0] for x in outcome[2:])
     outputs[plant.tracked] = task.reference_range.radius
     outputs = np.where(outputs > 0, outputs, law.frame.measurement_scale)
     law = law._replace(frame=law.frame._replace(measurement_scale=outputs, command_scale=commands))

@@ -6,7 +6,7 @@ graded, so it can steer a search, which a semidefinite program's yes or no canno
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -72,14 +72,14 @@ def least_gain(
 def pull_back(
     radius: np.ndarray, scaling: Scaling, reach: np.ndarray, by_k: np.ndarray, by_w: np.ndarray
 ) -> np.ndarray:
-    """A gradient by log k and log w (see `certificate.inequality`), by log prices and magnitudes."""
+    """From a gradient by the inequality's log k and log w, to one by log prices and magnitudes."""
     prices, magnitudes = scaling
     tiny = np.finfo(float).tiny
     by_prices = prices * (radius @ (by_w / (prices @ radius + tiny))) - by_k
     return np.append(by_prices, magnitudes * (by_k / (reach + tiny) @ radius) - by_w)
 
 
-def _response(loop: Loop, poles: np.ndarray, count: int, signals: np.ndarray | slice) -> np.ndarray:
+def _response(loop: Loop, poles: np.ndarray, count: int, signals: Any) -> np.ndarray:
     size = len(loop.step)
     resonant = np.angle(poles[(poles.imag > 0) & (abs(poles) > 0.3)])
     slowest = np.log(min(abs(1 - poles).min(), 1.0) / 4)

@@ -57,7 +57,7 @@ def tuned_pi(
     generations: int = GENERATIONS,
     like: Found | None = None,
 ) -> Found:
-    """The cheapest PI found that can be proved. `like` is the result for a plant nearly the same."""
+    """The cheapest PI found that can be proved. `like` is the result for a similar plant."""
     from steadyhand.design import tuning as tuner  # JAX is slow to import, and judging needs none
     from steadyhand.design.transforms import starting_tunings
     from steadyhand.design.trials import LONGEST, Trials, with_segment

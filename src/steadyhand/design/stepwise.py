@@ -1,4 +1,4 @@
-"""The paper's step-wise transform, for a Jacobian that moves with the state. It is not certified."""
+"""The paper's step-wise transform, for a Jacobian that moves with the state. Not certified."""
 
 from __future__ import annotations
 

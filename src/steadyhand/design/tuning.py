@@ -82,7 +82,7 @@ def refine(
     search, span = witnesses.spans[0]
 
     def sluggishness(law: Law) -> float:
-        """A factor on the cost. Steps alone would let the integral dwindle, and leave a long tail."""
+        """A factor on the cost: steps alone would let the integral dwindle to a long tail."""
         step = search.loop(law, box, span).step
         slowest = abs(np.linalg.eigvals(np.nan_to_num(step[:, : len(step)]))).max()
         return max(1 / (max(1 - slowest, 1e-9) * 3 * trials.task.segment), 1.0) ** 0.1

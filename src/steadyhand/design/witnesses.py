@@ -28,7 +28,7 @@ class Witnesses:
         self.plant, self.region, self.depth = plant, region, 7 if named else 1
         self.spans: list[tuple[BlockSearch, Span]] = []
         self._ellipsoids: dict[tuple[BlockSearch, Span], Ellipsoid] = {}
-        self._between_samples = region and sampling.between_samples(plant, region)
+        self._between_samples = sampling.between_samples(plant, region) if region else None
 
     def within(self, region: Region) -> Witnesses:
         """The same cells, in another region."""

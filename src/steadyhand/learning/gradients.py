@@ -33,15 +33,15 @@ def descend(
 ) -> tuple[GradientState, dict[str, jax.Array]]:
     """One update for each of the stacked `batches`. A gradient that is not finite is skipped."""
 
-    def update(old: GradientState, batch: Any) -> tuple[GradientState, tuple[jax.Array, jax.Array]]:
+    def update(old: GradientState, batch: Any) -> tuple[GradientState, Any]:
         value, gradient = jax.value_and_grad(loss)(old.weights, batch)
         direction, moments = _DIRECTION.update(gradient, old.moments)
         cosine = (1 + jnp.cos(jnp.pi * jnp.minimum(old.updates / decay_updates, 1))) / 2
         rate = LEARNING_RATE * (LEAST_SHARE + (1 - LEAST_SHARE) * cosine)
         weights = jax.tree.map(lambda w, d: w - rate * d, old.weights, direction)
         finite = jnp.isfinite(optax.tree.norm(gradient) + value)
-        kept = optax.tree.where(finite, (weights, moments), (old.weights, old.moments))
-        return GradientState(*kept, old.updates + 1), (value, finite)
+        weights, moments = optax.tree.where(finite, (weights, moments), (old.weights, old.moments))
+        return GradientState(weights, moments, old.updates + 1), (value, finite)
 
     state, (values, finite) = jax.lax.scan(update, state, batches)
     return state, {"loss": values.mean(where=finite), "skipped": (~finite).sum()}

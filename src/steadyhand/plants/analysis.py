@@ -1,4 +1,4 @@
-"""What a plant's middle linearisation says of its speed and gain. Heuristics: no proof uses them."""
+"""What a plant's middle linearisation says of its speed and gain. No proof uses these."""
 
 from __future__ import annotations
 
@@ -35,9 +35,9 @@ def linearise(plant: Plant, factors: np.ndarray | None = None) -> Linearisation:
 def per_unit_time(plant: Plant, factors: np.ndarray | None = None) -> Linearisation:
     """The linearisation as rates of change, whether the model is continuous or discrete."""
     a, b, c = linearise(plant, factors)
-    return Linearisation(
-        *(((a - np.eye(len(a))) / plant.dt, b / plant.dt) if plant.discrete else (a, b)), c
-    )
+    if plant.discrete:
+        a, b = (a - np.eye(len(a))) / plant.dt, b / plant.dt
+    return Linearisation(a, b, c)
 
 
 def tracked_gain(plant: Plant, model: Linearisation, s: complex) -> np.ndarray:

@@ -30,10 +30,9 @@ def from_control(system: Any, *, gain_error: Any = None, **keys: Any) -> Plant:
     else:
         matrices = dict(zip("ABC", _strictly_proper(system), strict=True))
     if system.isdtime(strict=True) and system.dt is not True:
-        if not np.isclose(
-            values.number("dt", keys.setdefault("dt", system.dt)), system.dt, 1e-9, 0
-        ):
-            raise InputError(f"dt = {keys['dt']:g} differs from the system's period, {system.dt:g}")
+        dt = values.number("dt", keys.setdefault("dt", system.dt))
+        if not np.isclose(dt, system.dt, 1e-9, 0):
+            raise InputError(f"dt = {dt:g} differs from the system's period, {system.dt:g}")
     names = {"input_names": system.input_labels, "measurement_names": system.output_labels}
     return linear_plant(**{**names, **keys, **matrices, "discrete": system.isdtime(strict=True)})
 

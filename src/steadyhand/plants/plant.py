@@ -84,13 +84,13 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
 
     @property
     def reference_span(self) -> np.ndarray:
-        """The width of each reference's range; a fixed set-point counts from the operating point."""
+        """The width of each range. A fixed set-point counts from the operating point."""
         width = self.reference_max - self.reference_min
         away = abs(self.reference_max - self.y_point[self.tracked])
         return np.where(width > 0, width, np.where(away > 0, away, 1.0))
 
     def replace(self, **changes: object) -> Plant:
-        return Plant(**{**msgspec.structs.asdict(self), **changes})  # type: ignore[arg-type]
+        return Plant(**{**msgspec.structs.asdict(self), **changes})
 
     def facts(self) -> dict[str, str]:
         n, m, p = self.model.shape

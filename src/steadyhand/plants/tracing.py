@@ -68,9 +68,8 @@ def _walk(builder: Builder, closed: Any, inputs: Sequence[Any]) -> list[Any]:
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True))
 
     def read(variable: Any) -> Any:
-        if isinstance(variable, Literal):
-            return np.asarray(variable.val, variable.aval.dtype)
-        return known[variable]
+        kind = variable.aval.dtype
+        return np.asarray(variable.val, kind) if isinstance(variable, Literal) else known[variable]
 
     for equation in jaxpr.eqns:
         results = _apply(builder, equation, [read(variable) for variable in equation.invars])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ _OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
 def number(key: str, value: Any, infinite: bool = False) -> float:
     if hasattr(value, "dtype") and np.ndim(value) == 0:
         value = value.item()
-    if isinstance(value, bool) or not isinstance(value, Real):
+    if isinstance(value, bool) or not isinstance(value, int | float):
         raise InputError(f"{key} must be a number, not {str(value)[:40]!r}")
     if not (abs(value) <= LARGEST or (infinite and abs(value) == np.inf)):
         raise InputError(f"{key} must be a finite number within ±{LARGEST:g}, not NaN or beyond")
@@ -73,7 +72,8 @@ def shaped(key: str, array: np.ndarray, shape: tuple[int, int], why: str) -> np.
         return array.T
     if array.shape != shape:
         raise InputError(
-            f"{key} is {array.shape[0]} x {array.shape[1]} but must be {shape[0]} x {shape[1]}: {why}"
+            f"{key} is {array.shape[0]} x {array.shape[1]} "
+            f"but must be {shape[0]} x {shape[1]}: {why}"
         )
     return array
 
@@ -120,8 +120,8 @@ def formula(key: str, text: str, names: Sequence[str], builder: Builder) -> int:
         raise
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         raise InputError(
-            f"{key} = {text[:60]!r} is not a formula: use numbers with a decimal point, parameters, "
-            f"+ - * /, ** with a number, and {', '.join(_FUNCTIONS)}"
+            f"{key} = {text[:60]!r} is not a formula: use numbers with a decimal point, "
+            f"parameters, + - * /, ** with a number, and {', '.join(_FUNCTIONS)}"
         ) from None
 
 

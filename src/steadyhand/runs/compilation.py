@@ -8,7 +8,7 @@ import jax
 
 def remember_compilations() -> None:
     """Unless the program has chosen a cache of its own."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "steadyhand" / "jax"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -9,6 +9,13 @@ from typing import Any
 from steadyhand.errors import InputError
 
 DEFAULT_STEPS = {"gradient": 6_000_000, "ppo": 4_000_000, "td3": 400_000}
+# Uncertified, for comparison on peg-touch. Each stands with the reason why it has no proof.
+BASELINES = {
+    "ppo-free": "It is an unconstrained network.",
+    "ppo-free-shifted": "It is an unconstrained network, trained on the shifted range.",
+    "ppo-signs": "Only the signs of its slopes are constrained, which does not imply stability.",
+}
+ALGORITHMS = (*DEFAULT_STEPS, *BASELINES)
 SETTINGS = ("seed", "algorithm", "steps", "residual")
 MAX_STEPS = 2_000_000_000
 MAX_EPISODES = 1_000_000
@@ -25,15 +32,17 @@ class TrainConfig:
     residual: bool = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.algorithm, str) or self.algorithm not in DEFAULT_STEPS:
+        if not isinstance(self.algorithm, str) or self.algorithm not in ALGORITHMS:
             raise InputError(
-                f"algorithm must be one of {', '.join(DEFAULT_STEPS)}, not {self.algorithm!r}"
+                f"algorithm must be one of {', '.join(ALGORITHMS)}, not {self.algorithm!r}"
             )
         require_count("seed", self.seed, 0, MAX_SEED)
         if self.steps is not None:
             require_count("steps", self.steps, 1, MAX_STEPS)
         if not isinstance(self.residual, bool):
             raise InputError(f"residual must be true or false, not {self.residual!r}")
+        if self.algorithm in BASELINES and not self.residual:
+            raise InputError(f"{self.algorithm} has no fading residual to turn off")
 
 
 def require_settings(settings: Mapping[str, Any]) -> None:

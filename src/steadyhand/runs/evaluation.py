@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from steadyhand.controller.law import Law
+from steadyhand.controller.storage import read_controller
 from steadyhand.design.blocks import is_large
 from steadyhand.plants.plant import ranges
 from steadyhand.runs import saved
@@ -24,8 +25,11 @@ BATCH = 256
 
 def contenders(folder: Path) -> tuple[Task, dict[str, Law]]:
     """The run's task, its controller, and the baselines."""
+    start, controller = folder / saved.PI_FOLDER, read_controller(folder)
+    if "baseline" in controller.settings:  # it has no certificate, so the task is its PI's
+        plain = saved.restore(start)
+        return plain.task, {"controller": controller.law, "pi": plain.law._replace(residual=None)}
     trained = saved.restore(folder)
-    start = folder / saved.PI_FOLDER
     if not start.exists():
         return trained.task, {"controller": trained.law}
     pi = saved.restore(start).law._replace(residual=None)
@@ -49,7 +53,10 @@ def scores_of(
 
 def evaluate_loop(folder: Path, shifted: bool, episodes: int | None, seed: int) -> dict[str, Any]:
     task, laws = contenders(folder)
-    return compare(task, laws, shifted, episodes or (64 if is_large(task.plant) else 8000), seed)
+    result = compare(task, laws, shifted, episodes or (64 if is_large(task.plant) else 8000), seed)
+    if "baseline" in read_controller(folder).settings:
+        result["uncertified_episodes"] = list(range(result["episodes"]))
+    return result
 
 
 def compare(
@@ -61,7 +68,7 @@ def compare(
     figures = {name: _figures(task, steps[name], load[name]) for name in laws}
     plant, whole = task.plant, ranges(task.plant.factors)
     factors = np.concatenate([task.factors(d, shifted) for d in _batches(task, episodes, seed)])
-    outside = ((factors < whole.low) | (factors > whole.high)).any(axis=1)[:episodes]
+    outside = ((factors < whole.low) | (factors > whole.high))[:episodes].any(axis=1)
     units = {
         "cost": f"weighted error × {plant.time_unit}",  # noqa: RUF001
         "time_uncovered": plant.time_unit,

@@ -120,8 +120,8 @@ class RunFolder:
             for key in {**saved, **given}:
                 if key != "steps" and saved.get(key) != given.get(key):
                     raise InputError(
-                        f"{self.path} was begun with {key} = {saved.get(key)}, not {given.get(key)}: "
-                        "resume it with the same settings, or choose another --out"
+                        f"{self.path} was begun with {key} = {saved.get(key)}, not "
+                        f"{given.get(key)}: resume it as it was, or choose another --out"
                     )
             if saved == given:
                 return

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from steadyhand.controller.law import Law
+from steadyhand.controller.law import Core, Law
 from steadyhand.design.blocks import is_large
 from steadyhand.learning.policy import Policy, Weights, freeze
 from steadyhand.runs.folder import Row
@@ -81,7 +81,7 @@ class LoopJob:
 
     def _pi_core(self, law: Law) -> Law:
         pieces = zip(self.policy.law.core, law.core, strict=True)
-        return law._replace(core=law.core._make(pi + np.zeros_like(own) for pi, own in pieces))
+        return law._replace(core=Core(*(pi + np.zeros_like(own) for pi, own in pieces)))
 
     def _score(self, law: Law, kind: Kind) -> Scores:
         return score(self.task, self.simulator, law, self.held_out[kind], kind)

@@ -1,0 +1,67 @@
+"""Which of the certificate's claims can be made of an episode, from what has been seen of it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from steadyhand.controller import cycle
+from steadyhand.environments.proved import Proved
+from steadyhand.errors import InputError
+from steadyhand.plants.models import Model, NonlinearModel
+
+
+class Coverage:
+    """A region's proof begins at an allowed start, so an episode that is once outside stays so."""
+
+    def __init__(self, loop: Proved, state_is_given: bool) -> None:
+        self._monitor, self._plant = loop.controller.monitor, loop.case.plant
+        self._extent, model = loop.case.claims.region, self._plant.model
+        if self._extent is not None and not (state_is_given or _measures_state(model)):
+            raise InputError(
+                "the certificate holds for starts in a region, and the measurement is not the "
+                "plant's state: give state=, a function from the observation to that state"
+            )
+        self._covered = True
+
+    def begin(self, command: np.ndarray, measurement: np.ndarray, state: np.ndarray | None) -> None:
+        if self._extent is not None:
+            distance, doubt = self._distance(measurement, state)
+            at_rest = np.array_equal(command, self._plant.u_point)
+            self._covered = at_rest and bool((distance + doubt <= self._extent.start).all())
+
+    def follow(
+        self, measurement: np.ndarray, reference: np.ndarray, state: np.ndarray | None, obeyed: bool
+    ) -> bool:
+        """Whether the loop is in the region. `obeyed` is whether the plant got the last command."""
+        inside = obeyed and bool(cycle.inside(self._monitor, measurement, reference))
+        if self._extent is None:
+            return inside
+        distance, doubt = self._distance(measurement, state)
+        self._covered &= inside and bool((distance - doubt <= self._extent.state).all())
+        return self._covered
+
+    def _distance(
+        self, measurement: np.ndarray, state: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | float]:
+        """Of each state from the operating point, and how far off that may be."""
+        plant = self._plant
+        if state is None:
+            return abs(measurement - plant.y_point), plant.noise
+        n = plant.model.shape[0]
+        if state.shape != (n,):
+            raise InputError(f"state= gave the shape {state.shape}, and the plant has {n} states")
+        point = plant.model.point[:n] if isinstance(plant.model, NonlinearModel) else 0.0
+        return abs(state - point), 0.0
+
+
+def guarantee(in_region: bool, subgoals: bool, budget: float) -> dict[str, object]:
+    claim = "bounded tracking" if subgoals else "bounded" if budget > 0 else "contraction"
+    return {"guarantee": claim if in_region else "none", "in_region": in_region}
+
+
+def _measures_state(model: Model) -> bool:
+    n = model.shape[0]
+    if isinstance(model, NonlinearModel):
+        return list(model.graph.outputs[n:]) == list(range(n))
+    exact = not model.error[n:].any() and (model.positions[:, 0] < n).all()
+    return bool(exact and np.array_equal(model.nominal[n:, :n], np.eye(n)))

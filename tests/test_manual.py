@@ -1,0 +1,61 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import steadyhand
+from steadyhand.cli.main import steadyhand as cli
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+LONG_JOBS = re.compile(r"steadyhand\.(train|sweep|reproduce|train_agent)\(")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def workplace(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manual")
+    steadyhand.train("peg-touch", folder / "runs" / "peg", steps=1, progress=False)
+    for name in ("pretrained", "examples"):
+        shutil.copytree(ROOT / name, folder / name)
+    return folder
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_examples_run(page, workplace, monkeypatch):
+    """Those that train at length are only compiled: shorter runs of each have their own tests."""
+    monkeypatch.chdir(workplace)
+    names = {}
+    for block in blocks(page, "python"):
+        code = compile(block, page.name, "exec")
+        if not LONG_JOBS.search(block):
+            exec(code, names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_exist_with_their_options_and_plant_files_are_certified(page, tmp_path):
+    for line in "\n".join(blocks(page, "sh")).splitlines():
+        if found := re.search(r"(?:^|\s)steadyhand ([a-z]+)( [^#]*)?", line):
+            command = cli.commands[found[1]]
+            known = {name for p in command.params for name in (*p.opts, *p.secondary_opts)}
+            assert {word for word in shlex.split(found[2] or "") if word[:2] == "--"} <= known
+    for block in blocks(page, "toml"):
+        (tmp_path / "plant.toml").write_text(block)
+        assert steadyhand.certify(tmp_path / "plant.toml").rate < 1
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
