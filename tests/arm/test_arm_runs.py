@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import steadyhand
 from steadyhand import documents
 from steadyhand.controller.storage import read_controller
 from steadyhand.robot.batch import ArmBatch
-from steadyhand.runs.arm import report, training
+from steadyhand.runs.arm import report, trackers, training
 from steadyhand.runs.arm.evaluation import restore
 from steadyhand.runs.arm.methods import METHODS
 from steadyhand.tasks.arm.episodes import Stream, episode_random, replay
@@ -45,16 +46,14 @@ def test_a_baseline_learns_on_peg_push_and_is_uncertified(
     method, short_push, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(training, "write_report", lambda folder: None)
+    monkeypatch.setattr(trackers, "TIP_CONFIG", replace(trackers.TIP_CONFIG, critic_warmup=0))
     runs = [tmp_path / "early", tmp_path / "late"]
     for folder, steps in zip(runs, (1, 5200 if method == "HIRO" else 13_000), strict=True):
         steadyhand.train(short_push, folder, algorithm=method, steps=steps, **QUIET)
     early, late = (read_controller(folder).arrays for folder in runs)
     assert not np.array_equal(early["planner.weight0"], late["planner.weight0"])
     if METHODS[method].learns_low_level:
-        assert (
-            not np.array_equal(early["tracker.weight0"], late["tracker.weight0"])
-            or method != "HIRO"
-        )
+        assert not np.array_equal(early["tracker.weight0"], late["tracker.weight0"])
     with pytest.raises(steadyhand.NotCertified, match="no proof"):
         steadyhand.check(runs[1])
     assert not steadyhand.evaluate(runs[1], episodes=1)["in_certified_range"]
@@ -100,6 +99,11 @@ def test_the_pretrained_runs_succeed_gently_on_a_rough_robot(name, pretrained):
     assert result["share_under_1N"] > 0.99 and result["peak_force_N"] < 3
     assert 0 < result["penetration_mm"] < 1 and result["contact_share"] > 0
     assert not result["in_certified_range"]
+
+
+def test_the_pretrained_low_level_has_learned_and_is_certified(pretrained):
+    core = steadyhand.check(pretrained / "peg-maze").law.core
+    assert abs(core.proportional - 1).max() > 0.1  # it began within 0.05 of the PI
 
 
 def test_a_slope_moved_out_of_the_box_fails_the_check(pretrained, tmp_path):

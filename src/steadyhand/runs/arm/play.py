@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,8 @@ def _record(model: Any, data: Any, poses: np.ndarray, path: Path) -> None:
     model.vis.global_.offwidth, model.vis.global_.offheight = WIDTH, HEIGHT
     renderer_class = require_extra("mujoco.renderer", "video").Renderer
     try:
-        renderer = renderer_class(model, HEIGHT, WIDTH)
+        with warnings.catch_warnings(action="ignore"):  # GLFW's, about the missing display
+            renderer = renderer_class(model, HEIGHT, WIDTH)
     except (mujoco.FatalError, RuntimeError):
         raise InputError(
             "video needs OpenGL: with no display, install libosmesa6 and set MUJOCO_GL=osmesa"
