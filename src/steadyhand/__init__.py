@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from steadyhand.runs.report.plots import plot_learning as plot_learning
     from steadyhand.runs.report.plots import plot_responses as plot_responses
     from steadyhand.runs.report.plots import plot_slopes as plot_slopes
+    from steadyhand.runs.reproduce.driver import reproduce as reproduce
     from steadyhand.runs.sweep.driver import sweep as sweep
 
 _HOMES = {
@@ -62,6 +63,7 @@ _HOMES = {
     "runs.gymnasium_agent": "Agent",
     "runs.gymnasium_training": "train_agent",
     "runs.report.plots": "plot_learning plot_responses plot_slopes",
+    "runs.reproduce.driver": "reproduce",
     "runs.sweep.driver": "sweep",
     "environments.wrapper": "CertifiedLoop",
 }

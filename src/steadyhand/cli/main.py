@@ -13,7 +13,7 @@ import click
 from steadyhand.errors import NotCertified, SteadyhandError
 
 # Each is the module in this package whose `command` it is.
-COMMANDS = ("init", "certify", "train", "check", "evaluate", "play", "sweep", "export")
+COMMANDS = ("init", "certify", "train", "check", "evaluate", "play", "sweep", "reproduce", "export")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
