@@ -51,7 +51,7 @@ class Tuning(NamedTuple):
     to_integral: float = 1.0  # how much of a free network's action the integral keeps
 
 
-FREE, SIGNS = Tuning(), Tuning()
+FREE, SIGNS = Tuning(to_integral=0.0), Tuning(rate=5.0, noise=10.0)
 
 
 class ShiftedPegTouch(PegTouch):
