@@ -16,7 +16,7 @@ from steadyhand.robot.contact import CONTACT_SLOTS
 
 # `_nrt=False` drops reference counting, which would take half the time, where nothing allocates.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "forceinline": True, "fastmath": {"contract"}}
-_LEAN = _OPTIONS | {"_nrt": False}
+_LEAN: dict[str, Any] = _OPTIONS | {"_nrt": False}
 for _part in arm_law.PARTS:
     register_jitable(**_LEAN)(_part)
 for _maker in (arm_law.blank_state, arm_law.scratch):
