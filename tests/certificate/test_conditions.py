@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from loops import designed, first_order, random_law
 from msgspec.structs import replace
+from small_loops import designed, first_order, random_law
 
 import steadyhand
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.proof import Block, Region
+from steadyhand.design.blocks import whole_partition
 from steadyhand.design.design import design
 from steadyhand.plants.models import Parameter
 from steadyhand.tasks.task import Task
@@ -155,3 +156,21 @@ def test_a_nonlinear_model_is_proved_only_inside_its_box():
     ):
         with pytest.raises(steadyhand.NotCertified, match=words):
             verify(*changed(sound, path, change))
+
+
+def test_a_model_with_unbounded_slopes_has_no_global_proof():
+    keys = {"x_point": [0], "u_point": [0], "dt": 0.05, "reference_min": -1, "reference_max": 1}
+    keys |= {"pi": {"kp": 3, "ki": 3}, "discrete": True}
+    mild = steadyhand.nonlinear_plant(lambda x, u, _: 0.95 * x + 0.05 * u, **keys)
+    steep = steadyhand.nonlinear_plant(lambda x, u, _: 0.95 * x + 0.05 * u + 1e-9 * x**3, **keys)
+    found = design(Task(mild), grow=False)
+    with pytest.raises(steadyhand.NotCertified, match="slopes are unbounded"):
+        verify(steep, found.law, found.proof)
+
+
+def test_an_oversized_block_is_refused_before_any_work():
+    start = designed("ring")
+    plant = start.task.plant.replace(delay_max=np.full(13, 40))
+    proof = replace(start.proof, partition=whole_partition(plant, start.law))
+    with pytest.raises(steadyhand.NotCertified, match="too large to check"):
+        verify(plant, start.law, changed(proof, "blocks", lambda blocks: blocks[:1]))

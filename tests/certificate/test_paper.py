@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from loops import first_order
 from scipy.integrate import solve_ivp
+from small_loops import first_order
 
 import steadyhand
 from steadyhand.certificate.proof import SlopeBox

@@ -4,9 +4,9 @@ import control
 import numpy as np
 import pytest
 from attack import Attack, broken
-from loops import designed, first_order, ring
 from msgspec.structs import replace
 from scipy.linalg import expm
+from small_loops import designed, first_order, ring
 
 import steadyhand
 from steadyhand.certificate import sampling

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from loops import designed, first_order, random_law
+from small_loops import designed, first_order, random_law
 
 import steadyhand
 from steadyhand.controller import law as control

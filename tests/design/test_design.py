@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from attack import Attack, broken
-from loops import first_order, ring
+from small_loops import first_order, ring
 
 import steadyhand
 

@@ -1,7 +1,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from loops import designed, random_law
+from small_loops import designed, random_law
 
 from steadyhand.certificate.checker import verify
 from steadyhand.controller.law import core

@@ -3,7 +3,7 @@
 import control
 import numpy as np
 import pytest
-from loops import first_order
+from small_loops import first_order
 
 import steadyhand
 from steadyhand.plants.analysis import linearise

@@ -11,7 +11,7 @@ import time
 import numpy as np
 import pytest
 from faults import FILES
-from loops import first_order
+from small_loops import first_order
 
 import steadyhand
 from steadyhand.runs.folder import RunFolder

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from loops import first_order
+from small_loops import first_order
 
 import steadyhand
 from steadyhand.design.gains import pi_law

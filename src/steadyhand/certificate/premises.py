@@ -14,7 +14,7 @@ from steadyhand.errors import NotCertified
 from steadyhand.plants.models import NonlinearModel
 from steadyhand.plants.plant import Plant
 
-MAX_LOOP_STATES = 200  # in one block, with integrators and the delay line
+MAX_BLOCK_SIZE = 400  # states, signals and periods of delay
 
 
 def require(holds: Any, condition: str) -> None:
@@ -91,7 +91,7 @@ def _require_blocks(plant: Plant, law: Law, proof: Proof) -> None:
         members = proof.partition.members(index)
         size = sum(map(len, members)) + plant.delay_max[members.inputs].sum()
         require(len(members.states) and len(members.inputs), "coverage: a block is empty")
-        require(size <= 2 * MAX_LOOP_STATES, "size: a block is too large to check")
+        require(size <= MAX_BLOCK_SIZE, "size: a block is too large to check")
         require(len(block.splits) < 2 * MAX_CELLS, "size: a block has too many cells")
         inside += sum(map(np.count_nonzero, block_gains(plant, law.gains, members)))
     require(inside == sum(map(np.count_nonzero, law.gains)), "blocks: a gain joins two of them")

@@ -1,0 +1,47 @@
+"""Small plants and controllers that several test files use."""
+
+import functools
+
+import jax
+import numpy as np
+
+import steadyhand
+from steadyhand.design.design import design
+from steadyhand.design.equip import equip
+from steadyhand.learning.policy import freeze, initial_weights
+from steadyhand.runs.training import policy_of
+from steadyhand.tasks.task import Task
+
+
+def first_order(**keys):
+    """x' = -x + u, 10% uncertain, with a PI."""
+    defaults = {"dt": 0.05, "A": -1, "B": 1, "A_error": 0.1, "B_error": 0.1}
+    defaults |= {"reference_min": -1, "reference_max": 1, "pi": {"kp": 3, "ki": 5}}
+    return steadyhand.linear_plant(**defaults | keys)
+
+
+def ring(size, coupling=0.3, **keys):
+    """Lags that each feel both neighbours: past twelve inputs it is proved block by block."""
+    one = np.eye(size)
+    a = -one + coupling * (np.roll(one, 1, 0) + np.roll(one, -1, 0))
+    pi = {"kp": 4 * one, "ki": 6 * one}
+    return first_order(A=a, B=one, A_error=0.1 * one, B_error=0.1 * one, **{"pi": pi} | keys)
+
+
+PLANTS = {
+    "limited": lambda: first_order(u_min=-2, u_max=2, rate_limit=20, delay_max=0.05),
+    "unstable": lambda: first_order(A=1, u_min=-20, u_max=20, pi={"kp": 6, "ki": 6}),
+    "ring": lambda: ring(13),
+}
+
+
+@functools.cache
+def designed(name):
+    return equip(design(Task(PLANTS[name]())), residual=True)
+
+
+def random_law(start, seed=0, size=1.0):
+    """The law of random weights: training could have produced it."""
+    policy, rng = policy_of(start), np.random.default_rng(seed)
+    weights = initial_weights(policy, seed)
+    return freeze(policy, jax.tree.map(lambda w: size * rng.normal(size=w.shape), weights))
