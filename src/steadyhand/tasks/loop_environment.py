@@ -77,7 +77,12 @@ class LoopEnvironment(eqx.Module):
 def bounded_actor(policy: Policy, weights: Weights, observation: Array) -> Array:
     law, scale = law_with(jnp, policy, weights), policy.law.frame.command_scale
     z, held, features = jnp.split(observation, [len(scale), 2 * len(scale)], axis=-1)
-    beyond_pi = control.core(law.core, z * scale, held * scale) / scale - z - held
-    if law.residual is None:
+    # XLA vectorises the last axis, and channels are few: each row becomes channels of its own.
+    pieces = jax.tree.map(lambda table: jnp.repeat(table, len(z), axis=-1), law.core)
+    command = control.core(pieces, (z * scale).T.ravel(), (held * scale).T.ravel())
+    beyond_pi, residual = command.reshape(-1, len(z)).T / scale - z - held, law.residual
+    if residual is None:
         return beyond_pi
-    return jnp.concatenate([beyond_pi, control.residual_action(jnp, law.residual, features)], -1)
+    if len(residual.gather) == 1:  # an axis of one group would cost transposes
+        residual = residual._replace(gather=residual.gather[0])
+    return jnp.concatenate([beyond_pi, control.residual_action(jnp, residual, features)], -1)
