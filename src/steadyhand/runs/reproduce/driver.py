@@ -11,7 +11,7 @@ from steadyhand.runs.config import MAX_STEPS, require_count
 from steadyhand.runs.folder import RunFolder
 from steadyhand.runs.reproduce.experiments import Experiment, Method, experiment_named
 from steadyhand.runs.reproduce.findings import Findings, Record, Run, Runs, publish
-from steadyhand.runs.sweep.driver import _cores, _run_all, sweep
+from steadyhand.runs.sweep.driver import run_all, sweep, usable_cores
 from steadyhand.runs.sweep.plan import MAX_RUNS, RESULT, checked_grid, trials
 from steadyhand.runs.sweep.worker import Attempt
 
@@ -88,7 +88,9 @@ def _extend(
     ]
     for trial in unsolved:
         (root / trial.folder / RESULT).unlink()  # it is of the shorter run
-    for folder, ending in _run_all(root, unsolved, Attempt, workers or _cores(), progress).items():
+    for folder, ending in run_all(
+        root, unsolved, Attempt, workers or usable_cores(), progress
+    ).items():
         raise _failure(str(root / folder), ending.error)
     return bool(unsolved)
 

@@ -71,20 +71,20 @@ def sweep(
             arm_config(name, trial.settings)
     title = plant.name if plant else name
     config = {"sweep_of": title, "settings": grid, "episodes": episodes}
-    place = cluster.connected(ray) if ray else contextlib.nullcontext(_cores())
+    place = cluster.connected(ray) if ray else contextlib.nullcontext(usable_cores())
     with place as cores, RunFolder.open(out, config, resume):
         if plant is not None:
             _keep_plant(out, plant)
         for trial in plan:
             (out / trial.folder).mkdir(parents=True, exist_ok=True)
         start: Start = cluster.RemoteAttempt if ray else Attempt
-        errors = _run_all(out, plan, start, workers or max(cores, 1), progress)
+        errors = run_all(out, plan, start, workers or max(cores, 1), progress)
         summary = summarise(out, str(title), plan, errors)
         write_report(out, summary)
     return summary
 
 
-def _run_all(
+def run_all(
     out: Path, plan: list[Trial], start: Start, workers: int, progress: bool
 ) -> dict[str, Ending]:
     """How each run that failed ended, by its folder."""
@@ -137,5 +137,5 @@ def _keep_plant(out: Path, plant: Plant) -> None:
         raise InputError(f"{out} was begun with another plant: restore it, or choose another --out")
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
