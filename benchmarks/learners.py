@@ -1,11 +1,14 @@
-"""Our PPO and TD3 beside Stable-Baselines3, SBX and Rejax, on the work in peers/work.py."""
+"""Our PPO and TD3 beside Stable-Baselines3, SBX and Rejax, on the work in peers/work.py.
+
+Run it on an idle machine: PyTorch's threads spin, and slow down fortyfold beside other work.
+"""
 
 import functools
 
 from peers.environments import run
 
-# One seed's final returns differ by about this much between runs that have all solved Pendulum.
-RETURN_TOLERANCE = 40
+# Runs that have all solved Pendulum differ by up to this much, of the 1,000 that there is to gain.
+RETURN_TOLERANCE = 25
 
 
 @functools.cache
