@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 from steadyhand.errors import InputError
 from steadyhand.robot.axis import axis_pi
+from steadyhand.robot.batch import ArmBatch
 from steadyhand.robot.settings import ROUGH
 from steadyhand.runs.arm.evaluation import restore
 from steadyhand.tasks.arm import episodes
@@ -73,6 +74,21 @@ def test_the_hood_keeps_the_peg_from_going_over_the_walls(maze):
     x, _, z = rollout.batch.tip[0]
     assert z < 0.181  # the walls' tops are at 0.195
     assert x < 0.561
+
+
+@pytest.mark.parametrize(("name", "top"), [("maze", 0.195), ("push", 0.225)])
+def test_a_tilted_peg_cannot_leave_either(name, top, request):
+    task, random = request.getfixturevalue(name), np.random.default_rng(0)
+    batch, data = ArmBatch(task.arm, 4), mujoco.MjData(task.arm.model)
+    for sim in range(4):
+        batch.reset(sim, task.arm.pose_at(task.start, data), random)
+    for _ in range(12):
+        torque = 0.03 * random.uniform(-1, 1, (4, 7)) * task.arm.gains.torque_limit
+        for _ in range(25):
+            batch.step_joints(torque)
+            assert (batch.tip[:, 2] < top).all()
+    assert (abs(batch.tip[:, :2] - [0.6, 0]) < [0.08, 0.1]).all()
+    assert abs(batch.qpos[:, :7] - task.arm.home[:7]).max() > 1
 
 
 def test_an_episode_is_the_same_in_any_batch_and_on_any_threads(pretrained, monkeypatch):

@@ -90,7 +90,7 @@
                       <geom class="rod" name="shank" fromto="0 0 .03 .2 0 .03"/>
                       <geom class="rod" name="finger" fromto=".2 0 .03 .2 0 .125"/>
                       <geom class="ball" name="knob" pos=".2 0 .03"/>
-                      <geom class="ball" name="ball" pos=".2 0 .135"/>
+                      <geom class="ball" name="ball" pos=".2 0 .135" contype="3"/>
                       <site name="tip" pos=".2 0 .135"/>
                     </body>
                   </body>

@@ -13,6 +13,8 @@
     <default class="solid">
       <geom type="box" contype="0" friction=".3" rgba=".35 .47 .65 1"/>
       <default class="glass"><geom rgba=".7 .85 1 .18"/></default>
+      <!-- The hood stops an upright peg. This stops the ball alone 2 mm higher, if the peg tilts. -->
+      <default class="ceiling"><geom conaffinity="2" group="4"/></default>
       <default class="decor"><geom conaffinity="0" rgba=".72 .66 .56 1"/></default>
     </default>
   </default>

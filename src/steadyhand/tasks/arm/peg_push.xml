@@ -34,6 +34,7 @@
         <geom size=".019 .02 .015" mass=".1" rgba=".1 .7 .25 .8"/>
       </body>
     </body>
+    <body pos=".61 0 .247"><geom class="ceiling" size=".08 .08 .02"/></body>
     <camera name="whole" pos="1.25 -.95 .85" xyaxes=".73 .68 0 -.27 .29 .92"/>
     <camera name="close" pos=".67 -.24 .29" xyaxes=".97 .24 0 -.1 .41 .91"/>
   </worldbody>
