@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from steadyhand.controller.law import Law
 from steadyhand.controller.storage import read_controller
@@ -37,7 +38,8 @@ def robustness_findings(runs: Runs, episodes: int) -> Findings:
     errors = (
         plot_errors(start.task, laws, records, episodes),
         "Above: the error of seed 0 over all episodes of the shifted range. An episode fails if it "
-        "is over the dashed line in its last 0.5 s. Below: every seed, on both ranges.",
+        "is over the dashed line in its last 0.5 s. Below: every seed, on both ranges; an arrow "
+        "head is a figure that diverged.",
     )
     slopes = (
         plot_slope_space(start, laws),
@@ -64,18 +66,19 @@ def plot_errors(
         axes.axhline(task.failure_error, color="k", ls="--", lw=0.8)
         axes.set(title=method, xlabel="time (s)", yscale="log", ylim=(FLOOR, CEILING))
     panels[0].set_ylabel("error, shifted range")
-    panels[-1].legend(title="episodes", loc="upper right", fontsize="small")
+    panels[-1].legend(title="episodes", loc="center right", fontsize="small")
     cost, failures, final = below.subplots(1, 3, sharey=True)
     for axes, key in zip((cost, failures, final), FIGURES, strict=True):
         _plot_seeds(axes, list(laws), records, key)
     cost.set(xlabel="mean cost (error x s)", xscale="log", ylim=(len(laws) - 0.5, -0.5))
+    cost.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}")
+    cost.xaxis.set_minor_formatter("")
     cost.set_yticks(range(len(laws)), list(laws))
     failures.set_xscale("symlog", linthresh=1)
     failures.set(xlabel=f"failures in {episodes:,} episodes", xlim=(-0.3, episodes))
     final.set(xlabel="mean final error", xscale="log")
     for span, fill in zip(RANGES, ("none", "k"), strict=True):
         final.plot([], [], "o", color="k", mfc=fill, label=f"{span} range")
-    final.plot([], [], ">", color="k", label=f"diverged, or over {CEILING:g}")
     final.legend(loc="lower right", fontsize="small")
     return figure
 

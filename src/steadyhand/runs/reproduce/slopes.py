@@ -76,7 +76,7 @@ def plot_slope_space(start: Design, laws: dict[str, list[Law]]) -> Figure:
     for channel, axes in enumerate(figure.subplots(1, 2)):
         gains, seen = pi[:, 0, channel], np.concatenate([*points.values()], 1)[..., channel]
         low, high = np.nanquantile(seen, [0.005, 0.995], axis=1)
-        low, high = np.minimum(1.1 * low, 0), np.maximum(1.1 * high, 3.5 * gains)
+        low, high = np.minimum(1.1 * low, 0), np.maximum(1.1 * high, 2 * gains)
         p, i = np.meshgrid(*np.linspace(low, high, 400).T)
         for name, span, shade in (("training", TRAINING, "0.92"), ("shifted", SHIFTED, "0.8")):
             margin = stability_margin(p, i, channel, span)
