@@ -67,7 +67,10 @@ def _record(model: Any, data: Any, poses: np.ndarray, path: Path) -> None:
             for camera in range(min(model.ncam, CAMERAS)) or [-1]:
                 renderer.update_scene(data, camera)
                 pictures.append(renderer.render())
-            writer.append_data(np.hstack(pictures))
+            frame = np.hstack(pictures)
+            # Given an alpha channel, a GIF's palette keeps the colours of small things.
+            opaque = np.full_like(frame[..., :1], 255)
+            writer.append_data(np.dstack([frame, opaque]))
 
 
 def _show(model: Any, data: Any, poses: np.ndarray) -> None:
