@@ -68,6 +68,16 @@ def test_a_large_plant_is_tuned_block_by_block():
     assert abs(steadyhand.closed_loop(certificate).poles()).max() <= certificate.rate
 
 
+def test_a_cascade_passes_however_strong_its_couplings():
+    one = np.eye(16)
+    platoon = np.block([[0 * one, np.eye(16, k=-1) - one], [0 * one, -2 * one]])
+    keys = {"A": platoon, "B": np.vstack([0 * one, 2 * one]), "A_error": None, "B_error": None}
+    plant = first_order(**keys, tracked=range(16), pi={"kp": -one, "ki": -0.2 * one})
+    certificate = steadyhand.certify(plant)
+    tube = certificate.cases[0].claims.measurement_tube
+    assert tube[15] > 100 * tube[0] and f"{tube[15]:.3g} on y15" in repr(certificate)
+
+
 def test_a_densely_coupled_large_plant_is_refused_at_once():
     dense = {"A": -np.eye(40) + 0.01, "B": np.ones((40, 1)), "C": np.ones((1, 40))}
     with pytest.raises(steadyhand.InputError, match="coupled group of 40 states"):

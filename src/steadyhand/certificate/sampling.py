@@ -54,15 +54,28 @@ def between_blocks(plant: Plant, partition: Partition, region: Region | None) ->
         return np.zeros((n + p, n + m + 1))
     bounds = _bounds(plant, *plant.everything, ranges(plant.factors), region)
     rows = np.append(partition.states, partition.measurements)
-    own = np.column_stack(
-        [rows[:, None] == np.append(partition.states, partition.inputs), np.ones(n + p, bool)]
-    )
+    columns = np.append(partition.states, partition.inputs)
+    own = np.column_stack([rows[:, None] == columns, np.ones(n + p, bool)])
     result = np.where(own, 0.0, bounds.magnitude)
     if not plant.discrete:
         largest = _majorant(bounds, n) * plant.dt
         apart = largest * _square(own[:n])
-        result[:n] = abs(exponential(largest) - exponential(apart))[:n]
+        upstream = _upstream(result, rows, columns)[np.ix_(partition.states, columns)]
+        # Rounding may neither hide a faint coupling, nor invent one that closes a cascade.
+        result[:n] = abs(exponential(largest) - exponential(apart))[:n] + 1e-15
+        result[:n, :-1] *= upstream
+        result[:n, -1] *= region is not None
     return result
+
+
+def _upstream(couplings: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Entry (i, j) is whether block j is block i or can affect it."""
+    reach = np.eye(rows.max() + 1, dtype=np.float32)
+    effects, causes = np.nonzero(couplings[:, :-1])
+    reach[rows[effects], columns[causes]] = 1
+    for _ in range(len(reach).bit_length()):
+        reach = np.minimum(reach @ reach, 1)
+    return reach > 0
 
 
 def between_samples(plant: Plant, region: Region) -> np.ndarray:

@@ -199,4 +199,7 @@ def _figures(case: ProvedCase) -> dict[str, Any]:
 
 def _within(signals: Sequence[Signal], radii: np.ndarray) -> str:
     parts = [f"±{s.amount(radius)} on {s.name}" for s, radius in zip(signals, radii, strict=True)]
-    return listing(parts, 4)
+    if len(parts) <= 4:
+        return ", ".join(parts)
+    largest = ", ".join(parts[index] for index in np.argsort(-radii, kind="stable")[:3])
+    return f"{largest} and no more on the other {len(parts) - 3}"

@@ -53,7 +53,9 @@ def check(folder: str | Path) -> Certificate:
 
     Raises NotCertified with the condition that fails, and InputError if a file cannot be read.
     """
-    controller = documents.inspect(Path(folder), controllers.NAME, SavedController)
+    controller = documents.inspect(
+        controllers.finished(Path(folder)), controllers.NAME, SavedController
+    )
     certificate = documents.inspect(Path(folder), NAME, SavedCertificate)
     saved, content = controller.content, certificate.content
     require(len(content.cases), "the run has no proof. " + " ".join(content.notes))

@@ -52,7 +52,13 @@ class SavedController(msgspec.Struct, frozen=True, eq=False):
 
 
 def read_controller(folder: str | Path) -> SavedController:
-    return documents.read(Path(folder), NAME, SavedController)
+    return documents.read(finished(Path(folder)), NAME, SavedController)
+
+
+def finished(folder: Path) -> Path:
+    if (folder / "config.json").exists() and not (folder / f"{NAME}.json").exists():
+        raise InputError(f"the run in {folder} has not finished: train it again with --resume")
+    return folder
 
 
 def pack(law: Law) -> dict[str, np.ndarray]:

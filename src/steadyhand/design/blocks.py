@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import graphlib
+
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
@@ -71,22 +73,26 @@ def choose_partition(plant: Plant) -> Partition:
     return partition
 
 
-def isolate(plant: Plant, members: Members, whole: np.ndarray, spread: np.ndarray) -> Plant:
-    """One block as a plant of its own, given the centre and radius of the whole model's matrix.
+def cascade_order(partition: Partition, couplings: np.ndarray) -> list[int] | None:
+    """The blocks, each after all that affect it; None if some affect each other."""
+    rows = np.append(partition.states, partition.measurements)
+    effects, causes = np.nonzero(couplings)
+    affects = np.zeros((partition.count,) * 2, bool)
+    affects[rows[effects], np.append(partition.states, partition.inputs)[causes]] = True
+    np.fill_diagonal(affects, False)
+    try:
+        before = {block: np.flatnonzero(row).tolist() for block, row in enumerate(affects)}
+        return list(graphlib.TopologicalSorter(before).static_order())
+    except graphlib.CycleError:
+        return None
 
-    Each coupling into the block counts as an error of the block's own, as if its neighbours moved
-    with it, and counts twice, since comparing blocks is about that much more cautious. That is
-    only for tuning: the proof treats the couplings as they are.
-    """
+
+def isolate(plant: Plant, members: Members, whole: np.ndarray, spread: np.ndarray) -> Plant:
+    """One block as a plant of its own, given the centre and radius of the whole model's matrix."""
     rows, columns = matrix_part(plant, members)
     n, inputs, outputs = len(members.states), members.inputs, members.measurements
     nominal, error = whole[np.ix_(rows, columns)], spread[np.ix_(rows, columns)]
-    states = plant.model.shape[0]
-    inflow = abs(whole[members.states, :states]) + spread[members.states, :states]
-    inflow[:, members.states] = 0
     followed = references(plant, members)
-    watched = abs(whole[states + plant.tracked[followed[0]], members.states]).argmax()
-    error[:n, watched] += 2 * inflow.sum(axis=1)
     model = LinearModel(n, nominal, error, (), Graph(0, (), ()), np.zeros((0, 2), np.int64))
     by_input = ("u_point", "u_min", "u_max", "rate_limit", "delay_min", "delay_max", "load")
     by_reference = ("integrate", "reference_min", "reference_max", "cost_weights")

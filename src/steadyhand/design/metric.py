@@ -70,6 +70,15 @@ class MetricSearch:
                     return found
         return None
 
+    def mind(self, found: Ellipsoid, felt: np.ndarray) -> Ellipsoid:
+        """Also narrow the first signals, each as much as other blocks feel it."""
+        bounds = self.bounds(found)
+        own = bounds[: len(felt)]
+        if (felt * own).any():
+            weight = (self.importance * bounds).max() / (felt * own).max()
+            self.importance[: len(felt)] = np.maximum(self.importance[: len(felt)], weight * felt)
+        return self.solve(found.scaling, found.gap) or found
+
     def narrow(self, best: Ellipsoid, evaluations: int, enough: float = -np.inf) -> Ellipsoid:
         count = len(best.scaling.prices)
 

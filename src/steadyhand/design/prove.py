@@ -12,12 +12,13 @@ from steadyhand.certificate.checker import Tube, headroom, verify
 from steadyhand.certificate.loop import Loop, references, surroundings
 from steadyhand.certificate.proof import Block, Cell, Members, Partition, Proof, Region, SlopeBox
 from steadyhand.controller.law import Law
-from steadyhand.design.blocks import whole_partition
+from steadyhand.design.blocks import cascade_order, whole_partition
 from steadyhand.design.cutting import BlockSearch, Cut
 from steadyhand.design.metric import Ellipsoid, MetricSearch
 from steadyhand.design.multipliers import PROVABLE
 from steadyhand.errors import NotCertified
 from steadyhand.plants.plant import Plant
+from steadyhand.progress import slow
 
 EVALUATIONS = 40  # of the Riccati equation, to narrow the tube of one cell
 
@@ -58,6 +59,7 @@ class Prover:
             for own in map(partition.members, range(partition.count))
         ]
         self._fits: dict[tuple[int, Span], _Fit] = {}
+        self._cascade = cascade_order(partition, self.between[:, :-1])
 
     def cut(self, law: Law, box: SlopeBox) -> Prover:
         self.box = box
@@ -77,20 +79,20 @@ class Prover:
         try:
             return self._proof(law, region, evaluations, 1.4)
         except NotCertified:
-            if len(self.searches) == 1:
+            if self._cascade:
                 raise
             self.envelope = 0 * self.envelope
             return self._proof(law, region, evaluations, 1.01)
 
     def _proof(self, law: Law, region: Region | None, evaluations: int, weight: float) -> Proof:
-        alone, self._coupling_weight = len(self.searches) == 1, weight
+        self._coupling_weight, one_pass = weight, self._cascade is not None
         for attempt in range(10):
-            effort = evaluations if alone else (4, evaluations // 2, 12, 6)[min(attempt, 3)]
+            effort = evaluations if one_pass else (4, evaluations // 2, 12, 6)[min(attempt, 3)]
             self.tube = self._fit(law, region, effort)
             reached = np.append(self.tube.x, self.tube.applied)
             fits = (reached <= self.envelope).all()
             # A loose envelope is sound but makes a wide tube, so it is worth another round.
-            if alone or (fits and (attempt > 3 or np.median(reached / self.envelope) > 0.8)):
+            if one_pass or (fits and (attempt > 3 or np.median(reached / self.envelope) > 0.8)):
                 blocks = tuple(
                     Block(cut.splits, tuple(self._cell(index, span) for span in cut.cells))
                     for index, cut in enumerate(self.cuts)
@@ -103,10 +105,12 @@ class Prover:
 
     def _fit(self, law: Law, region: Region | None, evaluations: int) -> Tube:
         tube = Tube.empty(self.plant)
-        for index, (block, cut) in enumerate(zip(self.searches, self.cuts, strict=True)):
+        for index in slow(self._cascade or range(len(self.cuts)), "fitting metrics"):
+            block, cut = self.searches[index], self.cuts[index]
             block.region = region
             block.around = surroundings(self.plant, block.members, self.between, self.envelope)
-            fits = []
+            rows, columns = matrix_part(self.plant, block.members)
+            felt, fits = np.delete(self.between[:, columns], rows, axis=0).sum(axis=0), []
             for span, margin in cut.cells.items():
                 loop, last = block.loop(law, self.box, span), self._fits.get((index, span))
                 wanted = importance(self.plant, law, region, block.members, loop)
@@ -116,13 +120,15 @@ class Prover:
                     raise NotCertified(
                         "no metric was found: the loop is at the edge of the provable"
                     )
-                fits.append(_Fit(search, ellipsoid))
+                fits.append(_Fit(search, search.mind(ellipsoid, felt) if felt.any() else ellipsoid))
                 self._fits[index, span] = fits[-1]
             widest = -np.inf  # only the widest cell shows in the tube
             for fit in sorted(fits, key=lambda fit: -fit.ellipsoid.width):
                 fit.ellipsoid = fit.search.narrow(fit.ellipsoid, evaluations, widest - 0.05)
                 widest = max(widest, fit.ellipsoid.width)
                 tube.widen(block.members, fit.search.loop, fit.search.bounds(fit.ellipsoid))
+            if self._cascade:  # the blocks still to come meet this one as it is
+                self.envelope = np.append(tube.x, tube.applied) * 1.001
         return tube
 
     def _cell(self, index: int, span: Span) -> Cell:

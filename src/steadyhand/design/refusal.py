@@ -17,6 +17,7 @@ from steadyhand.design.result import Design
 from steadyhand.errors import NotCertified
 from steadyhand.plants.models import LinearModel, Parameter
 from steadyhand.plants.plant import Plant
+from steadyhand.progress import slow
 from steadyhand.tasks.task import Task
 
 MAX_SUSPECTS = 6  # named parameters that are tried one by one
@@ -75,7 +76,7 @@ def _remedies(task: Task, only: tuple[str, ...] = ()) -> dict[str, str]:
             return False
         return True
 
-    for name, ease, words in _suspects(task.plant):
+    for name, ease, words in slow(list(_suspects(task.plant)), "seeking what would pass"):
         part = name not in ("all uncertainty", "delay", "dt", "input limits", "pi")
         skip = (only and name not in only and not part) or (
             part and (large or "all uncertainty" not in found)

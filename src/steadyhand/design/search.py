@@ -92,7 +92,7 @@ def tuned_pi(
     trials = Trials(task)
     for attempt in range(7):
         fresh = not (attempt or like or region)
-        count = generations if fresh else generations // (4 if like else 2)
+        count = generations if fresh else generations // (6 if like else 2)
         best = tuner.refine(best, trials, witnesses, box, count, 0.4 if fresh else 0.2)
         if best.excess > (0 if region is None else UNPROVED):
             if attempt > 1 or best.excess % UNPROVED > 0.5:

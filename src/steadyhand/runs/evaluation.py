@@ -14,6 +14,7 @@ from steadyhand.controller.law import Law
 from steadyhand.controller.storage import read_controller
 from steadyhand.design.blocks import is_large
 from steadyhand.plants.plant import ranges
+from steadyhand.progress import slow
 from steadyhand.runs import saved
 from steadyhand.tasks.scoring import Scores, score
 from steadyhand.tasks.simulator import Sample, Simulator, simulate
@@ -41,7 +42,7 @@ def scores_of(
     task: Task, laws: dict[str, Law], kind: Kind, shifted: bool, episodes: int, seed: int
 ) -> dict[str, Scores]:
     simulator, parts = Simulator.of(task), {name: list[Scores]() for name in laws}
-    for draws in _batches(task, episodes, seed):
+    for draws in slow(list(_batches(task, episodes, seed)), "evaluating"):
         drawn = jax.device_put(task.episodes(draws, kind, shifted))
         for name, law in laws.items():
             parts[name].append(score(task, simulator, law, drawn, kind))
