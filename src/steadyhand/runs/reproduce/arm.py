@@ -63,7 +63,9 @@ def plot_stiffness(methods: list[str], records: list[Record]) -> Figure:
         axes.set_xticks(range(len(names)), names)
         axes.tick_params(labelbottom=True)
         axes.set(xlabel="stiffness (N/m)", ylabel=label)
-    grid[2].set_yscale("symlog", linthresh=1)
+    for shares in grid[[0, 1, 4]]:
+        shares.set_ylim(-0.05, 1.05)
+    grid[2].set_yscale("log")
     grid[-1].legend(*grid[0].get_legend_handles_labels(), loc="center")
     grid[-1].set_axis_off()
     return figure

@@ -56,7 +56,7 @@ EXPERIMENTS = {
 
 
 def experiment_named(name: str, quick: bool) -> Experiment:
-    """The quick version takes every path of the full one, and is too short to show anything."""
+    """The quick version writes every file of the full one, and is too short to show anything."""
     if name not in EXPERIMENTS:
         raise InputError(f"there is no experiment {name!r}: they are {', '.join(EXPERIMENTS)}")
     full = EXPERIMENTS[name]
