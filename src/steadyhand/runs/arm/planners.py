@@ -28,8 +28,10 @@ STEPS_PER_UPDATE = 10  # low-level steps, for the planner and for the scout
 NOISE = 0.3
 WANDER_CHANCE, WANDER_STEPS = 0.1, 3.0
 SCOUTS = (0.75, 0.25)  # their share of the simulations, before and after the planner succeeds
-PPO_CONFIG = PPOConfig(rollout_steps=40, minibatch_size=80, hidden=HIDDEN, noise=0.4)
-PPO_BONUS = 10.0
+PPO_CONFIG = PPOConfig(
+    rollout_steps=40, minibatch_size=80, hidden=HIDDEN, noise=0.8, entropy_bonus=0.01
+)
+PPO_BONUS = 3.0
 
 
 class Outcome(NamedTuple):
