@@ -54,7 +54,7 @@ def plot_errors(
     task: Task, laws: dict[str, list[Law]], records: list[Record], episodes: int
 ) -> Figure:
     figure = Figure((12, 6.5), layout="constrained")
-    above, below = figure.subfigures(2, 1)
+    above, below = figure.subfigures(2, 1, squeeze=False)[:, 0]
     panels = above.subplots(1, len(laws), sharey=True)
     for index, (axes, (method, own)) in enumerate(zip(panels, laws.items(), strict=True)):
         error = trajectories(task, own[0], 0, episodes, 0, shifted=True).error
