@@ -27,6 +27,14 @@ def test_format_1_loads_checks_and_gives_the_commands_it_was_saved_with():
     assert result["cost"] < result["pi"]["cost"]
 
 
+def test_format_1_resumes(run):
+    steadyhand.train(SAVED / "template.toml", run, resume=True, progress=False)
+    assert steadyhand.load(run).step([0, 0], [0.3, -0.1]) == pytest.approx(
+        steadyhand.load(SAVED).step([0, 0], [0.3, -0.1])
+    )
+    assert (run / "report.html").exists()
+
+
 def test_loading_and_checking_import_no_learning_library():
     program = (
         f"import sys, steadyhand; steadyhand.load({str(SAVED)!r}).step([0, 0], [1, 1]);"
