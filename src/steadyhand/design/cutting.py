@@ -78,7 +78,7 @@ class BlockSearch:
         self._scalings[span] = found.scaling or start
         return found
 
-    def cut(self, law: Law, box: SlopeBox, budget: int) -> Cut:
+    def cut(self, law: Law, box: SlopeBox, budget: int, enough: float = COMFORTABLE) -> Cut:
         """At most `budget` cells for each combination of delays."""
         cells: dict[Span, Margin] = {}
         chosen: dict[Span, int] = {}
@@ -99,7 +99,7 @@ class BlockSearch:
         while len(cells) < min(budget * self.delay_cases, MAX_CELLS) and len(settled) < len(cells):
             span = max((s for s in cells if s not in settled), key=lambda s: cells[s].gain)
             gain = cells[span].gain
-            shares = self._shares(span, cells[span]) if COMFORTABLE < gain < UNSTABLE else [0.0]
+            shares = self._shares(span, cells[span]) if enough < gain < UNSTABLE else [0.0]
             if gain * (1 - min(sum(shares), 1)) >= 1.05 * PROVABLE or not max(shares):
                 if gain >= PROVABLE:
                     break

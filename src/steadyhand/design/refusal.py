@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
 
 from steadyhand.design.blocks import choose_partition, is_large
 from steadyhand.design.design import design
@@ -50,6 +51,7 @@ class Refusal(NotCertified):
         }
 
 
+@threadpool_limits.wrap(1, "blas")  # on matrices this small, threads only wait for each other
 def design_or_explain(task: Task, grow: bool = True) -> Design:
     plant = task.plant
     choose_partition(plant)  # refuses an oversized plant before any search

@@ -47,7 +47,7 @@ class Witnesses:
         """Whether every cell passes. One that does not becomes a witness."""
         passed = True
         for search in self.prover.searches:
-            cut = search.cut(law, box, self.prover.budget)
+            cut = search.cut(law, box, self.prover.budget, enough=PROVABLE)
             if cut.gain >= PROVABLE:
                 passed = False
                 span = search.hardest(law, box, self.depth, cut.worst)

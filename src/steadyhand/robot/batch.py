@@ -139,11 +139,11 @@ class ArmBatch:
         if noise := self.conditions.force_noise:
             for sim in self.active.tolist():
                 self._error[:, sim] += self._noise[sim].normal(0, noise, (SUBSTEPS, 3))
-        sensors = (self._layout.net_force, self._layout.contacts, self._sensors)
+        sensors = (self._layout.net_force, self._layout.contacts, self._sensors, *self.loop[1:])
         for error in self._error:
             drive()
             self.world.step(sims, stage=CURRENT)
-            kernels.sense(*sensors, self.loop, self.active, error)
+            kernels.sense(*sensors, self.active, error)
             self._follow(sims)
 
     def _follow(self, sims: np.ndarray | list[int] | None) -> None:

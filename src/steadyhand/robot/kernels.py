@@ -178,26 +178,29 @@ def sense(
     net_force: int,
     contacts: int,
     sensors: np.ndarray,
-    loop: Loop,
+    force_line: np.ndarray,
+    force: np.ndarray,
+    peaks: np.ndarray,
     sims: np.ndarray,
     error: np.ndarray,
 ) -> None:
-    """After a physics step: delay the force, add the sensor's `error`, and raise the peaks."""
-    newest = loop.force_line.shape[1] - 1
+    """After a physics step: delay the force, add the sensor's `error`, and raise the peaks.
+
+    It takes a Loop's arrays one by one, since Numba is slow to find the type of a tuple.
+    """
+    newest = force_line.shape[1] - 1
     for sim in sims:
         for i in range(3):
             for age in range(newest):
-                loop.force_line[sim, age, i] = loop.force_line[sim, age + 1, i]
-            loop.force_line[sim, newest, i] = sensors[sim, net_force + i]
-            loop.force[sim, i] = loop.force_line[sim, 0, i] + error[sim, i]
+                force_line[sim, age, i] = force_line[sim, age + 1, i]
+            force_line[sim, newest, i] = sensors[sim, net_force + i]
+            force[sim, i] = force_line[sim, 0, i] + error[sim, i]
         total = 0.0
         for slot in range(contacts, contacts + 4 * CONTACT_SLOTS, 4):
             x, y, z = sensors[sim, slot], sensors[sim, slot + 1], sensors[sim, slot + 2]
             total += np.sqrt(x * x + y * y + z * z)
-            loop.peaks[sim, PENETRATION] = max(
-                loop.peaks[sim, PENETRATION], -sensors[sim, slot + 3]
-            )
-        loop.peaks[sim, FORCE] = max(loop.peaks[sim, FORCE], total)
+            peaks[sim, PENETRATION] = max(peaks[sim, PENETRATION], -sensors[sim, slot + 3])
+        peaks[sim, FORCE] = max(peaks[sim, FORCE], total)
 
 
 @compiled

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -41,14 +42,24 @@ def contenders(folder: Path) -> tuple[Task, dict[str, Law]]:
 def scores_of(
     task: Task, laws: dict[str, Law], kind: Kind, shifted: bool, episodes: int, seed: int
 ) -> dict[str, Scores]:
-    simulator, parts = Simulator.of(task), {name: list[Scores]() for name in laws}
-    for draws in slow(list(_batches(task, episodes, seed)), "evaluating"):
+    simulator = Simulator.of(task)
+
+    def run(draws: Draws) -> list[Scores]:
         drawn = jax.device_put(task.episodes(draws, kind, shifted))
-        for name, law in laws.items():
-            parts[name].append(score(task, simulator, law, drawn, kind))
+        return [score(task, simulator, law, drawn, kind) for law in laws.values()]
+
+    first, *others = _batches(task, episodes, seed)
+    done = [run(first)]  # alone, so that it is compiled once
+    with ThreadPoolExecutor(2) as pool:  # XLA keeps a batch this small on one core
+        try:
+            done += [
+                job.result() for job in slow([pool.submit(run, d) for d in others], "evaluating")
+            ]
+        finally:
+            pool.shutdown(cancel_futures=True)
     return {
         name: Scores(*(np.concatenate(column)[:episodes] for column in zip(*batches, strict=True)))
-        for name, batches in parts.items()
+        for name, batches in zip(laws, zip(*done, strict=True), strict=True)
     }
 
 
