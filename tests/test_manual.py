@@ -23,6 +23,7 @@ def blocks(page, language):
 def workplace(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     steadyhand.train("peg-touch", folder / "runs" / "peg", steps=1, progress=False)
+    steadyhand.export(folder / "runs" / "peg", folder / "models", "onnx")
     for name in ("pretrained", "examples"):
         shutil.copytree(ROOT / name, folder / name)
     return folder
