@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from functools import partial
 from itertools import islice
 
 from msgspec.structs import replace
@@ -52,6 +53,10 @@ def design(task: Task, grow: bool = True, hurry: bool = False) -> Design:
     raise failures[0]
 
 
+def _with_references(law: Law, region: Region, share: float) -> tuple[Law, Region]:
+    return law, replace(region, reference=region.reference * share)
+
+
 def _proof(prover: Prover, law: Law, box: SlopeBox, region: Region | None) -> Proof:
     """With the widest share of `box` that passes. The references count for more than the box."""
     shares = (1.0, 0.4, 0.0) if region is None else (0.4, 0.1, 0.0)
@@ -62,12 +67,7 @@ def _proof(prover: Prover, law: Law, box: SlopeBox, region: Region | None) -> Pr
             if region is None:
                 proof = prover.proof(law, None)
             else:
-                whole = region
-
-                def scaled(scale: float, whole: Region = whole) -> tuple[Law, Region]:
-                    return law, replace(whole, reference=whole.reference * scale)
-
-                proof = fill(prover, scaled, LEAST_REFERENCES)[1]
+                proof = fill(prover, partial(_with_references, law, region), LEAST_REFERENCES)[1]
             verify(prover.plant, law, proof)
         except NotCertified as error:
             failure = error
