@@ -19,9 +19,9 @@ def stepping(threads=THREADS, clock=time.perf_counter):
     import numpy as np
     from mujoco import rollout
 
-    from steadyhand.robot.batch import ArmBatch
-    from steadyhand.tasks.arm.episodes import BATCH
-    from steadyhand.tasks.arm.task import arm_task
+    from steadyhand.arm.robot.batch import ArmBatch
+    from steadyhand.arm.tasks.episodes import BATCH
+    from steadyhand.arm.tasks.task import arm_task
 
     task, random = arm_task("peg-maze"), np.random.default_rng(0)
     model, physics = task.arm.model, mujoco.mjtState.mjSTATE_FULLPHYSICS
@@ -111,10 +111,10 @@ def training():
 
 
 def _train(way):
+    from steadyhand.arm.tasks.task import arm_task
+    from steadyhand.arm.training.config import ArmConfig
+    from steadyhand.arm.training.job import ArmJob
     from steadyhand.cores import keep_jax_to_one_thread
-    from steadyhand.runs.arm.config import ArmConfig
-    from steadyhand.runs.arm.job import ArmJob
-    from steadyhand.tasks.arm.task import arm_task
 
     if way == "command":
         keep_jax_to_one_thread()

@@ -6,8 +6,8 @@ python benchmarks/arm_figures.py RUN [EPISODES]
 import dataclasses
 import sys
 
-from steadyhand.robot.settings import ROUGH, Conditions
-from steadyhand.runs.arm.evaluation import evaluate_arm
+from steadyhand.arm.robot.settings import ROUGH, Conditions
+from steadyhand.arm.training.evaluation import evaluate_arm
 
 CASES = {
     "Rough": ROUGH,

@@ -27,8 +27,8 @@ def sb3(*steadyhands_path):
     sys.path += steadyhands_path
     from stable_baselines3 import TD3
 
-    from steadyhand.tasks.arm.environment import ArmEnv
-    from steadyhand.tasks.arm.levels import HORIZON
+    from steadyhand.arm.tasks.environment import ArmEnv
+    from steadyhand.arm.tasks.levels import HORIZON
 
     options = {"batch_size": 128, "gradient_steps": 5, "learning_starts": 20}
     model = TD3("MlpPolicy", ArmEnv(), policy_kwargs={"net_arch": [64, 64]}, seed=0, **options)

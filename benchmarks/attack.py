@@ -17,8 +17,8 @@ from scipy.linalg import expm
 import steadyhand
 from steadyhand.certificate.cells import constants, leaves, whole_span
 from steadyhand.controller import law as control
-from steadyhand.design.blocks import whole_partition
-from steadyhand.design.obstacles import least_stable
+from steadyhand.design.analysis.blocks import whole_partition
+from steadyhand.design.analysis.obstacles import least_stable
 from steadyhand.plants.graph import Node
 from steadyhand.plants.models import LinearModel
 

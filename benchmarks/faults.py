@@ -151,7 +151,9 @@ def killed_runs(folder, task, settings, kills):
     whole, rng, tally = files(folder / "whole"), random.Random(0), collections.Counter()
     # Each process is forked from one that has done the imports, and nothing else.
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["steadyhand.runs.training", "steadyhand.runs.arm.training"])
+    processes.set_forkserver_preload(
+        ["steadyhand.runs.training", "steadyhand.arm.training.training"]
+    )
     for runs in itertools.count(1):
         out, status = folder / f"run-{runs}", None
         while status != 0:
@@ -183,7 +185,7 @@ def _stage(out, whole, began):
 
 def short_push(folder):
     """peg-push with episodes of 1 s."""
-    from steadyhand.tasks.arm.task import SCENES
+    from steadyhand.arm.tasks.task import SCENES
 
     path, limit = folder / "short.xml", '<numeric name="episode_seconds" data="1"/>'
     included = f'<include file="{SCENES["peg-push"]}"/>'

@@ -129,10 +129,10 @@ def maze_in_c():
     """The evaluation's episodes, with the physics and the controller at 1 kHz."""
     import mujoco
 
-    from steadyhand.robot.batch import ArmBatch
-    from steadyhand.robot.kernels import FORCE
-    from steadyhand.tasks.arm.episodes import Stream, episode_random
-    from steadyhand.tasks.arm.task import EPISODE_SECONDS, arm_task
+    from steadyhand.arm.robot.batch import ArmBatch
+    from steadyhand.arm.robot.kernels import FORCE
+    from steadyhand.arm.tasks.episodes import Stream, episode_random
+    from steadyhand.arm.tasks.task import EPISODE_SECONDS, arm_task
 
     folder, task, python = exported(MAZE), arm_task("peg-maze"), steadyhand.load(MAZE, 0.001)
     shared = [*COMPILER, "-shared", "-fPIC", "controller.c", "-lm", "-o", "controller.so"]

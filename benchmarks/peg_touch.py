@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from steadyhand.design.gains import pi_law
+from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.runs.evaluation import contenders, scores_of
 
 ROBUST_PI = {"kp": np.diag([2.84, 0.069]), "ki": np.diag([40.6, 2.8])}

@@ -17,13 +17,13 @@ from scipy.linalg import expm
 from steadyhand import NotCertified
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.statement import Certificate, ProvedCase
+from steadyhand.design.analysis.obstacles import least_stable, worst_corner
+from steadyhand.design.analysis.worst_case import with_worst_case
 from steadyhand.design.design import design
-from steadyhand.design.gains import pi_law
-from steadyhand.design.obstacles import least_stable, worst_corner
-from steadyhand.design.worst_case import with_worst_case
+from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.plants.plant import ranges
 from steadyhand.plants.random_plants import random_plant
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 DISK_MARGIN = 0.3
 

@@ -8,12 +8,12 @@ Each line is one setting, and how far it got. A run stops at 90% held-out succes
 import dataclasses
 from unittest import mock
 
-from steadyhand.runs.arm import planners
-from steadyhand.runs.arm.config import ArmConfig
-from steadyhand.runs.arm.job import ArmJob
+from steadyhand.arm.tasks import levels
+from steadyhand.arm.tasks.task import arm_task
+from steadyhand.arm.training import planners
+from steadyhand.arm.training.config import ArmConfig
+from steadyhand.arm.training.job import ArmJob
 from steadyhand.runs.compilation import remember_compilations
-from steadyhand.tasks.arm import levels
-from steadyhand.tasks.arm.task import arm_task
 
 SEED = 100
 # Each is the share of the torque limits, and the subgoal's reach in radians.

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from steadyhand.experiments.peg_touch.baselines import BaselineJob, Tuning
 from steadyhand.runs import saved
-from steadyhand.runs.baselines import BaselineJob, Tuning
 from steadyhand.runs.config import TrainConfig
 
 SEED, CHUNKS = 100, 6  # about a million steps

@@ -14,10 +14,10 @@ import cvxpy as cp
 import numpy as np
 
 import steadyhand
-from steadyhand.design.blocks import is_large
+from steadyhand.design.analysis.blocks import is_large
 from steadyhand.plants.models import LinearModel
 from steadyhand.runs.evaluation import EVALUATION_STREAM, contenders, trajectories
-from steadyhand.tasks.task import Draws
+from steadyhand.simulation.task import Draws
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 NONLINEAR_AND_LARGE = ("pendulum", "stirred_tank", "two_link_arm", "power_grid")

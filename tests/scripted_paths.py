@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from steadyhand.robot.settings import REACH
-from steadyhand.tasks.arm.task import ArmTask
+from steadyhand.arm.robot.settings import REACH
+from steadyhand.arm.tasks.task import ArmTask
 
 # From the goal, in metres.
 WAYPOINTS = {

@@ -10,7 +10,7 @@ from steadyhand.design.design import design
 from steadyhand.design.equip import equip
 from steadyhand.learning.policy import freeze, initial_weights
 from steadyhand.runs.training import policy_of
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 
 def first_order(**keys):

@@ -16,13 +16,13 @@ import steadyhand
 from steadyhand.controller import law as control
 from steadyhand.design.design import design
 from steadyhand.design.equip import equip
-from steadyhand.design.gains import pi_law
+from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.runs import saved
 from steadyhand.runs.evaluation import compare, scores_of
 from steadyhand.runs.report.table import comparison_table
 from steadyhand.runs.trainers import GradientTrainer
 from steadyhand.runs.training import policy_of
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 CLOSED_LOOP = """
 def closed_loop(step):

@@ -14,12 +14,12 @@ from steadyhand.runs.config import (
     require_count,
     require_settings,
 )
-from steadyhand.tasks.registry import ARM_TASKS, loop_task
+from steadyhand.simulation.registry import ARM_TASKS, loop_task
 
 if TYPE_CHECKING:
     from steadyhand.certificate.statement import Certificate
     from steadyhand.plants.plant import Plant
-    from steadyhand.tasks.simulator import Sample
+    from steadyhand.simulation.simulator import Sample
 
 
 def certify(plant: str | Path | Plant) -> Certificate:
@@ -29,8 +29,8 @@ def certify(plant: str | Path | Plant) -> Certificate:
     """
     from steadyhand.certificate.checker import verify
     from steadyhand.certificate.statement import Certificate, ProvedCase
+    from steadyhand.design.analysis.worst_case import with_worst_case
     from steadyhand.design.refusal import design_or_explain
-    from steadyhand.design.worst_case import with_worst_case
 
     task = loop_task(plant)
     if task.plant.pi is None:
@@ -61,7 +61,7 @@ def train(
     out, given = Path(out), {"seed": seed, "algorithm": algorithm, "steps": steps, **options}
     given = {key: value for key, value in given.items() if value is not None}
     if is_arm(task):
-        from steadyhand.runs.arm.training import train_arm
+        from steadyhand.arm.training.training import train_arm
 
         _use_jax()
         train_arm(str(task), out, resume=resume, progress=progress, **given)
@@ -72,7 +72,7 @@ def train(
     config = loop_config(resolved.plant, given)
     _use_jax()
     if config.algorithm in BASELINES:
-        from steadyhand.runs.baselines import train_baseline
+        from steadyhand.experiments.peg_touch.baselines import train_baseline
 
         train_baseline(resolved, out, config, resume, progress)
         return out
@@ -92,7 +92,7 @@ def evaluate(
     if episodes is not None:
         require_count("episodes", episodes, 1, MAX_EPISODES)
     if read_controller(folder).kind == "arm":
-        from steadyhand.runs.arm.evaluation import evaluate_arm
+        from steadyhand.arm.training.evaluation import evaluate_arm
 
         return evaluate_arm(Path(folder), shifted=shifted, episodes=episodes, seed=seed)
     from steadyhand.runs.evaluation import evaluate_loop

@@ -31,3 +31,7 @@ def require_extra(module: str, extra: str) -> ModuleType:
 
 class ControllerFault(SteadyhandError, ValueError):
     """A running controller got a bad signal. Its state is as it was before the call."""
+
+
+class PoorResult(SteadyhandError):
+    """Training ended and the run is saved, but its controller fails its own task. Exit status 3."""

@@ -4,9 +4,9 @@ import mujoco
 import numpy as np
 import pytest
 
-from steadyhand.robot.batch import ArmBatch
-from steadyhand.robot.model import PANDA, load_arm
-from steadyhand.tasks.arm.task import SCENES, arm_task
+from steadyhand.arm.robot.batch import ArmBatch
+from steadyhand.arm.robot.model import PANDA, load_arm
+from steadyhand.arm.tasks.task import SCENES, arm_task
 
 BENT = "0 -0.2338 0 -2.698 0 2.4642 0"  # the tip is at (0.6, 0, 0.17)
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import steadyhand
-from steadyhand.runs.arm import job as jobs
-from steadyhand.runs.arm.config import ArmConfig
-from steadyhand.tasks.arm.task import arm_task
+from steadyhand.arm.tasks.task import arm_task
+from steadyhand.arm.training import job as jobs
+from steadyhand.arm.training.config import ArmConfig
 
 
 def test_training_does_not_depend_on_how_often_it_is_validated(short_push, monkeypatch):

@@ -11,12 +11,12 @@ from safetensors.numpy import load_file
 
 import steadyhand
 from steadyhand import documents
+from steadyhand.arm.robot.batch import ArmBatch
+from steadyhand.arm.tasks.episodes import Stream, episode_random, replay
+from steadyhand.arm.training import report, trackers, training
+from steadyhand.arm.training.evaluation import restore
+from steadyhand.arm.training.methods import METHODS
 from steadyhand.controller.storage import read_controller
-from steadyhand.robot.batch import ArmBatch
-from steadyhand.runs.arm import report, trackers, training
-from steadyhand.runs.arm.evaluation import restore
-from steadyhand.runs.arm.methods import METHODS
-from steadyhand.tasks.arm.episodes import Stream, episode_random, replay
 
 QUIET = {"progress": False, "stop_early": False}
 

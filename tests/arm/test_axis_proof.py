@@ -9,16 +9,16 @@ from msgspec.structs import replace
 
 import steadyhand
 from steadyhand import documents
-from steadyhand.certificate import axis as model_of
+from steadyhand.arm.control.storage import unpack_arm
+from steadyhand.arm.control.task_space import composite, scratch, task_space_step
+from steadyhand.arm.proof import axis as model_of
+from steadyhand.arm.proof import certified
+from steadyhand.arm.proof import plant as axis
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.storage import SavedCertificate, publish
 from steadyhand.controller import law as control
-from steadyhand.controller.arm_law import composite, scratch, task_space_step
-from steadyhand.controller.arm_storage import unpack_arm
 from steadyhand.controller.storage import read_controller
 from steadyhand.errors import NotCertified
-from steadyhand.robot import axis
-from steadyhand.runs.arm import certified
 
 FLOOR = '<geom type="box" pos=".6 0 .1101" size=".05 .05 .05" condim="1"/>'  # 0.1 mm into the ball
 

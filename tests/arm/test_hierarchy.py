@@ -3,20 +3,20 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from steadyhand.controller.arm_levels import network
-from steadyhand.learning import hiro
-from steadyhand.learning.hierarchy import Wander, cell_of
+from steadyhand.arm.control.levels import network
+from steadyhand.arm.proof.certified import BOX
+from steadyhand.arm.proof.plant import axis_pi
+from steadyhand.arm.tasks.levels import blank_levels
+from steadyhand.arm.tasks.rollout import Rollout
+from steadyhand.arm.tasks.task import arm_task
+from steadyhand.arm.training import job as jobs
+from steadyhand.arm.training import planners
+from steadyhand.arm.training.config import ArmConfig
+from steadyhand.arm.training.hierarchy import Wander, cell_of
+from steadyhand.arm.training.trackers import with_low_level
+from steadyhand.experiments.hiro import relabelling as hiro
 from steadyhand.learning.networks import init_layers
 from steadyhand.learning.policy import CoreWeights
-from steadyhand.robot.axis import axis_pi
-from steadyhand.runs.arm import job as jobs
-from steadyhand.runs.arm import planners
-from steadyhand.runs.arm.certified import BOX
-from steadyhand.runs.arm.config import ArmConfig
-from steadyhand.runs.arm.trackers import with_low_level
-from steadyhand.tasks.arm.levels import blank_levels
-from steadyhand.tasks.arm.rollout import Rollout
-from steadyhand.tasks.arm.task import arm_task
 
 
 def test_relabelling_recovers_a_planted_goal_and_keeps_a_right_one():

@@ -4,10 +4,10 @@ import mujoco
 import numpy as np
 import pytest
 
+from steadyhand.arm.robot.kernels import FORCE, PENETRATION
+from steadyhand.arm.robot.model import PANDA, load_arm
+from steadyhand.arm.robot.settings import COMPLIANCE, DEADBAND, Conditions
 from steadyhand.errors import InputError
-from steadyhand.robot.kernels import FORCE, PENETRATION
-from steadyhand.robot.model import PANDA, load_arm
-from steadyhand.robot.settings import COMPLIANCE, DEADBAND, Conditions
 
 PI = np.pi
 NONE = np.zeros((1, 3))

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from steadyhand.controller.arm_law import composite, scratch, task_space_step
-from steadyhand.robot.kernels import SINGULAR
-from steadyhand.robot.model import load_arm
+from steadyhand.arm.control.task_space import composite, scratch, task_space_step
+from steadyhand.arm.robot.kernels import SINGULAR
+from steadyhand.arm.robot.model import load_arm
 
 NONE = np.zeros((1, 3))
 

@@ -8,17 +8,17 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 from scripted_paths import Script
 
+from steadyhand.arm.proof.plant import axis_pi
+from steadyhand.arm.robot.batch import ArmBatch
+from steadyhand.arm.robot.settings import ROUGH
+from steadyhand.arm.tasks import episodes
+from steadyhand.arm.tasks.environment import ArmEnv
+from steadyhand.arm.tasks.episodes import Stream, run_episodes
+from steadyhand.arm.tasks.levels import blank_levels
+from steadyhand.arm.tasks.rollout import Rollout
+from steadyhand.arm.tasks.task import arm_task
+from steadyhand.arm.training.evaluation import restore
 from steadyhand.errors import InputError
-from steadyhand.robot.axis import axis_pi
-from steadyhand.robot.batch import ArmBatch
-from steadyhand.robot.settings import ROUGH
-from steadyhand.runs.arm.evaluation import restore
-from steadyhand.tasks.arm import episodes
-from steadyhand.tasks.arm.environment import ArmEnv
-from steadyhand.tasks.arm.episodes import Stream, run_episodes
-from steadyhand.tasks.arm.levels import blank_levels
-from steadyhand.tasks.arm.rollout import Rollout
-from steadyhand.tasks.arm.task import arm_task
 
 
 def scripted(task, straight):

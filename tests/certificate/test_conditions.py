@@ -8,10 +8,10 @@ from small_loops import designed, first_order, random_law
 import steadyhand
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.proof import Block, Region
-from steadyhand.design.blocks import whole_partition
+from steadyhand.design.analysis.blocks import whole_partition
 from steadyhand.design.design import design
 from steadyhand.plants.models import Parameter
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 ONE = np.ones(1)
 

@@ -7,9 +7,9 @@ from small_loops import first_order
 
 import steadyhand
 from steadyhand.certificate.proof import SlopeBox
-from steadyhand.design.gains import pi_law
-from steadyhand.design.prove import prove
-from steadyhand.design.transforms import cascade_transform
+from steadyhand.design.analysis.prove import prove
+from steadyhand.design.synthesis.gains import pi_law
+from steadyhand.design.synthesis.transforms import cascade_transform
 
 EXACT = {"A_error": 0, "B_error": 0}
 

@@ -12,13 +12,13 @@ import steadyhand
 from steadyhand.certificate import sampling
 from steadyhand.certificate.cells import whole_span
 from steadyhand.certificate.checker import verify
-from steadyhand.design.blocks import whole_partition
+from steadyhand.design.analysis.blocks import whole_partition
+from steadyhand.design.analysis.linearised import sampled_system
 from steadyhand.design.design import design
-from steadyhand.design.gains import pi_law
-from steadyhand.design.linearised import sampled_system
+from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.plants.plant import ranges
 from steadyhand.plants.random_plants import random_plant
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 
 def attack(found, **excess):

@@ -11,7 +11,7 @@ from steadyhand.certificate.proof import Claims, Extent, Proof, Region, SlopeBox
 from steadyhand.certificate.statement import Certificate, ProvedCase
 from steadyhand.certificate.storage import SavedCertificate
 from steadyhand.controller.storage import read_controller
-from steadyhand.design.gains import pi_law
+from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.runs import saved
 from steadyhand.signals import Signal
 

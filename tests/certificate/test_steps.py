@@ -18,8 +18,8 @@ from steadyhand.certificate.loop import Loop, close_loop, surroundings
 from steadyhand.certificate.proof import LEAF, Block, Cell, Partition, Proof, Region, SlopeBox
 from steadyhand.controller import law as control
 from steadyhand.controller.build import gain_axes
-from steadyhand.design.blocks import whole_partition
-from steadyhand.design.gains import pi_law
+from steadyhand.design.analysis.blocks import whole_partition
+from steadyhand.design.synthesis.gains import pi_law
 
 ONE, ANYWHERE = np.ones(1), np.full(1, np.inf)
 SAMPLES = 20_000

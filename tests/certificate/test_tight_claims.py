@@ -11,8 +11,8 @@ from small_loops import first_order
 import steadyhand
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.proof import Partition, Region, SlopeBox
-from steadyhand.design.gains import pi_law
-from steadyhand.design.prove import prove
+from steadyhand.design.analysis.prove import prove
+from steadyhand.design.synthesis.gains import pi_law
 
 ONE = np.ones(1)
 

@@ -10,7 +10,7 @@ import steadyhand
 from steadyhand.controller import law as control
 from steadyhand.design.design import design
 from steadyhand.runs import saved
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 
 def running(folder, name="limited", **options):

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from scipy.optimize import brentq
 
 import steadyhand
+from steadyhand.design.analysis.obstacles import least_stable
 from steadyhand.design.design import design
-from steadyhand.design.obstacles import least_stable
 from steadyhand.plants.analysis import linearise
 from steadyhand.plants.plant import PI
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -5,7 +5,7 @@ import pytest
 from steadyhand.certificate.checker import closed_loops
 from steadyhand.design.design import design
 from steadyhand.plants.random_plants import random_plant
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 
 @pytest.mark.parametrize("seed", [2, 11, 23])

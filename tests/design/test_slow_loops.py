@@ -7,16 +7,16 @@ import pytest
 from small_loops import first_order
 
 import steadyhand
-from steadyhand.design import horizon
 from steadyhand.design.design import design
 from steadyhand.design.equip import equip
-from steadyhand.design.gains import pi_law
 from steadyhand.design.stride import for_training, stride_for
+from steadyhand.design.synthesis import horizon
+from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.learning.policy import freeze, initial_weights
 from steadyhand.runs.training import policy_of
-from steadyhand.tasks.scoring import score
-from steadyhand.tasks.simulator import Simulator, simulate
-from steadyhand.tasks.task import Draws, Task
+from steadyhand.simulation.scoring import score
+from steadyhand.simulation.simulator import Simulator, simulate
+from steadyhand.simulation.task import Draws, Task
 
 LAGS = {"A": np.eye(3, k=-1) - np.eye(3), "B": [1, 0, 0], "C": [0, 0, 1], "B_error": [0.2, 0, 0]}
 LAGS |= {"A_error": None, "pi": None, "u_min": -3, "u_max": 3, "load": 0.1}

@@ -8,13 +8,13 @@ import pytest
 
 import steadyhand
 from steadyhand import documents
-from steadyhand.controller.arm_levels import CONTROL_PERIOD
-from steadyhand.controller.arm_storage import ArmSettings, pack_arm
-from steadyhand.robot.axis import axis_pi
-from steadyhand.robot.batch import ArmBatch
-from steadyhand.robot.kernels import FORCE
-from steadyhand.tasks.arm.levels import blank_levels
-from steadyhand.tasks.arm.task import EPISODE_SECONDS, arm_task
+from steadyhand.arm.control.levels import CONTROL_PERIOD
+from steadyhand.arm.control.storage import ArmSettings, pack_arm
+from steadyhand.arm.proof.plant import axis_pi
+from steadyhand.arm.robot.batch import ArmBatch
+from steadyhand.arm.robot.kernels import FORCE
+from steadyhand.arm.tasks.levels import blank_levels
+from steadyhand.arm.tasks.task import EPISODE_SECONDS, arm_task
 
 PRETRAINED = Path(__file__).parents[2] / "pretrained" / "peg-maze"
 PERIOD = 0.001

@@ -14,7 +14,7 @@ from steadyhand.certificate.storage import publish
 from steadyhand.controller.storage import SavedController, read_controller
 from steadyhand.design.design import design
 from steadyhand.runs import saved
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 NAMES = ['*/ int x; /* "\\', "débit ??/\n#error 1%s\\"]
 UNITS = ["°C??)", "\t\\\n*\\\n/"]

@@ -8,7 +8,7 @@ from gymnasium.utils.env_checker import check_env
 
 import steadyhand
 from steadyhand.environments.registration import ENVIRONMENTS
-from steadyhand.tasks.peg_touch import DT, SHIFTED, TRAINING
+from steadyhand.experiments.peg_touch.task import DT, SHIFTED, TRAINING
 
 MAKE = (
     "assert all(f'steadyhand/Peg{x}-v0' in gymnasium.registry for x in ('Touch', 'Maze', 'Push'))"

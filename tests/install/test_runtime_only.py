@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import steadyhand
-from steadyhand.controller.arm_law import blank_state
+from steadyhand.arm.control.task_space import blank_state
 from steadyhand.design.design import design
 from steadyhand.design.equip import equip
 from steadyhand.runs import saved
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 MAZE = Path(__file__).parents[2] / "pretrained" / "peg-maze"
 NEEDED = ("numpy", "msgspec", "safetensors")
@@ -23,7 +23,7 @@ import json, os, sys
 import numpy as np
 before = dict(os.environ)
 import steadyhand
-from steadyhand.controller.arm_law import blank_state
+from steadyhand.arm.control.task_space import blank_state
 loop, arm = steadyhand.load(sys.argv[1]), steadyhand.load(sys.argv[2])
 commands = [*loop.step(0.0, 0.5), *arm.step(blank_state(7)._replace(mass=np.eye(7)))]
 assert dict(os.environ) == before

@@ -8,8 +8,8 @@ from steadyhand.design.design import design
 from steadyhand.design.equip import equip
 from steadyhand.learning.policy import freeze, initial_weights
 from steadyhand.runs.training import policy_of
-from steadyhand.tasks.loop_environment import bounded_actor
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.loop_environment import bounded_actor
+from steadyhand.simulation.task import Task
 
 
 def slow_loop():

@@ -6,7 +6,7 @@ import pytest
 from small_loops import first_order
 
 import steadyhand
-from steadyhand.design.linearised import sampled_system
+from steadyhand.design.analysis.linearised import sampled_system
 from steadyhand.plants.analysis import linearise
 from steadyhand.plants.linear import MAX_TOML_BYTES
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from steadyhand.runs.reproduce import driver
+from steadyhand.experiments.reproduce import driver
 from steadyhand.runs.sweep import driver as sweeps
 from steadyhand.runs.sweep.worker import Ending
 

@@ -6,11 +6,11 @@ import pytest
 from click.testing import CliRunner
 
 import steadyhand
+from steadyhand.arm.tasks.tally import FORCE_BINS
 from steadyhand.cli.reproduce import command
+from steadyhand.experiments.reproduce import arm, driver
 from steadyhand.runs.folder import RunFolder
-from steadyhand.runs.reproduce import arm, driver
 from steadyhand.runs.sweep.worker import Ending
-from steadyhand.tasks.arm.tally import FORCE_BINS
 
 CONTACT = dict.fromkeys(arm.CONTACT, 0.5)
 

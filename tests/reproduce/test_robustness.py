@@ -10,14 +10,14 @@ from small_loops import first_order
 
 import steadyhand
 from steadyhand.controller.law import core
-from steadyhand.design.gains import pi_law
+from steadyhand.design.synthesis.gains import pi_law
+from steadyhand.experiments.peg_touch.baselines import BaselineJob
+from steadyhand.experiments.peg_touch.task import SHIFTED, TRAINING
+from steadyhand.experiments.reproduce.slopes import final_slopes, stability_margin
 from steadyhand.learning.policy import initial_weights
 from steadyhand.runs import saved
-from steadyhand.runs.baselines import BaselineJob
 from steadyhand.runs.config import TrainConfig
 from steadyhand.runs.evaluation import scores_of
-from steadyhand.runs.reproduce.slopes import final_slopes, stability_margin
-from steadyhand.tasks.peg_touch import SHIFTED, TRAINING
 
 
 @pytest.fixture(scope="module")

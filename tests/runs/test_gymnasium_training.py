@@ -4,11 +4,11 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
+from steadyhand.environments.agent import Agent
+from steadyhand.environments.stepping import Stepper
+from steadyhand.environments.training import train_agent
 from steadyhand.errors import InputError
 from steadyhand.learning.settings import PPOConfig, TD3Config
-from steadyhand.runs.gymnasium_agent import Agent
-from steadyhand.runs.gymnasium_stepping import Stepper
-from steadyhand.runs.gymnasium_training import train_agent
 
 
 class Counter(gymnasium.Env):

@@ -95,7 +95,7 @@ def test_an_episode_is_the_same_in_any_batch_and_can_be_replayed(run):
 
 def test_the_shipped_controller_repeats_the_simulated_one(run):
     from steadyhand.runs.evaluation import EVALUATION_STREAM, contenders
-    from steadyhand.tasks.task import Draws
+    from steadyhand.simulation.task import Draws
 
     noise = contenders(run)[0].episodes(Draws(0, EVALUATION_STREAM, 7, 1)).noise[0]
     replayed, controller = steadyhand.replay(run, 7), steadyhand.load(run)

@@ -7,12 +7,12 @@ import pytest
 from small_loops import first_order
 
 import steadyhand
-from steadyhand.design.gains import pi_law
+from steadyhand.design.synthesis.gains import pi_law
+from steadyhand.experiments.peg_touch.task import peg_touch
 from steadyhand.runs.evaluation import contenders, scores_of
-from steadyhand.tasks.loop_environment import LoopEnvironment
-from steadyhand.tasks.peg_touch import peg_touch
-from steadyhand.tasks.simulator import Simulator, simulate
-from steadyhand.tasks.task import Draws, Task
+from steadyhand.simulation.loop_environment import LoopEnvironment
+from steadyhand.simulation.simulator import Simulator, simulate
+from steadyhand.simulation.task import Draws, Task
 
 ROBUST_PI = np.diag([2.84, 0.069]), np.diag([40.6, 2.8])
 

@@ -11,12 +11,12 @@ import msgspec
 import numpy as np
 
 from steadyhand import documents
-from steadyhand.certificate import axis
+from steadyhand.arm.control import storage as arm_storage
+from steadyhand.arm.proof import axis
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.premises import require
 from steadyhand.certificate.proof import Claims, Proof
 from steadyhand.certificate.statement import Certificate, ProvedCase
-from steadyhand.controller import arm_storage
 from steadyhand.controller import storage as controllers
 from steadyhand.controller.storage import SavedController
 from steadyhand.errors import InputError, NotCertified

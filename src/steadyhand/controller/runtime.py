@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from steadyhand.arm.control.controller import ArmController
 from steadyhand.controller import cycle
 from steadyhand.controller import law as control
-from steadyhand.controller.arm import ArmController
 from steadyhand.controller.faults import as_signal, require_finite
 from steadyhand.controller.storage import SavedController, read_controller
 from steadyhand.errors import ControllerFault, InputError

@@ -11,15 +11,15 @@ from msgspec.structs import replace
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.proof import Partition, Proof, Region, SlopeBox
 from steadyhand.controller.law import Law
-from steadyhand.design.blocks import choose_partition, is_large, with_controller
-from steadyhand.design.box import NARROWEST, grow_box, shrunk
-from steadyhand.design.found import Found
-from steadyhand.design.given import given_pi
-from steadyhand.design.prove import Prover
-from steadyhand.design.region import LEAST_REFERENCES, fill, scopes
+from steadyhand.design.analysis.blocks import choose_partition, is_large, with_controller
+from steadyhand.design.analysis.box import NARROWEST, grow_box, shrunk
+from steadyhand.design.analysis.prove import Prover
+from steadyhand.design.analysis.region import LEAST_REFERENCES, fill, scopes
 from steadyhand.design.result import Design
+from steadyhand.design.synthesis.found import Found
+from steadyhand.design.synthesis.given import given_pi
 from steadyhand.errors import NotCertified
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 # The shares of the slope box that are tried in turn. A region needs room for its references too.
 GLOBAL_SHARES, REGIONAL_SHARES = (1.0, 0.4, 0.0), (0.4, 0.1, 0.0)
@@ -44,7 +44,9 @@ def design(task: Task, grow: bool = True, hurry: bool = False) -> Design:
 
 
 def _block_by_block(task: Task, partition: Partition) -> Design:
-    from steadyhand.design.large import tune_blocks  # JAX is slow to import, and judging needs none
+    from steadyhand.design.synthesis.large import (
+        tune_blocks,  # JAX is slow to import, and judging needs none
+    )
 
     task, law, box, transform = tune_blocks(task, partition)
     prover = Prover(task.plant, with_controller(partition, law), None, 8)
@@ -54,7 +56,7 @@ def _block_by_block(task: Task, partition: Partition) -> Design:
 def _pi(task: Task, partition: Partition, scope: Region | None, hurry: bool) -> Found:
     if task.plant.pi is not None:
         return given_pi(task, partition, scope)
-    from steadyhand.design.search import tuned_pi  # likewise
+    from steadyhand.design.synthesis.search import tuned_pi  # likewise
 
     return tuned_pi(task, partition, scope, hurry)
 

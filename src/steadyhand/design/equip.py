@@ -10,13 +10,13 @@ from steadyhand.certificate.checker import verify
 from steadyhand.certificate.loop import references
 from steadyhand.certificate.proof import Partition, Region
 from steadyhand.controller.law import Law, Residual
-from steadyhand.design.blocks import is_large
-from steadyhand.design.horizon import with_segment
-from steadyhand.design.prove import Prover
-from steadyhand.design.region import fill
+from steadyhand.design.analysis.blocks import is_large
+from steadyhand.design.analysis.prove import Prover
+from steadyhand.design.analysis.region import fill
 from steadyhand.design.result import Design
 from steadyhand.design.stride import LONGEST
-from steadyhand.design.trials import Trials
+from steadyhand.design.synthesis.horizon import with_segment
+from steadyhand.design.synthesis.trials import Trials
 from steadyhand.errors import NotCertified
 from steadyhand.plants.plant import Plant
 

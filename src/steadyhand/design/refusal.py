@@ -11,15 +11,15 @@ import numpy as np
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from steadyhand.design.blocks import is_large
+from steadyhand.design.analysis.blocks import is_large
+from steadyhand.design.analysis.obstacles import impossibility, instability
 from steadyhand.design.design import design
-from steadyhand.design.obstacles import impossibility, instability
 from steadyhand.design.result import Design
 from steadyhand.errors import NotCertified
 from steadyhand.plants.models import LinearModel, Parameter
 from steadyhand.plants.plant import Plant
 from steadyhand.progress import slow
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 MAX_SUSPECTS = 6  # named parameters that are tried one by one
 BISECTIONS = 4

@@ -4,7 +4,7 @@ import dataclasses
 
 from steadyhand.certificate.proof import Proof
 from steadyhand.controller.law import Law
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 
 @dataclasses.dataclass(frozen=True)

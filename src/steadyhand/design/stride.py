@@ -13,10 +13,10 @@ import numpy as np
 
 from steadyhand.controller.build import rate_limit
 from steadyhand.controller.law import Gains, Law
-from steadyhand.design.gains import FASTEST_TRACKING
 from steadyhand.design.result import Design
+from steadyhand.design.synthesis.gains import FASTEST_TRACKING
 from steadyhand.plants.analysis import per_unit_time
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 LONGEST = 1000  # the steps for which a simulation holds a set-point, unless the loop forbids it
 WIDEST_ANGLE = 0.7  # that a step may span at the loop's crossover: the hold then lags by 20 degrees

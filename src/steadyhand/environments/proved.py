@@ -18,7 +18,7 @@ from steadyhand.controller.law import Law
 from steadyhand.controller.storage import SavedController, pack
 from steadyhand.errors import InputError
 from steadyhand.plants.plant import Plant
-from steadyhand.tasks.registry import loop_task
+from steadyhand.simulation.registry import loop_task
 
 
 class Proved(NamedTuple):

@@ -9,9 +9,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-_ARM = "steadyhand.tasks.arm.environment:ArmEnv"
+_ARM = "steadyhand.arm.tasks.environment:ArmEnv"
 ENVIRONMENTS = {
-    "steadyhand/PegTouch-v0": ("steadyhand.environments.peg_touch:PegTouchEnv", {}),
+    "steadyhand/PegTouch-v0": ("steadyhand.experiments.peg_touch.environment:PegTouchEnv", {}),
     "steadyhand/PegMaze-v0": (_ARM, {"scene": "peg-maze"}),
     "steadyhand/PegPush-v0": (_ARM, {"scene": "peg-push"}),
 }

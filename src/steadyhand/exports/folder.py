@@ -6,12 +6,12 @@ import re
 from pathlib import Path
 
 from steadyhand import documents
+from steadyhand.arm.export import arm_interface
 from steadyhand.certificate.storage import check
 from steadyhand.controller import storage
 from steadyhand.controller.runtime import running
 from steadyhand.controller.storage import SavedController
 from steadyhand.errors import InputError, NotCertified, SteadyhandError
-from steadyhand.exports.arm import arm_interface
 from steadyhand.exports.c_files import c_files
 from steadyhand.exports.loop import loop_interface
 from steadyhand.exports.onnx_file import onnx_files

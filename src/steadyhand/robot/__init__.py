@@ -1,1 +1,1 @@
-"""A torque-driven arm in MuJoCo, under the task-space law."""
+"""The documented import path of `ArmBatch`."""

@@ -13,13 +13,13 @@ from scipy.special import betaincinv
 
 from steadyhand.controller.law import Law
 from steadyhand.controller.storage import read_controller
-from steadyhand.design.blocks import is_large
+from steadyhand.design.analysis.blocks import is_large
 from steadyhand.plants.plant import ranges
 from steadyhand.progress import slow
 from steadyhand.runs import saved
-from steadyhand.tasks.scoring import Scores, score
-from steadyhand.tasks.simulator import Sample, Simulator, simulate
-from steadyhand.tasks.task import Draws, Kind, Task
+from steadyhand.simulation.scoring import Scores, score
+from steadyhand.simulation.simulator import Sample, Simulator, simulate
+from steadyhand.simulation.task import Draws, Kind, Task
 
 EVALUATION_STREAM = 6
 BATCH = 256

@@ -13,8 +13,8 @@ from steadyhand.controller.law import Law
 from steadyhand.controller.storage import Monitor, SavedController, pack
 from steadyhand.design.result import Design
 from steadyhand.errors import InputError
-from steadyhand.tasks.peg_touch import PegTouch
-from steadyhand.tasks.task import Task
+from steadyhand.experiments.peg_touch.task import PegTouch
+from steadyhand.simulation.task import Task
 
 PI_FOLDER = "pi"  # the certified PI from which training starts: a controller in its own right
 _TASKS = {kind.__name__: kind for kind in (Task, PegTouch)}

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 
 from steadyhand.controller.law import Core, Law
-from steadyhand.design.blocks import is_large
+from steadyhand.design.analysis.blocks import is_large
 from steadyhand.learning.policy import Policy, Weights, freeze
 from steadyhand.runs.folder import Row
 from steadyhand.runs.trainers import Trainer
-from steadyhand.tasks.scoring import Scores, score
-from steadyhand.tasks.simulator import Simulator
-from steadyhand.tasks.task import Draws, Kind, Task
+from steadyhand.simulation.scoring import Scores, score
+from steadyhand.simulation.simulator import Simulator
+from steadyhand.simulation.task import Draws, Kind, Task
 
 HELD_OUT_STREAM = 5
 PI, LEARNED, LEARNED_ON_PI_CORE = 0, 1, 2

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from steadyhand.design.blocks import is_large
+from steadyhand.design.analysis.blocks import is_large
 from steadyhand.learning import gradients
 from steadyhand.learning.environment import action_space, start_episodes
 from steadyhand.learning.policy import Policy, Weights, initial_weights, law_with
@@ -17,10 +17,10 @@ from steadyhand.learning.ppo import PPO
 from steadyhand.learning.settings import PPOConfig, TD3Config
 from steadyhand.learning.td3 import TD3
 from steadyhand.runs.config import DEFAULT_STEPS, TrainConfig
-from steadyhand.tasks.loop_environment import LoopEnvironment, bounded_actor
-from steadyhand.tasks.objective import Batch, batch_loss, batches
-from steadyhand.tasks.simulator import Simulator
-from steadyhand.tasks.task import Caution, Draws, Task
+from steadyhand.simulation.loop_environment import LoopEnvironment, bounded_actor
+from steadyhand.simulation.objective import Batch, batch_loss, batches
+from steadyhand.simulation.simulator import Simulator
+from steadyhand.simulation.task import Caution, Draws, Task
 
 CHUNKS = 24  # in a run of the default length
 

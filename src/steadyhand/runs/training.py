@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from steadyhand.design.blocks import is_large
+from steadyhand.design.analysis.blocks import is_large
 from steadyhand.design.equip import equip
 from steadyhand.design.refusal import design_or_explain
 from steadyhand.design.result import Design
@@ -22,7 +22,7 @@ from steadyhand.runs.job import run_job
 from steadyhand.runs.report.loop import write_report
 from steadyhand.runs.selection import LoopJob
 from steadyhand.runs.trainers import CHUNKS, trainer_for
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 
 def train_loop(task: Task, out: Path, config: TrainConfig, resume: bool, progress: bool) -> None:

@@ -1,1 +1,1 @@
-"""What a controller is asked to do: episodes, simulators and costs."""
+"""The documented import path of `arm_task`."""

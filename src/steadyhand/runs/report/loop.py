@@ -7,16 +7,16 @@ from pathlib import Path
 
 from steadyhand.certificate.storage import check
 from steadyhand.controller.law import Law
-from steadyhand.design.blocks import is_large
+from steadyhand.design.analysis.blocks import is_large
+from steadyhand.design.analysis.worst_case import with_worst_case
 from steadyhand.design.result import Design
 from steadyhand.design.stride import LONGEST
-from steadyhand.design.worst_case import with_worst_case
 from steadyhand.runs.evaluation import BATCH, beside_pi, compare
 from steadyhand.runs.report.page import Section, write_page
 from steadyhand.runs.report.plots import draw_responses, draw_slopes, plot_learning
 from steadyhand.runs.report.table import comparison_table, coverage
 from steadyhand.runs.selection import with_core_of
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 
 def write_report(folder: Path, start: Design) -> None:

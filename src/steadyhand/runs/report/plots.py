@@ -16,7 +16,7 @@ from steadyhand.runs.evaluation import contenders, trajectories
 from steadyhand.runs.folder import RunFolder
 from steadyhand.runs.report.table import MOST_SIGNALS
 from steadyhand.signals import Signal
-from steadyhand.tasks.task import Task
+from steadyhand.simulation.task import Task
 
 OURS, BASELINE = "#1f5fbf", "#d9730d"
 EPISODES = 3

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from steadyhand import documents
+from steadyhand.arm.training.config import arm_config
 from steadyhand.cores import usable_cores
 from steadyhand.errors import InputError
-from steadyhand.runs.arm.config import arm_config
 from steadyhand.runs.config import MAX_EPISODES, require_count, require_settings
 from steadyhand.runs.folder import RunFolder
 from steadyhand.runs.sweep import cluster
@@ -23,7 +23,7 @@ from steadyhand.runs.sweep.plan import MAX_RUNS, PLANT, RESULT, Trial, checked_g
 from steadyhand.runs.sweep.report import write_report
 from steadyhand.runs.sweep.summary import summarise
 from steadyhand.runs.sweep.worker import Attempt, Ending
-from steadyhand.tasks.registry import ARM_TASKS, PEG_TOUCH, loop_task
+from steadyhand.simulation.registry import ARM_TASKS, PEG_TOUCH, loop_task
 
 if TYPE_CHECKING:
     from steadyhand.plants.plant import Plant

@@ -1,1 +1,1 @@
-"""Tasks for a robot arm: reach a goal zone with the tip."""
+"""The documented import path of `arm_task`."""

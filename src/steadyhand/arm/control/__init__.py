@@ -1,0 +1,1 @@
+"""The arm's running controller. NumPy only."""

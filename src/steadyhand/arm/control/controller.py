@@ -1,0 +1,75 @@
+"""A saved arm controller, running on NumPy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sized
+from typing import Any
+
+import numpy as np
+
+from steadyhand.arm.control import cycle as arm_cycle
+from steadyhand.arm.control.storage import unpack_arm
+from steadyhand.arm.control.task_space import ArmState, blank_state
+from steadyhand.controller.cycle import FAULT, OK
+from steadyhand.controller.faults import as_signal, require_finite
+from steadyhand.controller.storage import SavedController
+from steadyhand.errors import ControllerFault, InputError
+
+
+class ArmController:
+    """Call `step` once every `dt`. A bad signal raises ControllerFault and changes nothing."""
+
+    def __init__(self, saved: SavedController, dt: float | None = None) -> None:
+        self.saved = saved
+        self.levels, self.settings = unpack_arm(saved)
+        periods = self.settings.periods
+        self.dt = periods[0] if dt is None else dt
+        if not any(math.isclose(self.dt, period) for period in periods):
+            raise InputError(
+                f"the arm's controller runs at a period of {' or '.join(map(str, periods))} s, "
+                f"not {self.dt:g}"
+            )
+        self.gains = self.settings.gains._replace(period=self.dt)
+        self._like = blank_state(len(self.gains.posture))
+        self.memory = arm_cycle.blank(self.gains, self.levels)
+        # False after a step that a singularity or a torque limit changed: no proof covers those.
+        self.in_region = True
+
+    def reset(self, command: Any = None) -> None:
+        """Begin an episode, keeping the tare. Torque moves on from `command`, or from gravity's."""
+        memory = arm_cycle.blank(self.gains, self.levels)
+        if command is not None:
+            torque = _signal("command", command, memory.torque.shape)
+            memory = memory._replace(running=np.ones(()), torque=torque)
+        self.memory = memory._replace(force_offset=self.memory.force_offset)
+
+    def tare(self, readings: Any) -> None:
+        """Zero the force sensor, from `readings` (count, 3) taken at rest and out of contact."""
+        count = len(readings) if isinstance(readings, Sized) else 0
+        offset = _signal("force", readings, (max(count, 1), 3)).mean(axis=0)
+        self.memory = self.memory._replace(force_offset=offset)
+
+    def step(self, arm: ArmState, objects: Any = ()) -> np.ndarray:
+        """The joint torques in N m. `objects` holds the scene's other joint positions."""
+        fields = zip(ArmState._fields, arm, self._like, strict=True)
+        arm = ArmState(*(_signal(name, value, like.shape) for name, value, like in fields))
+        objects = _signal("objects", objects, (self.settings.objects,))
+        with np.errstate(all="ignore"):
+            self.memory, status = arm_cycle.tick(self.gains, self.levels, self.memory, arm, objects)
+        if status == FAULT:
+            raise ControllerFault("the signals give no finite torque: is the mass matrix right?")
+        self.in_region = status == OK
+        return self.memory.torque.copy()
+
+    def __repr__(self) -> str:
+        return (
+            f"ArmController {self.saved.name} ({self.settings.method}): "
+            f"{len(self.gains.posture)} torques every {self.dt:g} s"
+        )
+
+
+def _signal(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    array = as_signal(name, value, shape)
+    require_finite(**{name: array})
+    return array.copy()  # the memory keeps some, and a caller may reuse its buffer

@@ -1,0 +1,99 @@
+"""An arm's two levels and task-space law, as a saved controller of the kind "arm"."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from steadyhand.arm.control import levels as arm_levels
+from steadyhand.arm.control.levels import CONTROL_PERIOD, Layers, Levels, LowLevel
+from steadyhand.arm.control.task_space import TASK_AXES, ArmGains
+from steadyhand.controller.storage import SavedController, pack
+from steadyhand.errors import InputError
+from steadyhand.signals import Signal
+
+KIND = "arm"
+_SHORTEST_PERIOD = 1e-5  # s
+_SCALES = ("centre", "scale", "frequencies", "torque_scale")
+
+
+class ArmSettings(msgspec.Struct, frozen=True):
+    method: str
+    low_level: LowLevel
+    reach: float
+    horizon: int
+    objects: int  # how many coordinates of movable things the planner reads
+    periods: tuple[float, ...]  # at which the task-space law may run
+    gains: ArmGains
+    # Where it was trained:
+    scene: str
+    tip: str
+    stiffness: float | None
+
+
+def pack_arm(name: str, dt: float, levels: Levels, settings: ArmSettings) -> SavedController:
+    """`dt`, the signals and the law are those of one axis of the low level."""
+    arrays = pack(levels.law) | {f"levels.{key}": getattr(levels, key) for key in _SCALES}
+    for part in ("planner", "tracker"):
+        for index, (weight, bias) in enumerate(getattr(levels, part)):
+            arrays |= {f"{part}.weight{index}": weight, f"{part}.bias{index}": bias}
+    signals = (Signal("correction", "m/s"),), (Signal("composite", "m/s"),)
+    plain = msgspec.to_builtins(settings)
+    return SavedController(name, dt, "s", *signals, arrays, kind=KIND, settings=plain)
+
+
+def unpack_arm(saved: SavedController) -> tuple[Levels, ArmSettings]:
+    if saved.kind != KIND:
+        raise InputError(f"{saved.name} is not an arm's controller")
+    try:
+        settings = msgspec.convert(saved.settings, ArmSettings)
+        levels = Levels(
+            planner=_layers(saved.arrays, "planner"),
+            tracker=_layers(saved.arrays, "tracker"),
+            reach=settings.reach,
+            horizon=settings.horizon,
+            low_level=settings.low_level,
+            law=saved.law,
+            **{key: saved.arrays[f"levels.{key}"] for key in _SCALES},
+        )
+        _require_fit(levels, settings)
+        _require_periods(settings)
+    except (ValueError, KeyError, IndexError) as error:
+        raise InputError(f"the arm's controller is malformed: {error}") from None
+    return levels, settings
+
+
+def _layers(arrays: dict[str, Any], part: str) -> Layers:
+    count = sum(key.startswith(f"{part}.weight") for key in arrays)
+    return tuple((arrays[f"{part}.weight{i}"], arrays[f"{part}.bias{i}"]) for i in range(count))
+
+
+def _require_fit(levels: Levels, settings: ArmSettings) -> None:
+    """Numba checks no index, so every length is checked here."""
+    gains = settings.gains
+    joints = len(gains.posture)
+    lengths = [len(part) for part in (gains.rotation, gains.least_mobility)]
+    lengths += [len(part) for part in (gains.torque_limit, gains.torque_rate, levels.torque_scale)]
+    inputs = arm_levels.planner_inputs(np, levels, *map(np.zeros, (3, settings.objects, joints)))
+    action = arm_levels.plan(np, levels, inputs)
+    lengths += [len(action)]
+    planned = joints if levels.low_level == "joints" else 3
+    if lengths != [9, TASK_AXES, joints, joints, joints, planned] or levels.horizon < 1:
+        raise ValueError("its sizes do not fit each other")
+    if not np.isfinite(action).all():
+        raise ValueError("its planner holds a NaN or an infinity")
+
+
+def _require_periods(settings: ArmSettings) -> None:
+    if settings.gains.period not in settings.periods:
+        raise ValueError("the period of its gains is not among its periods")
+    for period in settings.periods:
+        if period < _SHORTEST_PERIOD or not math.isclose(
+            period * round(CONTROL_PERIOD / period), CONTROL_PERIOD
+        ):
+            raise ValueError(
+                f"a period of {period:g} s does not divide the low level's {CONTROL_PERIOD:g} s"
+            )

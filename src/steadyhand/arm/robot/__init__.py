@@ -1,0 +1,1 @@
+"""A torque-driven arm in MuJoCo, under the task-space law."""

@@ -1,0 +1,169 @@
+"""Read an MJCF scene, find the arm from its tip site, and prepare it for torque control."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from steadyhand.arm.control.task_space import ArmGains
+from steadyhand.arm.robot import settings
+from steadyhand.arm.robot.contact import add_contact_sensors, set_stiffness
+from steadyhand.errors import InputError
+
+PANDA = Path(__file__).with_name("panda.xml")
+MOST_JOINTS = 12
+SCALAR_JOINTS = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLIDE.value)
+# A pivot of the tip's mobility may fall to this share of its value at home before it is raised.
+SINGULAR_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Arm:
+    """A compiled scene. The arm is the chain of joints from the world to the tip."""
+
+    model: mujoco.MjModel
+    tip: int  # site
+    joints: np.ndarray
+    home: np.ndarray  # qpos of the whole scene
+    gains: ArmGains
+    mobility: float  # 1/kg: the tip's acceleration for each newton at home, on its lightest axis
+
+    @property
+    def dofs(self) -> np.ndarray:
+        return self.model.jnt_dofadr[self.joints]
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Where the arm's joints are in qpos."""
+        return self.model.jnt_qposadr[self.joints]
+
+    @property
+    def bodies(self) -> np.ndarray:
+        root = self.model.body_rootid[self.model.site_bodyid[self.tip]]
+        return np.flatnonzero(self.model.body_rootid == root)
+
+    def pose_at(self, position: np.ndarray, data: mujoco.MjData) -> np.ndarray:
+        """The qpos near home that puts the tip at `position`. `data` is working memory."""
+        data.qpos = self.home
+        for _ in range(4):
+            jacobian = tip_jacobian(self.model, data, self.tip)[:, self.dofs]
+            move = np.concatenate([position - data.site_xpos[self.tip], np.zeros(3)])
+            rows = 6 if len(self.joints) >= 6 else 3
+            data.qpos[self.positions] += np.linalg.lstsq(jacobian[:rows], move[:rows], 1e-4)[0]
+        return data.qpos.copy()
+
+
+def load_arm(
+    path: Path,
+    tip: str = "tip",
+    stiffness: float | None = settings.STIFFNESS,
+    visuals: bool = False,
+) -> Arm:
+    """`stiffness` is in N/m; None keeps the file's contacts. Only drawing needs `visuals`."""
+    try:
+        spec = mujoco.MjSpec.from_file(str(path))
+        plain = spec.compile()
+    except ValueError as error:
+        raise InputError(f"MuJoCo cannot read {path}: {' '.join(str(error).split())}") from None
+    site = site_id(plain, tip, "the tip")
+    body = plain.site_bodyid[site]
+    add_contact_sensors(spec, spec.bodies[body], spec.bodies[plain.body_rootid[body]])
+    spec.compiler.discardvisual = not visuals
+    model = spec.compile()
+    model.opt.timestep = settings.PHYSICS_PERIOD
+    # Torques go straight to the joints, so position servos in the file do not fight them.
+    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
+    if stiffness is not None:
+        set_stiffness(model, body, stiffness)
+    joints = _chain(model, body, tip)
+    keys = [model.key(index).name for index in range(model.nkey)]
+    home = (model.key("home").qpos if "home" in keys else model.qpos0).copy()
+    return Arm(model, site, joints, home, *_gains(model, site, joints, home))
+
+
+def site_id(model: mujoco.MjModel, name: str, role: str) -> int:
+    names = [model.site(index).name for index in range(model.nsite)]
+    if name not in names:
+        known = ", ".join(filter(None, names)) or "none"
+        raise InputError(f"the scene has no site named {name!r} for {role}; its sites: {known}")
+    return names.index(name)
+
+
+def tip_jacobian(model: mujoco.MjModel, data: mujoco.MjData, site: int) -> np.ndarray:
+    """(6, nv) at `data.qpos`, linear rows first. Brings the poses in `data` up to date."""
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    jacobian = np.zeros((6, model.nv))
+    mujoco.mj_jacSite(model, data, jacobian[:3], jacobian[3:], site)
+    return jacobian
+
+
+def _chain(model: mujoco.MjModel, body: int, tip: str) -> np.ndarray:
+    path = []
+    while body:
+        path.append(body)
+        body = model.body_parentid[body]
+    joints = np.flatnonzero(np.isin(model.jnt_bodyid, path))
+    if not 3 <= len(joints) <= MOST_JOINTS:
+        raise InputError(f"{len(joints)} joints move site {tip!r}; an arm needs 3 to {MOST_JOINTS}")
+    for joint in np.flatnonzero(model.body_rootid[model.jnt_bodyid] == path[-1]):
+        name = model.joint(joint).name or joint
+        if joint not in joints:
+            raise InputError(f"joint {name} is on the arm but does not move the tip: weld it")
+        if model.jnt_type[joint] not in SCALAR_JOINTS:
+            raise InputError(f"joint {name} of the arm must be a hinge or a slide")
+    return joints
+
+
+def _torque_limit(model: mujoco.MjModel, joint: int) -> float:
+    ranges = [model.jnt_actfrcrange[joint]] if model.jnt_actfrclimited[joint] else []
+    on_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT.value
+    for actuator in np.flatnonzero(on_joint & (model.actuator_trnid[:, 0] == joint)):
+        gear = model.actuator_gear[actuator, 0]
+        is_motor = model.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_NONE.value
+        if model.actuator_forcelimited[actuator]:
+            ranges.append(gear * model.actuator_forcerange[actuator])
+        if is_motor and model.actuator_ctrllimited[actuator]:
+            gain = model.actuator_gainprm[actuator, 0]
+            ranges.append(gear * gain * model.actuator_ctrlrange[actuator])
+    if not ranges or not np.abs(ranges).min() > 0:
+        name = model.joint(joint).name or joint
+        raise InputError(f"joint {name} needs a torque limit each way: give it an actuatorfrcrange")
+    return float(np.abs(ranges).min())
+
+
+def _gains(
+    model: mujoco.MjModel, site: int, joints: np.ndarray, home: np.ndarray
+) -> tuple[ArmGains, float]:
+    data = mujoco.MjData(model)
+    data.qpos = home
+    mujoco.mj_forward(model, data)
+    jacobian, mass = tip_jacobian(model, data, site), np.zeros((model.nv, model.nv))
+    mujoco.mj_fullM(model, data, mass)
+    mobility = jacobian @ np.linalg.solve(mass, jacobian.T)
+    if np.linalg.cond(mobility[:3, :3]) > 1e4:
+        raise InputError(
+            "the tip cannot move in every direction from the arm's first pose: "
+            'add a keyframe named "home" with the arm bent'
+        )
+    # An arm with fewer than six joints has pivots of zero, and gives up those turns.
+    least = np.diag(mobility).max() * np.array([1e-9] * 3 + [1e-2] * 3)
+    pivots = np.diag(np.linalg.cholesky(mobility + np.diag(least))) ** 2
+    gains = ArmGains(
+        period=settings.PHYSICS_PERIOD,
+        approach=settings.APPROACH,
+        compliance=settings.COMPLIANCE,
+        bandwidth=settings.BANDWIDTH,
+        deadband=settings.DEADBAND,
+        turn_frequency=settings.TURN_FREQUENCY,
+        posture_frequency=settings.POSTURE_FREQUENCY,
+        rotation=tuple(data.site_xmat[site].tolist()),
+        least_mobility=tuple(np.maximum(SINGULAR_SHARE * pivots, least).tolist()),
+        posture=tuple(home[model.jnt_qposadr[joints]].tolist()),
+        torque_limit=tuple(_torque_limit(model, joint) for joint in joints),
+        torque_rate=(settings.TORQUE_RATE,) * len(joints),
+    )
+    return gains, float(np.diag(mobility)[:3].max())

@@ -1,0 +1,1 @@
+"""Tasks for a robot arm: reach a goal zone with the tip."""

@@ -1,0 +1,62 @@
+"""The settings of an arm's training run. This imports no JAX, so bad ones are refused at once."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from steadyhand.arm.robot.settings import STIFFNESS, TORQUE_SHARE
+from steadyhand.arm.training.methods import DEFAULT, method_named
+from steadyhand.errors import InputError
+from steadyhand.runs.config import MAX_SEED, MAX_STEPS, require_count
+
+DEFAULT_STEPS = {"peg-maze": 500_000}
+OTHER_STEPS = 1_500_000
+# What a run had that was begun before these were settings.
+UNRECORDED = {"torque_share": 0.03}
+
+
+@dataclasses.dataclass(frozen=True)
+class ArmConfig:
+    task: str  # a built-in task, or the path of an MJCF file
+    seed: int = 0
+    algorithm: str = DEFAULT
+    steps: int | None = None  # of the low level
+    tip: str = "tip"
+    stiffness: float = STIFFNESS  # N/m; 0 keeps the contacts as the file has them
+    stop_early: bool = True  # once every held-out episode succeeds
+    validate_every: int = 50_000
+    torque_share: float = TORQUE_SHARE  # for HIRO alone
+
+    def __post_init__(self) -> None:
+        require_count("seed", self.seed, 0, MAX_SEED)
+        require_count("validate_every", self.validate_every, 1, MAX_STEPS)
+        if self.steps is not None:
+            require_count("steps", self.steps, 1, MAX_STEPS)
+        for name, kinds, wording in (
+            ("algorithm", (str,), "a name"),
+            ("tip", (str,), "a site's name"),
+            ("stiffness", (int, float), "a number"),
+            ("torque_share", (int, float), "a number"),
+            ("stop_early", (bool,), "true or false"),
+        ):
+            if type(getattr(self, name)) not in kinds:
+                raise InputError(f"{name} must be {wording}, not {getattr(self, name)!r}")
+        if not 0 < self.torque_share <= 1:
+            raise InputError(f"torque_share must be above 0 and at most 1, not {self.torque_share}")
+        object.__setattr__(self, "algorithm", method_named(self.algorithm).name)
+
+    @property
+    def budget(self) -> int:
+        return self.steps or DEFAULT_STEPS.get(self.task, OTHER_STEPS)
+
+
+SETTINGS = tuple(field.name for field in dataclasses.fields(ArmConfig) if field.name != "task")
+
+
+def arm_config(task: str, settings: Mapping[str, Any]) -> ArmConfig:
+    for key in settings.keys() - set(SETTINGS):
+        raise InputError(f"{key} is not a setting of an arm: they are {', '.join(SETTINGS)}")
+    return ArmConfig(str(Path(task).resolve()) if task.endswith(".xml") else task, **settings)

@@ -1,0 +1,79 @@
+"""Simulating a saved arm controller: success, and the four figures of contact."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincinv
+
+from steadyhand.arm.control.levels import Levels
+from steadyhand.arm.control.storage import ArmSettings, unpack_arm
+from steadyhand.arm.proof.plant import in_range
+from steadyhand.arm.robot.settings import EXACT, ROUGH, Conditions
+from steadyhand.arm.tasks.episodes import run_on_all_cores
+from steadyhand.arm.tasks.tally import FORCE_BINS
+from steadyhand.arm.tasks.task import ArmTask, arm_task
+from steadyhand.controller.storage import read_controller
+from steadyhand.errors import InputError
+
+EPISODES = 100
+
+
+def restore(
+    folder: str | Path, stiffness: float | None = None, visuals: bool = False
+) -> tuple[ArmTask, Levels, ArmSettings]:
+    """A run's task, under its saved gains. `stiffness` replaces the run's; 0 is the file's own."""
+    levels, settings = unpack_arm(read_controller(folder))
+    stiffness = settings.stiffness if stiffness is None else stiffness or None
+    task = arm_task(settings.scene, settings.tip, stiffness, visuals)
+    if (len(task.arm.joints), len(task.objects)) != (len(settings.gains.posture), settings.objects):
+        raise InputError(f"the joints of {settings.scene} have changed since this run was trained")
+    arm = dataclasses.replace(task.arm, gains=settings.gains)
+    return dataclasses.replace(task, arm=arm), levels, settings
+
+
+def evaluate_arm(
+    folder: str | Path,
+    *,
+    shifted: bool = False,
+    episodes: int | None = None,
+    seed: int = 0,
+    conditions: Conditions | None = None,
+    stiffness: float | None = None,
+) -> dict[str, Any]:
+    """`shifted` is the conditions ROUGH: wrong masses, joint friction, and a noisy, late force."""
+    task, levels, settings = restore(folder, stiffness)
+    conditions, count = conditions or (ROUGH if shifted else EXACT), episodes or EPISODES
+    results = run_on_all_cores(task, levels, seed, count, conditions)
+    wins = int(results.success.sum())
+    stiffness = settings.stiffness if stiffness is None else stiffness or None
+    counts = results.tally.histogram.sum(axis=0).astype(int).tolist()
+    return {
+        "task": task.name,
+        "method": settings.method,
+        "episodes": count,
+        "seed": seed,
+        "success_rate": wins / count,
+        "success_interval": _interval(wins, count),
+        **results.tally.summary(),
+        "mean_time_s": float(results.seconds.mean()),
+        "worst_time_s": float(results.seconds.max()),
+        "cost_m_s": float(results.cost.mean()),
+        "failed_episodes": np.flatnonzero(~results.success).tolist(),
+        "diverged_episodes": np.flatnonzero(results.diverged).tolist(),
+        "force_histogram": dict(zip(FORCE_BINS, counts, strict=True)),
+        "stiffness_N_per_m": stiffness,
+        "conditions": dataclasses.asdict(conditions),
+        # Even then only the low level is proved, and only between changes of contact.
+        "in_certified_range": levels.low_level == "core" and in_range(stiffness, conditions),
+    }
+
+
+def _interval(wins: int, count: int) -> list[float]:
+    """Clopper and Pearson's, at 95%."""
+    low = betaincinv(wins, count - wins + 1, 0.025) if wins else 0
+    high = betaincinv(wins + 1, count - wins, 0.975) if wins < count else 1
+    return [float(low), float(high)]

@@ -1,0 +1,104 @@
+"""The report of a trained arm. Each plot returns a Matplotlib figure."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from steadyhand.arm.control.levels import CONTROL_PERIOD
+from steadyhand.arm.tasks.episodes import replay
+from steadyhand.arm.tasks.tally import FORCE_BINS, FORCE_EDGES
+from steadyhand.arm.training.evaluation import evaluate_arm, restore
+from steadyhand.certificate.statement import Certificate
+from steadyhand.certificate.storage import check
+from steadyhand.errors import NotCertified
+from steadyhand.runs.folder import RunFolder
+from steadyhand.runs.report.page import Section, write_page
+
+EPISODES = 16
+COLOUR = "#1f5fbf"
+_ROWS = (
+    ("success_rate", "episodes that succeed", "{:.0%}"),
+    ("share_under_1N", "control steps under 1 N", "{:.3%}"),
+    ("peak_force_N", "peak force", "{:.3g} N"),
+    ("penetration_mm", "deepest penetration", "{:.3g} mm"),
+    ("contact_share", "control steps in contact", "{:.1%}"),
+    ("torque_limited_share", "control steps at a torque or rate limit", "{:.1%}"),
+    ("singular_share", "control steps near a singularity", "{:.1%}"),
+)
+
+
+def write_report(folder: Path) -> None:
+    verdict: Certificate | str
+    try:
+        verdict = check(folder)
+    except NotCertified as reason:
+        verdict = str(reason)
+    last = RunFolder(folder).metrics()[-1]
+    columns: dict[str, Any] = {
+        "all of training": {**last, "success_rate": last["successes"] / max(last["episodes"], 1)},
+        "evaluation": evaluate_arm(folder, episodes=EPISODES),
+        "shifted": evaluate_arm(folder, episodes=EPISODES, shifted=True),
+    }
+    table = [["", *columns]] + [
+        [label, *(form.format(column[key]) for column in columns.values())]
+        for key, label, form in _ROWS
+    ]
+    sections = [
+        Section(
+            "Learning",
+            "All that follows is measured in simulation: it is evidence, not proof. The saved "
+            "controller is the best checkpoint on held-out episodes.",
+            plot_learning(folder),
+        ),
+        Section(
+            "Success and contact",
+            f"Training counts every exploring step. The other columns have {EPISODES} episodes "
+            "each. Shifted means 20% error in each link's mass, 0.3 N m of joint friction, and "
+            "0.1 N of noise and 4 ms of delay in the force; no proof covers that.",
+            table=table,
+        ),
+        Section("One episode", "The first episode of the evaluation.", plot_episode(folder)),
+    ]
+    result = columns["evaluation"]
+    write_page(folder, f"steadyhand: {result['task']}, {result['method']}", verdict, sections)
+
+
+def plot_learning(folder: str | Path) -> Figure:
+    """Held-out success against steps, and the contact force over all of training."""
+    rows = RunFolder(Path(folder)).metrics()
+    figure = Figure((9, 3), layout="constrained")
+    curve, forces = figure.subplots(1, 2)
+    steps, success = ([row[key] for row in rows] for key in ("steps", "success_rate"))
+    curve.plot(np.divide(steps, 1000), success, "o-", color=COLOUR)
+    curve.set(xlabel="thousands of low-level steps", ylabel="held-out success", ylim=(-0.05, 1.05))
+    counts = np.array([rows[-1][key] for key in FORCE_BINS])
+    forces.bar(
+        ["none", *(f"{edge:.2f}".rstrip("0").rstrip(".") for edge in FORCE_EDGES)],
+        counts,
+        color=COLOUR,
+    )
+    forces.set(xlabel="contact force, from (N)", ylabel="steps of training", yscale="log")
+    return figure
+
+
+def plot_episode(folder: str | Path, episode: int = 0, seed: int = 0) -> Figure:
+    """The tip's path from above and from the side, and the contact force."""
+    task, levels, _ = restore(folder)
+    _, tip, force = replay(task, levels, seed, episode)
+    (x, y, z), time = 100 * (tip - task.goal).T, CONTROL_PERIOD * np.arange(len(tip))
+    figure = Figure((9, 3), layout="constrained")
+    top, side, contact = figure.subplots(1, 3)
+    for axes, across, label in ((top, x, "x"), (side, z, "z")):
+        axes.plot(y, across, color=COLOUR)
+        axes.plot(y[0], across[0], "o", color=COLOUR, label="start")
+        axes.plot(0, 0, "*", color="#1f7a4d", ms=12, label="goal")
+        axes.set(xlabel="y from the goal (cm)", ylabel=f"{label} from the goal (cm)")
+        axes.set_aspect("equal", "datalim")
+    side.legend()
+    contact.plot(time, force, color=COLOUR)
+    contact.set(xlabel="time (s)", ylabel="contact force (N)")
+    return figure

@@ -1,0 +1,54 @@
+"""The whole job on an arm: prove, learn, save and report."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from steadyhand.arm.control.levels import CONTROL_PERIOD
+from steadyhand.arm.control.storage import ArmSettings, pack_arm
+from steadyhand.arm.proof import certified
+from steadyhand.arm.proof.plant import mobility_bound
+from steadyhand.arm.tasks.task import arm_task
+from steadyhand.arm.training.config import SETTINGS, UNRECORDED, arm_config
+from steadyhand.arm.training.job import ArmJob
+from steadyhand.arm.training.methods import METHODS
+from steadyhand.arm.training.report import write_report
+from steadyhand.certificate.storage import publish
+from steadyhand.runs.folder import RunFolder
+from steadyhand.runs.job import run_job
+
+SAVE_EVERY = 20.0  # s
+
+
+def train_arm(
+    task: str, out: str | Path, *, resume: bool = False, progress: bool = True, **settings: Any
+) -> None:
+    """`settings` are the fields of ArmConfig. On `resume`, one left out is as the run began."""
+    out = Path(out)
+    begun = RunFolder(out).begun(resume, SETTINGS)
+    config = arm_config(task, (UNRECORDED | begun if begun else {}) | settings)
+    method, stiffness = METHODS[config.algorithm], config.stiffness or None
+    scene = arm_task(config.task, config.tip, stiffness)
+    with RunFolder.open(out, dataclasses.asdict(config), resume, UNRECORDED) as folder:
+        cases, notes = [], [method.why_uncertified or ""]
+        if method.why_uncertified is None:
+            cases, notes = certified.proofs(mobility_bound(scene.arm)), []
+        job = ArmJob(scene, config)
+        state, _ = run_job(job, folder, config.budget, progress, SAVE_EVERY)
+        levels = job.best(state)
+        described = ArmSettings(
+            method=method.name,
+            low_level=levels.low_level,
+            reach=levels.reach,
+            horizon=levels.horizon,
+            objects=len(scene.objects),
+            periods=certified.INNER_PERIODS,
+            gains=scene.arm.gains,
+            scene=config.task,
+            tip=config.tip,
+            stiffness=stiffness,
+        )
+        publish(out, pack_arm(scene.name, CONTROL_PERIOD, levels, described), cases, notes)
+        write_report(out)

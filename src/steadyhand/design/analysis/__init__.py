@@ -1,0 +1,1 @@
+"""Given a controller, the search for its proof."""

@@ -1,0 +1,96 @@
+"""A quick verdict on a controller, from the few cells that have been hardest to prove so far."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from steadyhand.certificate import sampling
+from steadyhand.certificate.cells import Span
+from steadyhand.certificate.checker import Tube, region_use
+from steadyhand.certificate.proof import Partition, Region, SlopeBox
+from steadyhand.controller.law import Law
+from steadyhand.design.analysis.cutting import BlockSearch
+from steadyhand.design.analysis.metric import Ellipsoid, MetricSearch
+from steadyhand.design.analysis.multipliers import PROVABLE, UNSTABLE, Margin
+from steadyhand.design.analysis.prove import Prover, importance
+from steadyhand.plants.plant import Plant
+
+# Tuning keeps a soft maximum of the region's use below this, to leave room for the residual.
+ROOMY = 0.9
+UNPROVED = 6.0  # with a region, a loop that does not contract is worse than any that overflows
+
+
+class Witnesses:
+    def __init__(self, plant: Plant, partition: Partition, region: Region | None) -> None:
+        named = bool(plant.model.parameters)
+        # Cutting helps with a few shared parameters, and little with an error on every entry.
+        self.prover = Prover(plant, partition, region, 48 if named else 4)
+        self.plant, self.region, self.depth = plant, region, 7 if named else 1
+        self.spans: list[tuple[BlockSearch, Span]] = []
+        self._ellipsoids: dict[tuple[BlockSearch, Span], Ellipsoid] = {}
+        self._between_samples = sampling.between_samples(plant, region) if region else None
+
+    def within(self, region: Region) -> Witnesses:
+        """The same cells, in another region."""
+        other = Witnesses(self.plant, self.prover.partition, region)
+        other.prover.budget = self.prover.budget
+        twin = dict(zip(self.prover.searches, other.prover.searches, strict=True))
+        other.spans = [(twin[search], span) for search, span in self.spans]
+        other._ellipsoids = {(twin[s], span): e for (s, span), e in self._ellipsoids.items()}
+        return other
+
+    def find(self, law: Law, box: SlopeBox) -> None:
+        """Start again from the cells that are hard for this controller."""
+        self.spans = [(s, s.hardest(law, box, self.depth)) for s in self.prover.searches]
+
+    def confirm(self, law: Law, box: SlopeBox) -> bool:
+        """Whether every cell passes. One that does not becomes a witness."""
+        passed = True
+        for search in self.prover.searches:
+            cut = search.cut(law, box, self.prover.budget, enough=PROVABLE)
+            if cut.gain >= PROVABLE:
+                passed = False
+                span = search.hardest(law, box, self.depth, cut.worst)
+                span = span if search.margin(law, box, span).gain >= PROVABLE else cut.worst
+                if (search, span) not in self.spans:
+                    self.spans.append((search, span))
+        return passed
+
+    def gain(self, law: Law, box: SlopeBox, only: BlockSearch | None = None) -> float:
+        spans = [(search, span) for search, span in self.spans if only in (None, search)]
+        return max(search.margin(law, box, span).gain for search, span in spans)
+
+    def excess(self, law: Law, box: SlopeBox, quick: bool = False) -> float:
+        """The log of how far the controller is from provable: at most 0 if it is."""
+        worst = -np.inf
+        for search, span in self.spans:
+            margin = search.margin(law, box, span, quick)
+            excess = np.log(margin.gain / (PROVABLE - 0.004) + 1e-9)
+            if self.region is not None:
+                excess = (
+                    UNPROVED + excess
+                    if excess > 0
+                    else self._overflow(law, box, search, span, margin, quick)
+                )
+            worst = max(worst, excess)
+            if margin.gain >= UNSTABLE:
+                break
+        return float(worst)
+
+    def _overflow(
+        self, law: Law, box: SlopeBox, search: BlockSearch, span: Span, margin: Margin, quick: bool
+    ) -> float:
+        assert self.region is not None and self._between_samples is not None
+        loop = search.loop(law, box, span)
+        metric = MetricSearch(loop, importance(self.plant, law, self.region, search.members, loop))
+        found = metric.first(margin, self._ellipsoids.get((search, span)))
+        if found is None:
+            return UNPROVED
+        found = metric.narrow(found, 5 if quick else 30)
+        if not quick:
+            self._ellipsoids[search, span] = found
+        tube = Tube.empty(self.plant)
+        tube.widen(search.members, loop, metric.bounds(found))
+        used = region_use(self.plant, law, self.region, tube, self._between_samples)
+        soft = np.linalg.norm(np.concatenate(list(used.values())), 6)
+        return min(np.log(soft / ROOMY + 1e-9), UNPROVED)

@@ -1,0 +1,181 @@
+"""The metric of one cell, chosen to make its tube narrow.
+
+For fixed multipliers the smallest invariant ellipsoid solves a Riccati equation, so only the
+multipliers and the decay are searched. `tests/design/test_metric.py` holds the result against the
+semidefinite program that asks the same question.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from steadyhand.certificate.inequality import require_dissipation, signal_bounds, weights
+from steadyhand.certificate.loop import Loop
+from steadyhand.certificate.proof import Cell
+from steadyhand.design.analysis.doubling import lyapunov, riccati
+from steadyhand.design.analysis.multipliers import Margin, Scaling, pull_back
+from steadyhand.errors import NotCertified
+
+SLACK = 0.02  # the share of 1 - decay that is left unused, for the checker's rounding margin
+ROUNDNESS = 1e-6  # a push on every state, so that no ellipsoid is too flat to check
+SOFTNESS = 3  # the power of the soft maximum over signals
+
+
+class Ellipsoid(NamedTuple):
+    scaling: Scaling
+    gap: float  # 1 - decay
+    pace: float  # the gap over the largest that the loop's centre allows
+    shape: np.ndarray  # X = shape @ (a vector of length at most 1)
+    width: float  # the log of the soft maximum of the weighted signals
+    gradient: np.ndarray  # of width, by the logs of prices, magnitudes and gap
+
+
+class MetricSearch:
+    """`importance` weighs each signal: the search narrows the largest weighted one."""
+
+    def __init__(self, loop: Loop, importance: np.ndarray, coupling_weight: float = 1.0) -> None:
+        self.loop, self.importance = loop, importance
+        self.outside = coupling_weight * loop.coupled + loop.disturbed
+        if not self.outside.any():  # an ellipsoid needs something to set its size
+            self.outside = np.full(len(self.outside), 1e-9)
+        self.read = loop.radius.any(axis=0)
+        size = len(loop.step)
+        self.fastest = 1 - abs(np.linalg.eigvals(loop.step[:, :size])).max() ** 2
+        # Each state in units of its own response, so that the solver meets no wild scales.
+        reach, outputs = self.outside, loop.signals[:, :size]
+        for _ in range(2):
+            pushed = loop.step[:, size:] * reach
+            spread = lyapunov(loop.step[:, :size], pushed @ pushed.T)
+            reach = self.outside + loop.radius @ np.sqrt(abs((outputs @ spread * outputs).sum(1)))
+        variance = abs(spread.diagonal())
+        reached = variance > 1e-20 * variance.max()
+        self.scale = np.sqrt(np.where(reached, variance, 1e-6 * variance.max() + 1e-30))
+
+    def first(self, margin: Margin, near: Ellipsoid | None = None) -> Ellipsoid | None:
+        """Any ellipsoid: from the multipliers of one `near` it, or those that show the margin."""
+        starts = [(near.scaling, near.pace * self.fastest, 4)] if near else []
+        if margin.scaling is not None and margin.gain < 1:
+            prices, magnitudes = margin.scaling
+            spare = 1 - margin.gain
+            ratio = prices @ self.outside / margin.total
+            gap = self.fastest * spare * 0.7
+            starts.append((Scaling(prices, magnitudes * ratio * 2 / spare), gap, 14))
+        for (prices, magnitudes), gap, tries in starts:
+            for k in range(tries):
+                found = self.solve(Scaling(prices, magnitudes * 2.0**k), gap / 1.6**k)
+                if found:
+                    return found
+        return None
+
+    def mind(self, found: Ellipsoid, felt: np.ndarray) -> Ellipsoid:
+        """Also narrow the first signals, each as much as other blocks feel it."""
+        bounds = self.bounds(found)
+        own = bounds[: len(felt)]
+        if (felt * own).any():
+            weight = (self.importance * bounds).max() / (felt * own).max()
+            self.importance[: len(felt)] = np.maximum(self.importance[: len(felt)], weight * felt)
+        return self.solve(found.scaling, found.gap) or found
+
+    def narrow(self, best: Ellipsoid, evaluations: int, enough: float = -np.inf) -> Ellipsoid:
+        count = len(best.scaling.prices)
+
+        def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
+            nonlocal best, evaluations
+            if evaluations <= 0 or best.width < enough:
+                raise StopIteration
+            evaluations -= 1
+            values = np.exp(np.clip(logs, -200, 200))
+            found = self.solve(Scaling(values[:count], values[count:-1]), values[-1])
+            if found is None:
+                return best.width + 0.2, -best.gradient
+            best = min(best, found, key=lambda ellipsoid: ellipsoid.width)
+            return found.width, found.gradient
+
+        try:
+            for _ in range(3):  # a step across the edge of what is provable ends a line search
+                start = np.log(np.concatenate([*best.scaling, [best.gap]]))
+                minimize(objective, start, method="L-BFGS-B", jac=True, options={"ftol": 2e-4})
+        except StopIteration:
+            pass
+        return best
+
+    def bounds(self, found: Ellipsoid) -> np.ndarray:
+        return signal_bounds(self.loop, found.shape)
+
+    def cell(self, found: Ellipsoid) -> Cell | None:
+        """The witness, if it passes the checker's own test."""
+        (prices, magnitudes), gap = found.scaling, found.gap
+        decay = (1 - gap) * (1 + SLACK * gap)
+        prices = prices / self._level(prices, gap)
+        cell = Cell(np.linalg.inv(found.shape), float(decay), prices, magnitudes)
+        try:
+            require_dissipation(self.loop, cell)
+        except NotCertified:
+            return None
+        return cell
+
+    def _level(self, prices: np.ndarray, gap: float) -> float:
+        """The divisor of the prices at which the ellipsoid is just invariant."""
+        return prices @ self.outside / (gap * (1 - 2 * SLACK))
+
+    def solve(self, scaling: Scaling, gap: float) -> Ellipsoid | None:
+        if not 1e-10 < gap < 0.9:
+            return None
+        loop, size, scale = self.loop, len(self.loop.step), self.scale
+        level = self._level(scaling.prices, gap)
+        k, w = weights(loop, scaling.prices / level, scaling.magnitudes)
+        left = np.append(1 / scale, np.sqrt(w[self.read]))
+        right = np.append(scale / np.sqrt(1 - gap), np.sqrt(k * (1 + SLACK * gap)))
+        whole = np.vstack([loop.step, loop.signals[self.read]]) * np.outer(left, right)
+        a, b, c, d = (
+            whole[:size, :size],
+            whole[:size, size:],
+            whole[size:, :size],
+            whole[size:, size:],
+        )
+        room = np.eye(len(d)) - d @ d.T
+        try:
+            with np.errstate(all="ignore"):
+                unmix = np.linalg.inv(np.linalg.cholesky(room))
+                seen, cross = unmix @ c, b @ (unmix @ d).T
+                pushed = b @ b.T + cross @ cross.T + ROUNDNESS * np.eye(size)
+                spread = riccati(a + cross @ seen, seen.T @ seen, pushed)
+                root = np.linalg.cholesky(spread)
+                # Past the edge of the provable a solver can return a matrix that solves nothing.
+                rows = np.vstack([np.linalg.solve(root, whole[:size]), whole[size:]])
+                rows[:, :size] = rows[:, :size] @ root
+                if not np.linalg.norm(rows, 2) < 1 + SLACK * gap / 8:
+                    return None
+                room = room - c @ spread @ c.T
+                gain = np.linalg.solve(room, c @ spread @ a.T + d @ b.T).T
+                watched = loop.signals[:, :size] * scale * self.importance[:, None]
+                sizes = (watched @ spread * watched).sum(axis=1)
+                shares = (sizes / sizes.max()) ** (SOFTNESS - 1)
+                total = shares @ sizes
+                closed = a + gain @ c
+                adjoint = lyapunov(closed.T, watched.T * (shares / total) @ watched)
+        except (np.linalg.LinAlgError, ValueError):
+            return None
+        pushed = b + gain @ d
+        by_k, by_w = (adjoint @ pushed * pushed).sum(axis=0), np.zeros(len(w))
+        by_w[self.read] = (adjoint @ gain * gain).sum(axis=0)
+        by_level = by_k.sum() - by_w.sum()
+        gradient = pull_back(loop.radius, scaling, k * scaling.prices / level, by_k, by_w)
+        gradient[: len(k)] += (
+            by_level * scaling.prices * self.outside / (scaling.prices @ self.outside)
+        )
+        by_gap = (adjoint @ closed @ spread * closed).sum() * gap / (1 - gap) - by_level
+        width = np.log(sizes.max()) + np.log(total / sizes.max()) / SOFTNESS
+        if not (np.isfinite(width) and np.isfinite(gradient).all()):
+            return None
+        return Ellipsoid(
+            scaling,
+            gap,
+            gap / self.fastest,
+            root * scale[:, None],
+            width / 2,
+            np.append(gradient, by_gap) / 2,
+        )

@@ -1,0 +1,1 @@
+"""Given a plant, the search for its controller."""

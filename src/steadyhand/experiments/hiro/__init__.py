@@ -1,0 +1,1 @@
+"""HIRO, the paper's uncertified baseline on the arm."""

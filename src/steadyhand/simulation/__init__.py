@@ -1,0 +1,1 @@
+"""What a controller is asked to do: episodes, simulators and costs."""
