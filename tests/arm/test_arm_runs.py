@@ -76,13 +76,10 @@ def test_resuming_in_a_new_process_is_exact(short_push, tmp_path, monkeypatch):
     assert "Making or breaking contact" in (halves / "report.html").read_text()
 
 
-def test_a_hiro_run_that_recorded_no_torque_share_keeps_its_own(short_push, tmp_path, monkeypatch):
+def test_a_resumed_hiro_run_keeps_its_torque_share(short_push, tmp_path, monkeypatch):
     monkeypatch.setattr(training, "write_report", lambda folder: None)
     run = tmp_path / "run"
     steadyhand.train(short_push, run, algorithm="HIRO", steps=1, torque_share=0.03, **QUIET)
-    config = json.loads((run / "config.json").read_text())
-    del config["config"]["torque_share"]
-    (run / "config.json").write_text(json.dumps(config))
     steadyhand.train(short_push, run, resume=True, progress=False)
     assert restore(run)[1].torque_scale[0] == pytest.approx(0.03 * 87)
     with pytest.raises(steadyhand.InputError, match=r"begun with torque_share = 0\.03"):

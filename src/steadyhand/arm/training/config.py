@@ -14,8 +14,6 @@ from steadyhand.runs.config import MAX_SEED, MAX_STEPS, require_count
 
 DEFAULT_STEPS = {"peg-maze": 500_000}
 OTHER_STEPS = 1_500_000
-# What a run had that was begun before these were settings.
-UNRECORDED = {"torque_share": 0.03}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ from steadyhand.arm.control.storage import ArmSettings, pack_arm
 from steadyhand.arm.proof import certified
 from steadyhand.arm.proof.plant import mobility_bound
 from steadyhand.arm.tasks.task import arm_task
-from steadyhand.arm.training.config import SETTINGS, UNRECORDED, arm_config
+from steadyhand.arm.training.config import SETTINGS, arm_config
 from steadyhand.arm.training.job import ArmJob
 from steadyhand.arm.training.methods import METHODS
 from steadyhand.arm.training.report import write_report
@@ -28,10 +28,10 @@ def train_arm(
     """`settings` are the fields of ArmConfig. On `resume`, one left out is as the run began."""
     out = Path(out)
     begun = RunFolder(out).begun(resume, SETTINGS)
-    config = arm_config(task, (UNRECORDED | begun if begun else {}) | settings)
+    config = arm_config(task, begun | settings)
     method, stiffness = METHODS[config.algorithm], config.stiffness or None
     scene = arm_task(config.task, config.tip, stiffness)
-    with RunFolder.open(out, dataclasses.asdict(config), resume, UNRECORDED) as folder:
+    with RunFolder.open(out, dataclasses.asdict(config), resume) as folder:
         cases, notes = [], [method.why_uncertified or ""]
         if method.why_uncertified is None:
             cases, notes = certified.proofs(mobility_bound(scene.arm)), []
