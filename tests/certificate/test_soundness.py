@@ -62,7 +62,7 @@ def exactly_sampled(plant, factors):
 def test_the_sampled_plant_lies_in_its_enclosure(seed):
     plant = random_plant(seed).replace(dt=0.3)
     members = whole_partition(plant, pi_law(plant, plant.pi.kp, plant.pi.ki)).members(0)
-    centre, radius = sampling.enclose(plant, members, whole_span(plant, members), None)
+    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), None)
     n = plant.model.states
     assert (
         abs(exactly_sampled(plant, corners(plant)) - centre[:n, :-1]) <= radius[:n, :-1] + 1e-14
@@ -74,7 +74,7 @@ def test_blocks_and_couplings_together_enclose_the_sampled_plant():
     plant, partition, n = found.task.plant.replace(dt=0.5), found.proof.partition, 13
     centre, radius = np.zeros((n, 2 * n)), sampling.between_blocks(plant, partition, None)[:n, :-1]
     for members in map(partition.members, range(n)):
-        own, spread = sampling.enclose(plant, members, whole_span(plant, members), None)
+        own, spread, _ = sampling.enclose(plant, members, whole_span(plant, members), None)
         place = members.states[0], [members.states[0], n + members.inputs[0]]
         centre[place], radius[place] = own[0, :-1], radius[place] + spread[0, :-1]
     assert (abs(exactly_sampled(plant, corners(plant)) - centre) <= radius + 1e-14).all()

@@ -16,6 +16,7 @@ from steadyhand.certificate.cells import Span, matrix_part, whole_span
 from steadyhand.certificate.inequality import require_dissipation, signal_bounds
 from steadyhand.certificate.loop import Loop, close_loop, surroundings
 from steadyhand.certificate.proof import LEAF, Block, Cell, Partition, Proof, Region, SlopeBox
+from steadyhand.certificate.sampling import Sampled
 from steadyhand.controller import law as control
 from steadyhand.controller.build import gain_axes
 from steadyhand.design.analysis.blocks import whole_partition
@@ -37,7 +38,7 @@ def test_the_enclosure_is_reached_by_a_plant_that_varies_within_the_period():
     a, error = np.array([[-1.0, 2.0], [-2.0, -1.0]]), np.full((2, 2), 0.3)
     plant = first_order(A=a, A_error=error, B=[1, 0], B_error=[0.2, 0], dt=1.0, tracked=0, pi=None)
     members = labels([0, 0], [0], [0, 0], [], []).members(0)
-    centre, radius = sampling.enclose(plant, members, whole_span(plant, members), None)
+    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), None)
     signs = np.array(list(itertools.product((-1, 1), repeat=5)))
     factors = signs * [q.high for q in plant.factors]
     steps = expm(np.pad(plant.model.matrices(factors)[:, :2], ((0, 0), (0, 1), (0, 0))) / 2)
@@ -46,7 +47,7 @@ def test_the_enclosure_is_reached_by_a_plant_that_varies_within_the_period():
 
     plant = first_order(A=0.5, A_error=0.3, B_error=0.2, dt=1.0)
     members = labels([0], [0], [0], [], []).members(0)
-    centre, radius = sampling.enclose(plant, members, whole_span(plant, members), None)
+    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), None)
     assert (centre + radius)[0, :2] == pytest.approx(expm([[0.8, 1.2], [0, 0]])[0], rel=1e-12)
 
 
@@ -79,7 +80,7 @@ def test_rounding_does_not_hide_a_faint_way_out_of_a_block_and_back():
 def test_a_formulas_and_an_entrys_ranges_are_kept_whole():
     plant = first_order(A="-1 / tau", parameters={"tau": (0.5, 2)}, discrete=True)
     members = labels([0], [0], [0], [], []).members(0)
-    centre, radius = sampling.enclose(plant, members, whole_span(plant, members), None)
+    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), None)
     assert (centre - radius)[0, :2] == pytest.approx([-2.1, 0.9])
     assert (centre + radius)[0, :2] == pytest.approx([-0.4, 1.1])
 
@@ -111,7 +112,7 @@ def test_slopes_and_drift_are_bounded_to_both_ends_of_a_region():
     keys |= {"parameters": {"push": (-0.3, 0.1)}, "discrete": True}
     plant = steadyhand.nonlinear_plant(lambda x, u, given: x**2 + u + given["push"], **keys)
     members, region = labels([0], [0], [0], [], []).members(0), Region(ONE / 4, ONE, ONE)
-    centre, radius = sampling.enclose(plant, members, whole_span(plant, members), region)
+    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), region)
     assert (centre - radius)[0] == pytest.approx([-0.5, 1, -0.3])
     assert (centre + radius)[0] == pytest.approx([0.5, 1, 0.1])
 
@@ -182,7 +183,14 @@ def test_the_linear_model_holds_every_step_of_the_real_law(regional):
     own = np.ix_(rows, [*columns, 6])
     around = surroundings(plant, members, between, envelope)
     loop = close_loop(
-        plant, law, box, region, members, (centre[own], error[own]), np.array([2, 0]), around
+        plant,
+        law,
+        box,
+        region,
+        members,
+        Sampled(centre[own], error[own], 0 * error[own]),
+        np.array([2, 0]),
+        around,
     )
     matrices = centre + corners(-error - between, error + between)
 

@@ -45,16 +45,21 @@ def require_dissipation(loop: Loop, cell: Cell) -> float:
 
 
 def signal_bounds(loop: Loop, shape: np.ndarray) -> np.ndarray:
-    """The largest value of each signal while X = shape @ (a vector of length at most 1)."""
+    """The largest value of each signal while X = shape @ (a vector of length at most 1).
+
+    With p = C X + D q, the bounds solve |p| = |C X| + |D| (R |p| + b).
+    """
     size = len(loop.step)
     direct = abs(loop.signals[:, size:])
     known = np.linalg.norm(loop.signals[:, :size] @ shape, axis=1)
     known += direct @ (loop.coupled + loop.disturbed)
-    bounds = known
-    # Each signal depends only on earlier ones: state, measurement, core, clip, move.
-    for _ in range(5):
-        bounds = known + direct @ (loop.radius @ bounds)
-    return bounds * (1 + 1e-6)
+    chain, bounds = direct @ loop.radius, known
+    # No signal depends on itself within a period, so the series ends, however deep the chain.
+    for _ in range(len(known) + 1):
+        before, bounds = bounds, known + chain @ bounds
+        if np.array_equal(before, bounds):
+            return bounds * (1 + 1e-6)
+    raise NotCertified("signals: one depends on itself within a period, or is not finite")
 
 
 def weights(
@@ -74,7 +79,9 @@ def _norm_with_rounding(loop: Loop, cell: Cell, inverse: np.ndarray) -> float:
     )
     largest = np.linalg.norm(abs(left) @ abs(whole) @ abs(right))
     conditioning = np.linalg.norm(abs(cell.metric) @ abs(inverse))
-    return float(np.linalg.norm(left @ whole @ right, 2) + ROUNDING * (largest + conditioning))
+    sampling = np.linalg.norm(abs(cell.metric) @ (loop.rounding + 0 * loop.step) @ abs(right))
+    margin = ROUNDING * (largest + conditioning) + sampling
+    return float(np.linalg.norm(left @ whole @ right, 2) + margin)
 
 
 def _beside(matrix: np.ndarray, diagonal: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ import numpy as np
 
 from steadyhand.certificate.cells import matrix_part
 from steadyhand.certificate.proof import Members, Region, SlopeBox
+from steadyhand.certificate.sampling import Sampled
 from steadyhand.controller.build import gain_axes
 from steadyhand.controller.law import Gains, Law
 from steadyhand.plants.plant import Plant
@@ -29,6 +30,7 @@ class Loop(NamedTuple):
     disturbed: np.ndarray  # from load and noise; with a region, also reference, residual and drift
     load_and_noise: np.ndarray
     names: dict[str, slice]  # of the signals
+    rounding: np.ndarray | float = 0.0  # bounds the error in `step`, entry by entry
 
 
 class Surroundings(NamedTuple):
@@ -64,7 +66,7 @@ def close_loop(
     box: SlopeBox,
     region: Region | None,
     members: Members,
-    sampled: tuple[np.ndarray, np.ndarray],
+    sampled: Sampled,
     delay: np.ndarray,
     around: Surroundings,
 ) -> Loop:
@@ -86,7 +88,7 @@ def close_loop(
     basis = np.eye(size + count)
     x, s, lag, last, line = (basis[part] for part in parts.values())
     q = {name: basis[size:][term] for name, term in terms.items()}
-    centre, spread = sampled[0], sampled[1] + around.radius
+    centre, spread = sampled.centre, sampled.radius + around.radius
     p_low, p_high, i_low, i_high = box.faces[:, inputs, None]
 
     y, r = centre[n:, :n] @ x + q["plant"][n:], q["reference"]
@@ -123,7 +125,7 @@ def close_loop(
     load_and_noise[terms["plant"]][n:] = plant.noise[members.measurements]
     load_and_noise[terms["load"]] = plant.load[inputs]
     disturbed = load_and_noise.copy()
-    disturbed[terms["plant"]] += abs(centre[:, -1]) + spread[:, -1]
+    disturbed[terms["plant"]] += abs(centre[:, -1]) + spread[:, -1] + sampled.rounding[:, -1]
     if region is not None:
         disturbed[terms["reference"]] = region.reference[followed]
         if law.residual is not None:
@@ -132,9 +134,10 @@ def close_loop(
 
     next_lag = lag + gains.filter_rate[:, None] * gap
     step = np.vstack([next_x, next_s, next_lag, u[slow], *(queue[:-1] for queue in queues)])
-    return Loop(
-        step, np.vstack(list(signals.values())), radius, coupled, disturbed, load_and_noise, names
-    )
+    rounding = np.zeros_like(step)
+    rounding[:n] = sampled.rounding[:n, :-1] @ abs(np.vstack([x, applied]))
+    p_rows = np.vstack(list(signals.values()))
+    return Loop(step, p_rows, radius, coupled, disturbed, load_and_noise, names, rounding)
 
 
 def _slices(**sizes: int) -> dict[str, slice]:

@@ -1,21 +1,30 @@
 """Bounds on the plant as the controller meets it: sampled, with the input held in between.
 
-For X = [[A, B, drift], [0, 0, 0]] within R of a centre Xc, even varying in time, one period's
-transition differs from exp(Xc T) by at most exp((Xc+ + R) T) - exp(Xc+ T), entry by entry. Xc+
-is Xc with absolute values off the diagonal.
+X = [[A, B, drift], [0, 0, 0]] lies within a radius of a centre, and may vary in time. Its
+transition over one period is the sampled plant.
 """
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
 from steadyhand.certificate.cells import Span, matrix_part
 from steadyhand.certificate.proof import Members, Partition, Region
+from steadyhand.certificate.transition import transition
 from steadyhand.errors import NotCertified
-from steadyhand.plants.exponential import exponential
 from steadyhand.plants.intervals import Interval
 from steadyhand.plants.models import Window
 from steadyhand.plants.plant import Plant, ranges
+
+
+class Sampled(NamedTuple):
+    """[[A, B, drift], [C, 0, offset]] over one period: within radius + rounding of the centre."""
+
+    centre: np.ndarray
+    radius: np.ndarray
+    rounding: np.ndarray
 
 
 def window(plant: Plant, region: Region | None) -> Window | None:
@@ -28,20 +37,22 @@ def window(plant: Plant, region: Region | None) -> Window | None:
     return Window(np.full(plant.model.shape[0], np.inf), reach)
 
 
-def enclose(
-    plant: Plant, members: Members, span: Span, region: Region | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Centre and radius of one block's sampled matrix, were it cut off from the others."""
+def enclose(plant: Plant, members: Members, span: Span, region: Region | None) -> Sampled:
+    """One block, were it cut off from the others."""
     bounds = _bounds(plant, *matrix_part(plant, members), span.factors, region)
     centre, radius = bounds.centre, bounds.radius
+    rounding = np.spacing(1.0) * bounds.magnitude
     if not plant.discrete:
-        n, size = len(members.states), centre.shape[1]
-        middle, spread = _square(centre[:n]) * plant.dt, _square(radius[:n]) * plant.dt
-        positive = _off_diagonal_absolute(middle)
-        # This corner is the difference of the two exponentials, free of cancellation.
-        pair = np.block([[positive + spread, spread], [np.zeros_like(spread), positive]])
-        centre[:n], radius[:n] = exponential(middle)[:n], abs(exponential(pair)[:n, size:])
-    return centre, radius
+        n = len(members.states)
+        found = transition(_square(centre[:n]) * plant.dt, [_square(radius[:n]) * plant.dt])
+        centre[:n], radius[:n], rounding[:n] = (
+            found.centre[:n],
+            found.spreads[0][:n],
+            found.rounding[:n],
+        )
+    # A radius that is mere rounding needs no multiplier.
+    faint = radius <= rounding
+    return Sampled(centre, radius * ~faint, rounding + radius * faint)
 
 
 def between_blocks(plant: Plant, partition: Partition, region: Region | None) -> np.ndarray:
@@ -58,11 +69,11 @@ def between_blocks(plant: Plant, partition: Partition, region: Region | None) ->
     own = np.column_stack([rows[:, None] == columns, np.ones(n + p, bool)])
     result = np.where(own, 0.0, bounds.magnitude)
     if not plant.discrete:
-        largest = _majorant(bounds, n) * plant.dt
-        apart = largest * _square(own[:n])
+        parts = bounds.centre * own, bounds.radius * own, result
+        centre, *layers = (_square(part[:n]) * plant.dt for part in parts)
         upstream = _upstream(result, rows, columns)[np.ix_(partition.states, columns)]
-        # Rounding may neither hide a faint coupling, nor invent one that closes a cascade.
-        result[:n] = abs(exponential(largest) - exponential(apart))[:n] + 1e-15
+        result[:n] = transition(centre, layers).spreads[1][:n]
+        # The bound on truncation must not invent a coupling that closes a cascade.
         result[:n, :-1] *= upstream
         result[:n, -1] *= region is not None
     return result
@@ -84,7 +95,8 @@ def between_samples(plant: Plant, region: Region) -> np.ndarray:
     if plant.discrete or np.isinf(region.state).all():
         return np.eye(n, n + m + 1)
     bounds = _bounds(plant, *plant.everything, ranges(plant.factors), region)
-    return exponential(np.maximum(_majorant(bounds, n), 0) * plant.dt)[:n]
+    centre, radius = (_square(part[:n]) * plant.dt for part in (bounds.centre, bounds.radius))
+    return transition(centre, [radius]).peak[:n]
 
 
 def _bounds(
@@ -101,15 +113,5 @@ def _bounds(
     return bounds
 
 
-def _majorant(bounds: Interval, n: int) -> np.ndarray:
-    result = _square(bounds.magnitude[:n])
-    result[range(n), range(n)] = bounds.high.diagonal()[:n]
-    return result
-
-
 def _square(rows: np.ndarray) -> np.ndarray:
     return np.vstack([rows, np.zeros((rows.shape[1] - len(rows), rows.shape[1]))])
-
-
-def _off_diagonal_absolute(matrix: np.ndarray) -> np.ndarray:
-    return np.where(np.eye(len(matrix), dtype=bool), matrix, abs(matrix))

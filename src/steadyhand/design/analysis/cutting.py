@@ -46,7 +46,7 @@ class BlockSearch:
         rows, columns = map(len, matrix_part(plant, members))
         self.around = around or Surroundings(np.zeros((rows, columns + 1)), np.zeros(rows))
         self.whole = whole_span(plant, members)
-        self._sampled: dict[Span, tuple[np.ndarray, np.ndarray]] = {}
+        self._sampled: dict[Span, sampling.Sampled] = {}
         self._scalings: dict[Span, Scaling | None] = {}
         cases = np.prod((plant.delay_max - plant.delay_min + 1.0)[members.inputs])
         if cases > MAX_DELAY_CASES:
@@ -62,7 +62,7 @@ class BlockSearch:
             self.plant, law, box, self.region, self.members, sampled, span.delay, self.around
         )
 
-    def sampled(self, span: Span) -> tuple[np.ndarray, np.ndarray]:
+    def sampled(self, span: Span) -> sampling.Sampled:
         if span not in self._sampled:
             self._sampled[span] = sampling.enclose(self.plant, self.members, span, self.region)
         return self._sampled[span]
@@ -143,7 +143,7 @@ class BlockSearch:
         count = len(span.low) - span.delays
         if not count:
             return [0.0]
-        centre, radius = (part[:, :-1] for part in self.sampled(span))
+        centre, radius = (part[:, :-1] for part in self.sampled(span)[:2])
         if margin.scaling is None:  # an unstable centre has no multipliers to weigh by
             weight = 1 / (abs(centre) + radius + 1e-300)
         else:
