@@ -47,6 +47,7 @@ def test_of_many_signals_the_narrowest_premises_and_the_widest_conclusions_are_n
 
 def test_delays_that_differ_are_not_stated_as_one_range():
     caveat = "0 to 0.1 s (each input has its own part"
+    assert "constant and a whole number of periods" in words([1], [1], delay_max=0.1)
     assert caveat in words([1, 1], [1, 1], delay=[0, 0.1])
     assert caveat not in words([1, 1], [1, 1], delay_max=0.1)
 

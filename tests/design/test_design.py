@@ -1,5 +1,7 @@
 """The kinds of loop that the design must handle, and what it says when it cannot."""
 
+import tomllib
+
 import control
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from attack import Attack, broken
 from small_loops import first_order, ring
 
 import steadyhand
+from steadyhand.design.analysis.obstacles import impossibility
 
 MASS = {"A": [[0, 1], ["-k", -0.2]], "B": [0, 1], "parameters": {"k": [3, 5]}}
 MASS |= {"A_error": None, "B_error": None, "pi": None, "dt": 0.02}
@@ -121,3 +124,28 @@ def test_the_stepwise_transform_tracks_a_turning_plant_and_claims_nothing():
         x = x + 0.01 * np.array(plant.model.graph.evaluate(np, [*x, *command])[:2])
     assert x == pytest.approx([2.5, 0.5], abs=1e-3)
     assert not controller.certified and "Not certified" in repr(controller)
+
+
+def test_a_region_that_misses_references_is_refused_and_the_named_range_passes():
+    keys = {"A": 1, "u_min": -5, "u_max": 5, "dt": 0.01, "pi": {"kp": 3, "ki": 1}, "load": 0.01}
+    with pytest.raises(steadyhand.Refusal, match="covers none of the range") as refusal:
+        steadyhand.certify(first_order(**keys, reference_min=3, reference_max=4))
+    assert refusal.value.verdict == "partly proved"
+    named = tomllib.loads(refusal.value.remedies["references"].replace(" and ", "\n"))
+    assert "100% of the range" in repr(steadyhand.certify(first_order(**keys, **named)))
+
+
+def test_a_fast_resonance_is_certified_and_a_conserved_quantity_is_not():
+    exact = {"A_error": None, "B_error": None, "pi": {"kp": 0.5, "ki": 0.4}}
+    filtered = [[-5, 5, 0], [0, 0, 2e6], [0, -2e6, -3e5]]
+    assert steadyhand.certify(first_order(A=filtered, B=[0, 0, 2e6], C=[1, 0, 0], **exact)).rate < 1
+    for fast in (1e6, 1e9, 1e12, 1e14):
+        exchange = [[-1, 0, 0], [0, -fast, fast], [0, fast, -fast]]
+        with pytest.raises(steadyhand.Refusal) as refusal:
+            steadyhand.certify(first_order(A=exchange, B=[1, 0, 0], C=[1, 0, 1], **exact))
+        assert refusal.value.verdict in ("impossible", "not proved")
+
+
+def test_a_stiff_plant_with_an_integrator_is_not_called_impossible():
+    keys = {"A": [[0, 1e-3], [0, -1e12]], "B": [0, 1e12], "C": [1, 0], "A_error": None}
+    assert impossibility(first_order(**keys, B_error=None, pi=None)) is None

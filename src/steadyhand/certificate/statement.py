@@ -102,11 +102,14 @@ def _proved(case: ProvedCase, law: Law) -> list[str]:
         f"Contraction: any two runs of the core loop {where}converge to each other, by a factor of "
         f"{_up(claims.rate, digits)} or better each period (a time constant of at most "
         f"{_up(case.time_constant):g} {unit}; overshoot constant {_up(claims.overshoot):g}).",
-        f"That holds for every network whose proportional slopes are {_up(p_low.min()):g} to "
-        f"{_down(p_high.max()):g} times the PI's and integral slopes {_up(i_low.min()):g} to "
-        f"{_down(i_high.max()):g} (each input has its own part of those ranges), so at every step "
-        "of training.",
     ]
+    if np.ptp(proof.box.faces) > 1e-3:
+        wider = " (some inputs allow more)" * bool(np.ptp(proof.box.faces, axis=1).any())
+        sentences.append(
+            f"That holds for every network whose proportional slopes are {_up(p_low.max()):g} to "
+            f"{_down(p_high.min()):g} times the PI's and integral slopes {_up(i_low.max()):g} to "
+            f"{_down(i_high.min()):g}{wider}, so at every step of training."
+        )
     disturbances = (
         f"a load within {_allowed(plant.inputs, plant.load)} and noise within "
         f"{_allowed(plant.measurements, plant.noise)}"
@@ -114,9 +117,7 @@ def _proved(case: ProvedCase, law: Law) -> list[str]:
     tube = _reached(tracked, claims.measurement_tube[plant.tracked])
     sentences.append(f"Tube: {disturbances} move such a run by at most {tube}.")
     if proof.region is not None and (extent := claims.region) is not None:
-        point = plant.y_point[plant.tracked]
-        asked = np.maximum(abs(plant.reference_min - point), abs(plant.reference_max - point))
-        share = (proof.region.reference[asked > 0] / asked[asked > 0]).min(initial=1.0)
+        share = plant.share_of_references(proof.region.reference)
         states = [Signal(f"state {index}") for index in range(len(extent.start))]
         sentences.append(
             f"Region: after reset() from within {_allowed(states, extent.start)} of the operating "
@@ -145,6 +146,7 @@ def _assumed(case: ProvedCase) -> list[str]:
     plant, facts = case.plant, case.plant.facts()
     unlike = np.ptp(plant.delay_min) or np.ptp(plant.delay_max)
     delay = facts["delay"] + " (each input has its own part of that range)" * bool(unlike)
+    delay += ", which is constant and a whole number of periods,"
     sentences = [
         f"The plant is the saved model ({facts['model']}). "
         f"Uncertain but constant: {facts['uncertain']}.",
@@ -163,6 +165,7 @@ def _not_proved(cases: Sequence[ProvedCase], law: Law) -> list[str]:
         sentences.append(
             "Anything outside the region, and a reset or take-over at another command."
         )
+    sentences.append("A delay that ends between two samples, or that varies (jitter).")
     if law.residual is not None:
         sentences.append("Contraction while the residual acts.")
     sentences.append("A reference that depends on the plant's state, as from an outer loop.")

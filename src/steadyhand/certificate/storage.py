@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from steadyhand.errors import InputError, NotCertified
 from steadyhand.plants.plant import Plant
 
 NAME = "certificate"
+_LOWER_BOUNDS = ("start", "offset_free")  # the other claims are upper bounds
 _INLINE = 64  # arrays this small stand in the JSON, where people can read them
 
 
@@ -72,10 +73,8 @@ def checked(folder: str | Path) -> tuple[SavedController, Certificate]:
     except InputError as error:
         raise NotCertified(str(error)) from None
     for stated, case in zip(content.cases, derived.cases, strict=True):
-        for name, claim in msgspec.structs.asdict(case.claims).items():
-            require(
-                _agree(getattr(stated.claims, name), claim), f"claims: the saved {name} is wrong"
-            )
+        for name, follows in _follow(stated.claims, case.claims):
+            require(follows, f"claims: the saved {name} is wrong")
     require(controller.intact, "checksum: the controller changed after it was saved")
     require(certificate.intact, "checksum: the certificate changed after it was saved")
     require(
@@ -102,9 +101,14 @@ def _derive(controller: SavedController, cases: Sequence[tuple[Plant, Proof]]) -
     return Certificate(law, tuple(proved), notes)
 
 
-def _agree(stated: Any, derived: Any) -> bool:
-    if stated is None or derived is None:
-        return stated is derived
-    if isinstance(derived, msgspec.Struct):
-        return all(map(_agree, *map(msgspec.structs.astuple, (stated, derived))))
-    return np.shape(stated) == np.shape(derived) and np.allclose(stated, derived, 1e-6, 0)
+def _follow(stated: Any, derived: Any) -> Iterator[tuple[str, bool]]:
+    """Whether each saved claim follows from the derived one, which a later checker may sharpen."""
+    for name, true in msgspec.structs.asdict(derived).items():
+        said = getattr(stated, name)
+        if said is None or true is None:
+            yield name, said is None
+        elif isinstance(true, msgspec.Struct):
+            yield from _follow(said, true)
+        else:
+            less, more = (said, true) if name in _LOWER_BOUNDS else (true, said)
+            yield name, np.shape(less) == np.shape(more) and np.all(less <= more * (1 + 1e-6))

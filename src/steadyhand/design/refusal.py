@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import math
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -17,7 +19,7 @@ from steadyhand.design.design import design
 from steadyhand.design.result import Design
 from steadyhand.errors import NotCertified
 from steadyhand.plants.models import LinearModel, Parameter
-from steadyhand.plants.plant import Plant
+from steadyhand.plants.plant import Plant, listing
 from steadyhand.progress import slow
 from steadyhand.simulation.task import Task
 
@@ -27,7 +29,7 @@ Easing = Callable[[float], Plant]  # from 0, all of the factor gone, to 1, the p
 
 
 class Refusal(NotCertified):
-    """`verdict` is "impossible", "unstable" (the given PI) or "not proved"."""
+    """`verdict` is "impossible", "unstable" (the given PI), "partly proved" or "not proved"."""
 
     def __init__(self, verdict: str, reason: str, remedies: dict[str, str]) -> None:
         super().__init__(verdict, reason, remedies)
@@ -53,15 +55,44 @@ class Refusal(NotCertified):
 
 @threadpool_limits.wrap(1, "blas")  # on matrices this small, threads only wait for each other
 def design_or_explain(task: Task, grow: bool = True) -> Design:
+    """A design that covers all that was asked, or a Refusal."""
+    # A search tries hopeless candidates too, and the checker judges whatever it finds.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return _design_or_explain(task, grow)
+
+
+def _design_or_explain(task: Task, grow: bool) -> Design:
     plant = task.plant
     if reason := impossibility(plant):
         raise Refusal("impossible", reason, _remedies(task, ("all uncertainty",)))
     try:
-        return design(task, grow)
+        found = design(task, grow)
     except NotCertified as failure:
         reason = instability(plant)
         verdict = "unstable" if reason else "not proved"
         raise Refusal(verdict, reason or str(failure), _remedies(task)) from None
+    if plant.share_of_references(found.task.reference_radius) < 1:
+        raise _partly_proved(plant, found.task.reference_radius)
+    return found
+
+
+def _partly_proved(plant: Plant, radius: np.ndarray) -> Refusal:
+    """The range is named with a tenth to spare, because the next design will differ a little."""
+    point, share = plant.y_point[plant.tracked], plant.share_of_references(radius)
+    step = 10 ** (np.floor(np.log10(radius)) - 2)
+    low, high = (np.round((point + sign * 0.9 * radius) / step) * step for sign in (-1, 1))
+    inside = np.maximum(low, plant.reference_min), np.minimum(high, plant.reference_max)
+    overlap = inside[0] <= inside[1]
+    low, high = np.where(overlap, inside, (low, high))
+    ends = (f"[{listing([f'{value:.10g}' for value in end])}]" for end in (low, high))
+    reason = (
+        f"the region that was found covers {f'{math.floor(100 * share)}%' if share else 'none'} of "
+        "the range of references"
+    )
+    if not overlap.all():
+        reason += ". It lies round the operating point, so move that into the range"
+    remedy = "reference_min = {} and reference_max = {}".format(*ends)
+    return Refusal("partly proved", reason, {"references": remedy})
 
 
 def _remedies(task: Task, only: tuple[str, ...] = ()) -> dict[str, str]:

@@ -89,6 +89,15 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         away = abs(self.reference_max - self.y_point[self.tracked])
         return np.where(width > 0, width, np.where(away > 0, away, 1.0))
 
+    def share_of_references(self, radius: np.ndarray) -> float:
+        """The least share of a range of references that lies within `radius` of the point."""
+        point = self.y_point[self.tracked]
+        low = np.maximum(self.reference_min, point - radius * (1 + 1e-12))
+        high = np.minimum(self.reference_max, point + radius * (1 + 1e-12))
+        width = self.reference_max - self.reference_min
+        shares = np.where(width > 0, (high - low) / np.where(width > 0, width, 1), high >= low)
+        return float(shares.clip(0, 1).min())
+
     def replace(self, **changes: object) -> Plant:
         return Plant(**{**msgspec.structs.asdict(self), **changes})
 

@@ -111,7 +111,9 @@ def _scaled(
 
 def _gain(response: np.ndarray, radius: np.ndarray, logs: np.ndarray) -> float:
     scaled = _scaled(response, radius, logs)[0]
-    return float(np.sqrt(np.linalg.eigvalsh(scaled.conj().mT @ scaled).max()))
+    if not np.isfinite(scaled).all():
+        return 0.99 * UNSTABLE
+    return min(float(np.sqrt(np.linalg.eigvalsh(scaled.conj().mT @ scaled).max())), 0.99 * UNSTABLE)
 
 
 def _soft_gain(

@@ -12,19 +12,18 @@ from steadyhand.controller.law import Law
 from steadyhand.design.analysis.blocks import is_large, whole_partition
 from steadyhand.design.analysis.cutting import BlockSearch
 from steadyhand.design.synthesis.gains import pi_law
+from steadyhand.errors import NotCertified
 from steadyhand.plants.analysis import lasting_poles, per_unit_time
 from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import Plant, ranges
 
-_SINGULAR = 1e-12
+_SINGULAR = 1e-14
 
 
 def impossibility(plant: Plant) -> str | None:
     """Why no controller of this kind can exist, if that can be shown."""
     (n, m, _), wanted = plant.model.shape, int(plant.integrate.sum())
-    if plant.pi is not None:
-        return None
-    if wanted > m:
+    if wanted > m and plant.pi is None:
         return (
             f"{wanted} measurements cannot all follow their references with {m} inputs: track "
             "fewer, or set integrate = false for some"
@@ -38,8 +37,10 @@ def impossibility(plant: Plant) -> str | None:
             (np.hstack([shifted, b]), "moved by the inputs"),
             (np.vstack([shifted, c]).T, "seen in the measurements"),
         ):
-            if np.linalg.svd(matrix, compute_uv=False)[n - 1] <= _SINGULAR * abs(matrix).max():
+            if np.linalg.svd(matrix * equilibration(matrix), compute_uv=False)[n - 1] <= _SINGULAR:
                 return f"a mode that does not decay cannot be {verb}: add an input or a sensor"
+    if plant.pi is not None:
+        return None
 
     def at_rest(factors: np.ndarray) -> np.ndarray:
         a, b, c = per_unit_time(plant, factors)
@@ -47,14 +48,13 @@ def impossibility(plant: Plant) -> str | None:
 
     whole = ranges(plant.factors)
     system = at_rest(whole.centre)
-    columns = abs(system).max(axis=0) + 1e-300
-    rows = abs(system / columns).max(axis=1, keepdims=True) + 1e-300
-    if wanted and np.linalg.matrix_rank(system / columns / rows) < n + wanted:
+    scale = equilibration(system)
+    if wanted and np.linalg.matrix_rank(system * scale) < n + wanted:
         return "the plant's steady-state gain is singular, so its outputs cannot be set apart"
     if wanted == m:
-        sign = np.sign(np.linalg.det(system / columns / rows))
+        sign = np.sign(np.linalg.det(system * scale))
         least = worst_corner(
-            whole.low, whole.high, lambda f: -sign * np.linalg.det(at_rest(f) / columns / rows)
+            whole.low, whole.high, lambda f: -sign * np.linalg.det(at_rest(f) * scale)
         )[1]
         if least > 0:
             return (
@@ -64,11 +64,30 @@ def impossibility(plant: Plant) -> str | None:
     return None
 
 
+def equilibration(matrix: np.ndarray) -> np.ndarray:
+    """Factors on rows and columns that bring all entries near 1, so that rank ignores units.
+
+    They minimise the sum of log|entry|^2 over the entries that are not zero (Curtis and Reid).
+    """
+    rows, columns = np.nonzero(matrix)
+    which = np.hstack([np.eye(len(matrix))[rows], np.eye(matrix.shape[1])[columns]])
+    logs = np.linalg.lstsq(which, -np.log(abs(matrix[rows, columns])))[0]
+    scale = np.exp(logs[: len(matrix), None] + logs[len(matrix) :])
+    for axis in (1, 0):
+        scale /= np.where(
+            matrix.any(axis, keepdims=True), abs(matrix * scale).max(axis, keepdims=True), 1
+        )
+    return scale
+
+
 def instability(plant: Plant) -> str | None:
     """A plant in the range that the user's PI leaves unstable, if one is found."""
     if plant.pi is None or not isinstance(plant.model, LinearModel) or is_large(plant):
         return None
-    span, radius = least_stable(plant, pi_law(plant, plant.pi.kp, plant.pi.ki))
+    try:
+        span, radius = least_stable(plant, pi_law(plant, plant.pi.kp, plant.pi.ki))
+    except NotCertified:  # it cannot even be sampled
+        return None
     if radius <= 1 + 1e-9:
         return None
     delay = ", ".join(f"{steps * plant.dt:g}" for steps in span.delay)

@@ -15,7 +15,7 @@ from steadyhand.controller.law import Law
 from steadyhand.design.analysis.blocks import cascade_order, whole_partition
 from steadyhand.design.analysis.cutting import BlockSearch, Cut
 from steadyhand.design.analysis.metric import Ellipsoid, MetricSearch
-from steadyhand.design.analysis.multipliers import PROVABLE
+from steadyhand.design.analysis.multipliers import PROVABLE, UNSTABLE
 from steadyhand.errors import NotCertified
 from steadyhand.plants.plant import Plant
 from steadyhand.progress import slow
@@ -68,7 +68,12 @@ class Prover:
         self.cuts: list[Cut] = []
         for search in self.searches:
             self.cuts.append(search.cut(law, box, self.budget))
-            if (gain := self.cuts[-1].gain) >= PROVABLE:
+            if (gain := self.cuts[-1].gain) >= UNSTABLE:
+                raise NotCertified(
+                    "no metric was found: the loop does not decay, or too slowly to tell, for the "
+                    "middle of some range of its plants, slopes and limits"
+                )
+            if gain >= PROVABLE:
                 raise NotCertified(
                     f"no metric was found: the least loop gain is {gain:.3g}, not below 1"
                 )
