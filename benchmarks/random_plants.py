@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from attack import Attack, broken
 from scipy.linalg import expm
+from seeded_plants import random_plant
 
 from steadyhand import NotCertified
 from steadyhand.certificate.checker import verify
@@ -22,7 +23,6 @@ from steadyhand.design.analysis.worst_case import with_worst_case
 from steadyhand.design.design import design
 from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.plants.plant import ranges
-from steadyhand.plants.random_plants import random_plant
 from steadyhand.simulation.task import Task
 
 DISK_MARGIN = 0.3

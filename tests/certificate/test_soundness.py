@@ -6,6 +6,7 @@ import pytest
 from attack import Attack, broken
 from msgspec.structs import replace
 from scipy.linalg import expm
+from seeded_plants import random_plant
 from small_loops import designed, first_order, ring
 
 import steadyhand
@@ -17,7 +18,6 @@ from steadyhand.design.analysis.linearised import sampled_system
 from steadyhand.design.design import design
 from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.plants.plant import ranges
-from steadyhand.plants.random_plants import random_plant
 from steadyhand.simulation.task import Task
 
 

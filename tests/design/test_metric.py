@@ -1,10 +1,10 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+from seeded_plants import random_plant
 
 from steadyhand.certificate.checker import closed_loops
 from steadyhand.design.design import design
-from steadyhand.plants.random_plants import random_plant
 from steadyhand.simulation.task import Task
 
 

@@ -1,14 +1,19 @@
 """Plant files and python-control systems, well and badly written."""
 
+import itertools
+
 import control
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from small_loops import first_order
 
 import steadyhand
 from steadyhand.design.analysis.linearised import sampled_system
 from steadyhand.plants.analysis import linearise
 from steadyhand.plants.linear import MAX_TOML_BYTES
+from steadyhand.plants.models import Parameter
+from steadyhand.plants.recording import record
 
 CLEAN = """dt = 0.1
 A = [[-1.0]]
@@ -55,6 +60,7 @@ def test_files_as_people_type_them_read_as_the_clean_one(tmp_path, data):
         ({"A": "1/k", "parameters": {"k": [-1, 2]}}, "undefined"),
         ({"parameters": {"k": [2, 1]}}, "k must be .low, high"),
         ({"parameters": {"delay": 0.1}}, "move it above"),
+        ({"A": "-k", "parameters": {"k": [1, 2], "gain": [1, 9]}}, "the parameter gain,"),
         ({"A_eror": 0.1}, "did you mean A_error"),
         ({"A_error": -0.1}, "A_error.*negative"),
         ({"reference_min": 2}, "reference_min is above"),
@@ -133,3 +139,37 @@ def test_a_discrete_system_keeps_its_period_and_feedthrough_is_refused():
 
 def test_names_stay_text_in_a_notebook():
     assert "<b>" not in first_order(name="<b>", input_names=["<b>"])._repr_html_()
+
+
+def test_a_saved_model_tells_which_of_its_parameters_it_uses():
+    model = first_order(A="-k", parameters={"k": [1, 2]}).model
+    formulas = record(lambda unused, k: [-k], 2)
+    saved = replace(
+        model, parameters=(Parameter("gain", 1, 9), *model.parameters), formulas=formulas
+    )
+    assert saved.used_parameters() == model.parameters
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "keys", "load"),
+    [
+        ([[-1, 0], [1, -1]], [4, 0], {}, 0.1 / 4),  # 5% of the range, over the steady-state gain
+        ([[-1, 0], [1, 2]], [4, 0], {}, 0.1 / 2),
+        ([[-1, 0], [1, 0]], [4, 0], {}, 0.1 / 40),  # an integrator: over ten of the lag's times
+        ([[0, 0], [1, 0]], [4, 0], {"delay": 0.1}, 0.1 / 4),  # or ten dead times
+        ([[0, 0], [1, 0]], [4, 0], {"u_min": -1, "u_max": 3}, 0.1),
+        ([[0, 0], [1, 0]], [4, 0], {}, 0),
+        ([[0, -9], [9, 0]], [9, 0], {}, 0.1),
+    ],
+)
+def test_the_default_load_depends_on_neither_the_period_nor_the_unit_of_time(a, b, keys, load):
+    for dt, unit, discrete in itertools.product((0.05, 0.0025), (1, 3600), (False, True)):
+        system = control.ss(a, np.c_[b], [0, 1], 0)
+        system, rate = (system.sample(dt), 1) if discrete else (system, unit)
+        plant = steadyhand.linear_plant(
+            **{"A": system.A * rate, "B": system.B * rate, "C": system.C, "dt": dt / unit},
+            **keys | {"delay": keys.get("delay", 0) / unit, "discrete": discrete},
+            reference_min=-1,
+            reference_max=1,
+        )
+        assert plant.load[0] == pytest.approx(load, rel=0.02)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from steadyhand.exports.c_text import initialiser, number
-from steadyhand.exports.graph import REDUCTIONS, Operation, collapsed, is_slots
 from steadyhand.exports.program import Function
+from steadyhand.plants.tape import REDUCTIONS, Operation, collapsed, is_slots
 
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "equal": "=="}
 _SIGNS |= {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
@@ -18,6 +18,9 @@ _FORMS = {kind: f"{{0}} {sign} {{1}}" for kind, sign in _SIGNS.items()} | {
     "tanh": "tanh({0})",
     "sin": "sin({0})",
     "cos": "cos({0})",
+    "exp": "exp({0})",
+    "floor": "floor({0})",
+    "rint": "rint({0})",
     "maximum": "{0} < {1} ? {1} : {0}",  # a NaN on the left stays, as in NumPy
     "minimum": "{0} > {1} ? {1} : {0}",
     "where": "{0} != 0.0 ? {1} : {2}",
@@ -44,13 +47,13 @@ class Tables:
 
 class Body:
     def __init__(self, function: Function, tables: Tables) -> None:
-        self._tables, graph = tables, function.graph
-        order = graph.needed(function.writes.values())
+        self._tables, tape = tables, function.tape
+        order = tape.needed(function.writes.values())
         self._address, self.stack_size = _allocate(function, order)
         self.lines = [f"double w[{self.stack_size}];"]
         given = {f"{port.name}_given": port.name for port in function.inputs if port.optional}
         for name, slots in function.reads.items():
-            if graph.owners[slots.flat[0]] not in order:
+            if tape.owners[slots.flat[0]] not in order:
                 self.lines.append(f"(void){given.get(name, name)};")
             elif name in given:
                 self.lines.append(f"{self._value(slots, '')} = {given[name]} != 0;")
@@ -59,7 +62,7 @@ class Body:
                 source = f"{name} ? {source} : 0.0" if name in given.values() else source
                 self._loop([slots.size], f"{self._value(slots.ravel(), 'i')} = {source};")
         for index in order:
-            self._operation(graph.operations[index])
+            self._operation(tape.operations[index])
         for name, slots in function.writes.items():
             if name != "status":
                 target = "state->values" if name == "next_state" else name
@@ -125,13 +128,13 @@ def _affine(indices: np.ndarray, counters: str) -> str | None:
 
 def _allocate(function: Function, order: list[int]) -> tuple[np.ndarray, int]:
     """Each slot's place in `w`, and the size of `w`. A place is reused after its last reader."""
-    graph = function.graph
-    last = {source: i for i in order for source in graph.sources(graph.operations[i].operands)}
-    last |= dict.fromkeys(graph.sources(function.writes.values()), len(graph.operations))
-    address, size = np.zeros(len(graph.owners), np.int64), 0
+    tape = function.tape
+    last = {source: i for i in order for source in tape.sources(tape.operations[i].operands)}
+    last |= dict.fromkeys(tape.sources(function.writes.values()), len(tape.operations))
+    address, size = np.zeros(len(tape.owners), np.int64), 0
     live: list[tuple[int, int, int]] = []  # start, end, last reader
     for index in order:
-        result, start = graph.operations[index].result, 0
+        result, start = tape.operations[index].result, 0
         live = sorted(block for block in live if block[2] >= index)
         for begin, end, _ in live:
             if begin - start >= result.size:

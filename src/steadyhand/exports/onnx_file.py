@@ -9,15 +9,16 @@ import msgspec
 import numpy as np
 
 from steadyhand.errors import require_extra
-from steadyhand.exports.graph import REDUCTIONS, Graph, Operation, collapsed, is_slots
 from steadyhand.exports.program import Interface, Label, Port, describe_state
+from steadyhand.plants.tape import REDUCTIONS, Operation, Tape, collapsed, is_slots
 
 OPSET, IR_VERSION = 17, 8
 _TESTS = {"equal": "Equal", "less": "Less", "less_equal": "LessOrEqual"}
 _TESTS |= {"greater": "Greater", "greater_equal": "GreaterOrEqual"}
 _OPERATORS = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div"}
 _OPERATORS |= {"maximum": "Max", "minimum": "Min", "negative": "Neg", "absolute": "Abs"}
-_OPERATORS |= {"sqrt": "Sqrt", "tanh": "Tanh", "sin": "Sin"}
+_OPERATORS |= {"sqrt": "Sqrt", "tanh": "Tanh", "sin": "Sin", "exp": "Exp"}
+_OPERATORS |= {"floor": "Floor", "rint": "Round"}
 
 
 def onnx_files(name: str, interface: Interface, label: Label) -> dict[str, bytes]:
@@ -29,15 +30,15 @@ def onnx_files(name: str, interface: Interface, label: Label) -> dict[str, bytes
     outputs = [*function.outputs, Port("status", (), statuses)]
     outputs.append(Port("next_state", state, describe_state(interface.state)))
 
-    nodes = _Nodes(onnx, function.graph)
+    nodes = _Nodes(onnx, function.tape)
     for port in inputs:
         tensor = port.name
         if not port.shape:
             tensor = nodes.flat(nodes.add("Cast", tensor, to=types.DOUBLE))
-        nodes.tensors[function.graph.owners[function.reads[port.name].flat[0]]] = tensor
-    for index in function.graph.needed(function.writes.values()):
+        nodes.tensors[function.tape.owners[function.reads[port.name].flat[0]]] = tensor
+    for index in function.tape.needed(function.writes.values()):
         if index not in nodes.tensors:
-            nodes.tensors[index] = nodes.operation(function.graph.operations[index])
+            nodes.tensors[index] = nodes.operation(function.tape.operations[index])
     for port in outputs:
         kind = types.DOUBLE if port.shape else types.INT64
         tensor = nodes.read(function.writes[port.name])
@@ -75,8 +76,8 @@ def onnx_files(name: str, interface: Interface, label: Label) -> dict[str, bytes
 class _Nodes:
     """Each method returns the name of a tensor. An operation's tensor has its result's shape."""
 
-    def __init__(self, onnx: Any, graph: Graph) -> None:
-        self._onnx, self._graph = onnx, graph
+    def __init__(self, onnx: Any, tape: Tape) -> None:
+        self._onnx, self._tape = onnx, tape
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.tensors: dict[int, str] = {}
@@ -107,8 +108,8 @@ class _Nodes:
     def read(self, operand: np.ndarray) -> str:
         if not is_slots(operand):
             return self.constant(operand)
-        sources = self._graph.sources([operand])
-        results = [self._graph.operations[source].result for source in sources]
+        sources = self._tape.sources([operand])
+        results = [self._tape.operations[source].result for source in sources]
         if len(sources) == 1 and np.array_equal(results[0], operand):
             return self.tensors[sources[0]]
         parts = [

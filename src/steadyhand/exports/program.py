@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from steadyhand.exports.graph import Graph
-from steadyhand.exports.symbol import Symbol, operand
+from steadyhand.plants.symbol import Symbol, operand
+from steadyhand.plants.tape import Tape
 from steadyhand.signals import Signal
 
 
@@ -26,7 +26,7 @@ class Function(NamedTuple):
     meaning: str
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    graph: Graph
+    tape: Tape
     reads: dict[str, np.ndarray]
     writes: dict[str, np.ndarray]
 
@@ -62,20 +62,20 @@ def trace(
     outputs: Sequence[Port] = (),
 ) -> Function:
     """`body(memory, **inputs)` returns the next memory, each output, and the status."""
-    graph = Graph()
-    reads = {"state": graph.input((sum(layout(memory).values()),))}
+    tape = Tape()
+    reads = {"state": tape.input((sum(layout(memory).values()),))}
     for port in inputs:
-        reads[port.name] = graph.input(port.shape)
+        reads[port.name] = tape.input(port.shape)
         if port.optional:
-            reads[f"{port.name}_given"] = graph.input(())
-    symbols = {key: Symbol(graph, slots.copy()) for key, slots in reads.items()}
+            reads[f"{port.name}_given"] = tape.input(())
+    symbols = {key: Symbol(tape, slots.copy()) for key, slots in reads.items()}
     state = symbols.pop("state")
-    after, *results = body(_shaped(memory, iter(state.slots), graph), **symbols)
-    leaves = [graph.slots(operand(leaf)).ravel() for _, leaf in _leaves(after, "")]
+    after, *results = body(_shaped(memory, iter(state.slots), tape), **symbols)
+    leaves = [tape.slots(operand(leaf)).ravel() for _, leaf in _leaves(after, "")]
     names = [*(port.name for port in outputs), "status"]
-    writes = {key: graph.slots(operand(value)) for key, value in zip(names, results, strict=True)}
+    writes = {key: tape.slots(operand(value)) for key, value in zip(names, results, strict=True)}
     writes["next_state"] = np.concatenate(leaves).reshape(state.shape)
-    return Function(name, meaning, tuple(inputs), tuple(outputs), graph, reads, writes)
+    return Function(name, meaning, tuple(inputs), tuple(outputs), tape, reads, writes)
 
 
 def layout(memory: Any) -> dict[str, int]:
@@ -98,7 +98,7 @@ def _leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
         yield from _leaves(part, f"{path}.{name}")
 
 
-def _shaped(like: Any, slots: Iterator[int], graph: Graph) -> Any:
+def _shaped(like: Any, slots: Iterator[int], tape: Tape) -> Any:
     if isinstance(like, tuple):
-        return like._make(_shaped(part, slots, graph) for part in like)  # type: ignore[attr-defined]
-    return Symbol(graph, np.fromiter(slots, np.int64, np.size(like)).reshape(np.shape(like)))
+        return like._make(_shaped(part, slots, tape) for part in like)  # type: ignore[attr-defined]
+    return Symbol(tape, np.fromiter(slots, np.int64, np.size(like)).reshape(np.shape(like)))

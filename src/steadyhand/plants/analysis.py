@@ -57,10 +57,34 @@ def default_disturbances(plant: Plant) -> tuple[np.ndarray, np.ndarray]:
     whole = plant.model.bounds(*plant.everything, ranges(plant.factors), None)
     if isinstance(plant.model, LinearModel) and not np.isfinite(whole.magnitude).all():
         raise InputError("a formula is undefined somewhere in its parameters' ranges: narrow them")
-    # Off the real axis, so that neither an integrator nor an unstable pole is hit.
-    gain = abs(tracked_gain(plant, per_unit_time(plant), (0.002 + 0.005j) / plant.dt))
-    effect = (gain / plant.reference_span[:, None]).max(axis=0)
-    load = np.where(effect > 0, LOAD_SHARE / np.where(effect > 0, effect, 1), 0.0)
+    cap = LOAD_SHARE / 2 * (plant.u_max - plant.u_min)
+    effect = (_slow_gain(plant) / plant.reference_span[:, None]).max(axis=0)
+    with np.errstate(divide="ignore"):
+        load = np.where(effect > 0, LOAD_SHARE / effect, 0.0)
+    load = np.where(np.isinf(effect) & np.isfinite(cap), cap, np.minimum(load, cap))
     noise = np.zeros(len(plant.measurements))
     noise[plant.tracked] = NOISE_SHARE * plant.reference_span
-    return np.minimum(load, LOAD_SHARE / 2 * (plant.u_max - plant.u_min)), noise
+    return load, noise
+
+
+def _slow_gain(plant: Plant) -> np.ndarray:
+    """|G(s)| a decade below the slowest pole or dead time, so that no unit or period enters.
+
+    Without an integrator that is nearly the steady-state gain. Integrators with no lag and no
+    dead time have no time scale at all: their gain is infinite.
+    """
+    model, delay = per_unit_time(plant), plant.delay_max.max() * plant.dt
+    if rates := [*_rates(plant, model.a), *([1 / delay] if delay else [])]:
+        return abs(tracked_gain(plant, model, 0.1j * min(rates)))
+    slow, slower = (abs(tracked_gain(plant, model, s / plant.dt)) for s in (1e-5j, 1e-6j))
+    return np.where(slower > 2 * slow, np.inf, slower)
+
+
+def _rates(plant: Plant, a: np.ndarray) -> np.ndarray:
+    """|s| of the poles, but for integrators and a discrete model's steps of delay."""
+    # A large plant is many small loops, whose own couplings give their speed at far less cost.
+    poles = np.linalg.eigvals(a) if len(a) <= 500 else -np.sqrt(abs(a * a.T)).max(axis=1)
+    if not plant.discrete:
+        return abs(poles)[abs(poles) > 1e-13 * abs(poles).max()]
+    z = 1 + poles.astype(complex) * plant.dt
+    return abs(np.log(z[(abs(z) > 1e-9) & (abs(z - 1) > 1e-9)])) / plant.dt

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -12,19 +12,72 @@ from steadyhand.errors import InputError
 from steadyhand.plants import values
 from steadyhand.plants.analysis import default_disturbances
 from steadyhand.plants.models import Model
-from steadyhand.plants.plant import MAX_DELAY_STEPS, PI, Plant
+from steadyhand.plants.plant import MAX_DELAY_STEPS, PI, Plant, listing
+from steadyhand.plants.values import Matrix, Vector
 from steadyhand.signals import Signal
 
-KEYS = (
-    *("name", "dt", "time_unit", "discrete", "tracked", "integrate", "pi"),
-    *("input_names", "input_units", "measurement_names", "measurement_units"),
-    *("u_point", "y_point", "u_min", "u_max", "rate_limit", "delay", "delay_min", "delay_max"),
-    *("reference_min", "reference_max", "load", "noise", "cost_weights"),
-)
+
+class Keys(TypedDict, total=False):
+    """What every description of a plant may hold beside its model. Times are in the unit of `dt`.
+
+    Where a key takes a list, one number stands for all.
+    """
+
+    dt: float
+    """The control period."""
+    discrete: bool
+    """Whether the model gives the next state, not its rate of change."""
+    reference_min: Vector
+    """The lowest set-point of each tracked measurement."""
+    reference_max: Vector
+    """The highest set-point of each tracked measurement."""
+    tracked: int | str | Sequence[int | str] | np.ndarray
+    """The measurements that follow a reference, by index from 0 or by name. Default: all."""
+    integrate: bool | Sequence[bool] | np.ndarray
+    """Whether each tracked measurement has an integrator."""
+    delay: Vector
+    """The dead time of each input; for a transfer matrix, it may be that of each entry."""
+    delay_min: Vector
+    """The least dead time of each input, if it is known only within a range."""
+    delay_max: Vector
+    """The most dead time of each input, in place of `delay`."""
+    u_min: Vector
+    """The lower limit of each input; -inf if it has none."""
+    u_max: Vector
+    """The upper limit of each input; inf if it has none."""
+    rate_limit: Vector
+    """The most that each input may move in a unit of time."""
+    load: Vector
+    """A bound on what adds to each input."""
+    noise: Vector
+    """A bound on each sensor's noise."""
+    cost_weights: Vector
+    """On each error, after dividing it by its range of references."""
+    pi: Mapping[str, Matrix]
+    """Your own `kp` and `ki`, in u = kp e + ki * integral(e)."""
+    name: str
+    time_unit: str
+    input_names: str | Sequence[str]
+    input_units: str | Sequence[str]
+    measurement_names: str | Sequence[str]
+    measurement_units: str | Sequence[str]
+
+
+class LinearKeys(Keys, total=False):
+    """A linear model holds deviations from an operating point. Limits and references do not."""
+
+    u_point: Vector
+    """The input at the operating point."""
+    y_point: Vector
+    """The measurement at the operating point."""
+
+
+KEYS = tuple(LinearKeys.__annotations__)
 
 
 def describe(model: Model, keys: Mapping[str, Any]) -> Plant:
     _, m, p = model.shape
+    keys = {key: value for key, value in keys.items() if value is not None}
     dt = period(keys)
     measurements = _signals("measurement", keys, p, "y")
     tracked = _tracked(keys.get("tracked"), measurements)
@@ -67,6 +120,12 @@ def describe(model: Model, keys: Mapping[str, Any]) -> Plant:
         cost_weights=vector("cost_weights", t, 1.0),
         pi=_pi(keys.get("pi"), m, t),
     )
+    used = set(model.used_parameters())
+    if unused := [parameter.name for parameter in model.parameters if parameter not in used]:
+        raise InputError(
+            f"the model does not depend on the parameter {listing(unused)}, so a proof would say "
+            "nothing of it: use it in the model, or remove it"
+        )
     load, noise = default_disturbances(plant)
     return plant.replace(load=vector("load", m, load), noise=vector("noise", p, noise))
 

@@ -131,6 +131,10 @@ class Graph(msgspec.Struct, frozen=True, cache_hash=True):
             found.add(index)
         return sorted(found)
 
+    def used(self) -> list[int]:
+        """The inputs on which some output depends."""
+        return [index for index in self.needed(range(len(self.outputs))) if index < self.inputs]
+
     def bound(
         self, inputs: Sequence[Interval], outputs: Sequence[int], slopes: Sequence[Interval] = ()
     ) -> list[tuple[Interval, Interval | None]]:
@@ -168,32 +172,35 @@ class Builder:
     """Collects nodes. Repeats are shared, so that x * x is known to be a square."""
 
     def __init__(self, inputs: int) -> None:
-        self.inputs = inputs
+        self._inputs = inputs
         self._index: dict[Node, int] = {}
 
     def constant(self, value: float) -> int:
         return self._add(Node("constant", (), float(value)))
 
     def apply(self, operation: str, *arguments: int) -> int:
+        zero = self._index.get(Node("constant"))
+        if operation == "mul" and zero in arguments:  # it depends on nothing
+            return self.constant(0)
+        if operation == "add" and zero in arguments:
+            return arguments[1] if arguments[0] == zero else arguments[0]
         if operation == "mul" and arguments[0] == arguments[1]:
             return self.apply("square", arguments[0])
-        return self._add(Node(operation, tuple(int(argument) for argument in arguments)))
+        return self._add(Node(operation, tuple(map(int, arguments))))
 
-    def power(self, base: int, exponent: float) -> int:
-        if exponent < 0:
-            return self.apply("div", self.constant(1), self.power(base, -exponent))
-        if exponent in (0, 1):
-            return base if exponent else self.constant(1)
-        if exponent % 1 or exponent > 64:
-            logarithm = self.apply("log", base)
-            return self.apply("exp", self.apply("mul", self.constant(exponent), logarithm))
-        even = self.apply("square", self.power(base, exponent // 2))
-        return self.apply("mul", even, base) if exponent % 2 else even
-
-    def graph(self, outputs: Sequence[int]) -> Graph:
-        return Graph(self.inputs, tuple(self._index), tuple(int(output) for output in outputs))
+    def graph(self, outputs: list[int]) -> Graph:
+        """With only the nodes that the outputs need."""
+        first, nodes = self._inputs, tuple(self._index)
+        needed = Graph(first, nodes, tuple(outputs)).needed(range(len(outputs)))
+        number = {old: new for new, old in enumerate(sorted({*range(first), *needed}))}
+        kept = (nodes[index - first] for index in needed if index >= first)
+        renumbered = (
+            Node(node.operation, tuple(number[a] for a in node.arguments), node.constant)
+            for node in kept
+        )
+        return Graph(first, tuple(renumbered), tuple(number[index] for index in outputs))
 
     def _add(self, node: Node) -> int:
         if len(self._index) > MAX_NODES:
             raise InputError(f"a model may have at most {MAX_NODES} scalar operations")
-        return self._index.setdefault(node, self.inputs + len(self._index))
+        return self._index.setdefault(node, self._inputs + len(self._index))

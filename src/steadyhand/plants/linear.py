@@ -1,23 +1,26 @@
-"""Linear plants, from matrices in Python or from a TOML file with the same keys."""
+"""Linear plants, from Python or from a TOML file with the same keys."""
 
 from __future__ import annotations
 
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from steadyhand.documents import read_bounded
 from steadyhand.errors import InputError
 from steadyhand.plants import values
-from steadyhand.plants.describe import KEYS, describe, refuse_unknown
-from steadyhand.plants.graph import Builder
-from steadyhand.plants.models import LinearModel
+from steadyhand.plants.describe import KEYS, LinearKeys, describe, refuse_unknown
+from steadyhand.plants.models import LinearModel, Parameter
 from steadyhand.plants.plant import Plant
+from steadyhand.plants.recording import graph_of, symbols
+from steadyhand.plants.values import Matrix, Ranges
 
 MAX_TOML_BYTES = 32 * 2**20
-_MODEL_KEYS = ("A", "B", "C", "A_error", "B_error", "C_error", "parameters")
+_STATE_SPACE = ("A", "B", "C", "A_error", "B_error", "C_error")
+_KEYS = (*_STATE_SPACE, "parameters", *KEYS)
 
 
 def read_plant(path: str | Path) -> Plant:
@@ -25,28 +28,50 @@ def read_plant(path: str | Path) -> Plant:
     path = Path(path)
     data = read_bounded(path, MAX_TOML_BYTES)
     try:
-        return linear_plant(**{"name": path.stem, **tomllib.loads(data.decode("utf-8-sig"))})
+        keys: dict[str, Any] = {"name": path.stem, **tomllib.loads(data.decode("utf-8-sig"))}
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
+    try:
+        return linear_plant(**keys)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
-def linear_plant(**keys: Any) -> Plant:
-    """x' = A x + B u, measured as C x. The keys are those of a plant file."""
-    refuse_unknown(keys, (*_MODEL_KEYS, *KEYS))
-    for key in ("A", "B"):
-        if keys.get(key) is None:
-            raise InputError(f"{key} is missing: the model is x' = A x + B u")
-    parameters = values.parameters(keys.get("parameters"))
-    for parameter in parameters:
-        if parameter.name in (*_MODEL_KEYS, *KEYS):
+def linear_plant(
+    *,
+    A: Matrix | None = None,
+    B: Matrix | None = None,
+    C: Matrix | None = None,
+    A_error: Matrix | None = None,
+    B_error: Matrix | None = None,
+    C_error: Matrix | None = None,
+    parameters: Ranges | None = None,
+    **keys: Unpack[LinearKeys],
+) -> Plant:
+    """x' = A x + B u, measured as y = C x. The arguments are the keys of a plant file.
+
+    An entry is a number, or a formula such as "-k/m" of `parameters`, which maps each name to
+    its (low, high). `C` is the identity by default. `A_error`, `B_error` and `C_error` are a ± on
+    each entry. All that is uncertain is constant.
+    """
+    refuse_unknown(keys, _KEYS)
+    uncertain = values.parameters(parameters)
+    for parameter in uncertain:
+        if parameter.name in _KEYS:
             raise InputError(
                 f"{parameter.name} stands below [parameters], so it was read as a parameter: "
                 "move it above, or rename the parameter"
             )
+    matrices = dict(zip(_STATE_SPACE, (A, B, C, A_error, B_error, C_error), strict=True))
+    return describe(_state_space(matrices, uncertain), keys)
+
+
+def _state_space(keys: Mapping[str, Any], parameters: tuple[Parameter, ...]) -> LinearModel:
+    for key in ("A", "B"):
+        if keys[key] is None:
+            raise InputError(f"{key} is missing: the model is x' = A x + B u")
     texts: dict[str, dict[tuple[int, int], str]] = {"A": {}, "B": {}, "C": {}}
     a = values.matrix("A", keys["A"], texts["A"])
     n = len(a)
@@ -55,22 +80,22 @@ def linear_plant(**keys: Any) -> Plant:
     if b.shape == (1, n) and n > 1:
         b, texts["B"] = b.T, {(j, i): text for (i, j), text in texts["B"].items()}
     values.shaped("B", b, (n, b.shape[1]), "a row for each state")
-    c = np.eye(n) if keys.get("C") is None else values.matrix("C", keys["C"], texts["C"])
+    c = np.eye(n) if keys["C"] is None else values.matrix("C", keys["C"], texts["C"])
     if c.shape[1] != n:
         raise InputError(f"C has {c.shape[1]} columns but must have {n}: one for each state")
 
-    builder, names = Builder(len(parameters)), [parameter.name for parameter in parameters]
+    inputs = symbols(len(parameters))
+    named = {parameter.name: value for parameter, value in zip(parameters, inputs, strict=True)}
     nominal, error = np.zeros((2, n + len(c), n + b.shape[1]))
-    outputs, positions = [], []
+    formulas = {}
     for key, part, (top, left) in (("A", a, (0, 0)), ("B", b, (0, n)), ("C", c, (n, 0))):
         place = np.s_[top : top + part.shape[0], left : left + part.shape[1]]
         nominal[place] = part
-        error[place] = _error(key, keys.get(f"{key}_error"), part.shape)
-        for (row, column), text in texts[key].items():
-            outputs.append(values.formula(f"{key}[{row}][{column}]", text, names, builder))
-            positions.append((top + row, left + column))
-    where = np.array(positions, np.int64).reshape(-1, 2)
-    return describe(LinearModel(n, nominal, error, parameters, builder.graph(outputs), where), keys)
+        error[place] = _error(key, keys[f"{key}_error"], part.shape)
+        for (i, j), text in texts[key].items():
+            formulas[top + i, left + j] = values.formula(f"{key}[{i}][{j}]", text, named)
+    where = np.array(list(formulas), np.int64).reshape(-1, 2)
+    return LinearModel(n, nominal, error, parameters, graph_of(inputs, formulas.values()), where)
 
 
 def _error(key: str, given: Any, shape: tuple[int, int]) -> np.ndarray:

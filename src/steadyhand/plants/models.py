@@ -74,6 +74,10 @@ class LinearModel(msgspec.Struct, frozen=True, eq=False, tag="linear"):
         rows, columns = self.nominal.shape
         return self.states, columns - self.states, rows - self.states
 
+    def used_parameters(self) -> tuple[Parameter, ...]:
+        """Those that some formula uses. A saved model may list others, which cover nothing."""
+        return tuple(self.parameters[index] for index in self.formulas.used())
+
     def factors(self, rows: np.ndarray, columns: np.ndarray) -> list[Parameter]:
         """The constants on which this part of the matrix depends: parameters, then entries."""
         named = [self.parameters[index] for index in self._uses(rows, columns)[1]]
@@ -155,6 +159,11 @@ class NonlinearModel(msgspec.Struct, frozen=True, eq=False, tag="nonlinear"):
     def shape(self) -> tuple[int, int, int]:
         n = len(self.state_radius)
         return n, self.graph.inputs - n - len(self.parameters), len(self.graph.outputs) - n
+
+    def used_parameters(self) -> tuple[Parameter, ...]:
+        """Those that the graph uses. A saved model may list others, which cover nothing."""
+        first = self.graph.inputs - len(self.parameters)
+        return tuple(self.parameters[i - first] for i in self.graph.used() if i >= first)
 
     def factors(self, rows: np.ndarray, columns: np.ndarray) -> list[Parameter]:
         return list(self.parameters)

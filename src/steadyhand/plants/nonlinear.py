@@ -2,30 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Unpack
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from steadyhand.errors import InputError
 from steadyhand.plants import values
-from steadyhand.plants.describe import KEYS, describe, flag, refuse_unknown
+from steadyhand.plants.describe import Keys, describe, flag, refuse_unknown
+from steadyhand.plants.intervals import Interval
 from steadyhand.plants.models import NonlinearModel
 from steadyhand.plants.plant import Plant, ranges
 from steadyhand.plants.tracing import trace
+from steadyhand.plants.values import Ranges, Vector
+
+Named = dict[str, jax.Array]
+Result = ArrayLike | Sequence[ArrayLike]
+_OWN = ("x_point", "u_point", "parameters", "measure", "state_min", "state_max")
+_CHECKED_POINTS = 128
 
 
 def nonlinear_plant(
-    f: Callable[..., Any],
+    f: Callable[[jax.Array, jax.Array, Named], Result],
     *,
-    x_point: Any,
-    u_point: Any,
-    parameters: Mapping[str, Any] | None = None,
-    measure: Callable[..., Any] | None = None,
-    state_min: Any = None,
-    state_max: Any = None,
-    **keys: Any,
+    x_point: Vector,
+    u_point: Vector,
+    parameters: Ranges | None = None,
+    measure: Callable[[jax.Array, Named], Result] | None = None,
+    state_min: Vector | None = None,
+    state_max: Vector | None = None,
+    **keys: Unpack[Keys],
 ) -> Plant:
     """x' = f(x, u, parameters), or the next x with `discrete=True`; y = measure(x, parameters).
 
@@ -34,26 +43,38 @@ def nonlinear_plant(
     lies inside `state_min` to `state_max`; without them the slopes must be bounded everywhere.
     Other keys are those of a plant file.
     """
-    refuse_unknown(keys, set(KEYS) - {"y_point"})
-    x = values.vector("x_point", x_point, np.size(x_point))
-    u = values.vector("u_point", u_point, np.size(u_point))
+    refuse_unknown(keys, (*_OWN, *Keys.__annotations__))
+    n, m = np.size(x_point), np.size(u_point)
+    x, u = values.vector("x_point", x_point, n), values.vector("u_point", u_point, m)
     uncertain = values.parameters(parameters)
 
-    def both(state: Any, command: Any, theta: Any) -> Any:
+    def both(inputs: jax.Array) -> jax.Array:
+        state, command, theta = inputs[:n], inputs[n : n + m], inputs[n + m :]
         named = {parameter.name: theta[index] for index, parameter in enumerate(uncertain)}
         change = jnp.ravel(jnp.asarray(f(state, command, named)))
         if change.shape != state.shape:
             raise InputError(f"f returns {change.size} numbers, but x_point has {state.size}")
-        return change, state if measure is None else jnp.asarray(measure(state, named))
+        return jnp.append(change, state if measure is None else jnp.asarray(measure(state, named)))
 
-    graph = trace(both, [len(x), len(u), len(uncertain)])
-    middle = np.concatenate([x, u, ranges(list(uncertain)).centre])
+    low = values.vector("state_min", state_min, n, -np.inf, infinite=True)
+    high = values.vector("state_max", state_max, n, np.inf, infinite=True)
+    spans, free = ranges(list(uncertain)), np.full(m, np.inf)
+    middle = np.concatenate([x, u, spans.centre])
+    box = Interval(np.r_[low, -free, spans.low], np.r_[high, free, spans.high])
+    graph = trace(both, _points(middle, box))
     with np.errstate(all="ignore"):
-        y = np.array(graph.evaluate(np, list(middle))[len(x) :], float)
-    below = x - values.vector("state_min", state_min, len(x), -np.inf, infinite=True)
-    above = values.vector("state_max", state_max, len(x), np.inf, infinite=True) - x
+        y = np.array(graph.evaluate(np, list(middle))[n:], float)
     discrete = flag("discrete", keys.get("discrete", False))
     model = NonlinearModel(
-        graph, uncertain, np.concatenate([x, u, y]), np.minimum(below, above), discrete
+        graph, uncertain, np.concatenate([x, u, y]), np.minimum(x - low, high - x), discrete
     )
     return describe(model, {**keys, "u_point": u, "y_point": y})
+
+
+def _points(middle: np.ndarray, box: Interval) -> np.ndarray:
+    """The middle, then points all over the box: near and far, where it has no side."""
+    random = np.random.default_rng(0)
+    reach = np.where(middle, abs(middle), 1) * np.logspace(-4, 3, _CHECKED_POINTS)[:, None]
+    low = np.where(np.isfinite(box.low), box.low, middle - reach)
+    high = np.where(np.isfinite(box.high), box.high, middle + reach)
+    return np.vstack([middle, low + (high - low) * random.random(reach.shape)])

@@ -1,152 +1,186 @@
-"""From a JAX function to a `Graph`: each array becomes an array of node numbers."""
+"""From a JAX function to a `Graph`: its primitives are run on symbols, and the result checked."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import msgspec
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import Literal, Primitive, subjaxprs
+from jax.interpreters import ad, batching, mlir
 
 from steadyhand.errors import InputError
-from steadyhand.plants.graph import OPERATIONS, Builder, Graph
+from steadyhand.plants.graph import Graph
+from steadyhand.plants.intervals import Interval, point
+from steadyhand.plants.recording import graph_of, symbols
+from steadyhand.plants.symbol import Symbol, operand
+from steadyhand.plants.tape import Tape, is_slots
 
-_REARRANGING = {
-    *(
-        "broadcast_in_dim",
-        "concatenate",
-        "copy",
-        "copy_p",
-        "dynamic_slice",
-        "expand_dims",
-        "gather",
-    ),
-    *("pad", "reshape", "rev", "slice", "split", "squeeze", "stack", "transpose", "unstack"),
-    *("dynamic_update_slice", "scatter", "select_n", "tile"),
+_REARRANGING = {"broadcast_in_dim", "concatenate", "copy", "dynamic_slice", "gather", "pad"}
+_REARRANGING |= {"reshape", "rev", "slice", "split", "squeeze", "stack", "transpose", "unstack"}
+_REARRANGING |= {"dynamic_update_slice", "scatter", "select_n", "stop_gradient", "tile"}
+# A custom derivative is never read: the bounds are of what the function computes.
+_CALLS = {"jit": "jaxpr"} | dict.fromkeys(
+    ("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"
+)
+_SAME_NAME = ("add", "pow", "square", "sin", "cos", "exp", "log", "sqrt", "tanh", "atan", "abs")
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in _SAME_NAME},
+    **{"sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative},
+    **{"min": np.minimum, "max": np.maximum},
+    "tan": lambda x: np.sin(x) / np.cos(x),
+    "logistic": lambda x: 1 / (1 + np.exp(-x)),
+    "rsqrt": lambda x: x**-0.5,
 }
-_CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "closed_call": "call_jaxpr"}
-_CALLS |= {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
-_DERIVED = ("integer_pow", "pow", "tan", "logistic", "rsqrt", "reduce_sum", "dot_general")
+
+# A primitive of its own, so that no function of the user's can pass for it.
+_CONTACT = Primitive("in_contact")
+_CONTACT.def_impl(lambda gap: jnp.minimum(gap, 0.0))
+_CONTACT.def_abstract_eval(lambda gap: gap)
+mlir.register_lowering(_CONTACT, mlir.lower_fun(_CONTACT.impl, multiple_results=False))
+ad.defjvp(_CONTACT, lambda change, gap: change * (gap < 0))
+batching.defvectorized(_CONTACT)
 
 
-@jax.jit
-def in_contact(gap: jax.Array) -> jax.Array:
+def in_contact(gap: jax.typing.ArrayLike) -> jax.Array:
     """min(gap, 0). A model that uses it is certified only while the contact lasts."""
-    return jnp.minimum(gap, 0.0)
+    return _CONTACT.bind(jnp.asarray(gap, float))
 
 
-class _Nodes:
-    """An array that depends on the inputs. Arrays that do not are plain NumPy arrays."""
-
-    def __init__(self, numbers: Any) -> None:
-        self.numbers = np.asarray(numbers, np.int64)
-
-
-def trace(function: Callable[..., Any], sizes: Sequence[int]) -> Graph:
-    """The graph of a function of vectors of these sizes, with all its outputs flattened."""
-    builder = Builder(sum(sizes))
-    inputs = [_Nodes(part) for part in np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])]
-    with jax.enable_x64():
+def trace(function: Callable[[jax.Array], jax.Array], points: np.ndarray) -> Graph:
+    """The graph of a function from one vector to another, checked near each row of `points`."""
+    inputs = symbols(points.shape[1])
+    with jax.enable_x64(), np.errstate(all="ignore"):
         try:
-            closed = jax.make_jaxpr(function)(*(np.zeros(size) for size in sizes))
+            closed = jax.make_jaxpr(function)(points[0])
         except jax.errors.JAXTypeError as error:
             raise InputError(
                 "the model must use jax.numpy, and must not branch on its arguments: "
                 + str(error).splitlines()[0]
             ) from None
-        outputs = _walk(builder, closed, inputs)
-    return builder.graph(
-        np.concatenate([_numbers(builder, out).ravel() for out in outputs]).tolist()
-    )
+        graph = graph_of(inputs, _walk(inputs.tape, closed, [inputs]))
+        _compare(graph, function, points, np.finfo("f" if _is_single(closed.jaxpr) else "d"))
+    return graph
 
 
-def _walk(builder: Builder, closed: Any, inputs: Sequence[Any]) -> list[Any]:
+def _compare(graph: Graph, function: Callable, points: np.ndarray, floats: np.finfo) -> None:
+    """That the values agree, and that the Jacobian's bounds hold the function's own secants.
+
+    By the mean value theorem f(b) - f(a) lies in J([a, b]) (b - a), at a kink too.
+    """
+    ends = points, points + 1e-4 * (np.roll(points, 1, axis=0) - points)
+    outputs, count = range(len(graph.outputs)), len(points)
+    true = np.asarray(jax.vmap(function)(np.vstack(ends))).T
+    if not np.isfinite(true[:, 0]).all():
+        raise InputError("the model is undefined at its operating point")
+    inputs = np.vstack(ends).T
+    traced = np.array([value + 0 * inputs[0] for value in graph.evaluate(np, list(inputs))])
+    # Outward rounding at a point shows how far the rounding of this arithmetic can reach.
+    rounding = [y.radius + 0 * inputs[0] for y, _ in graph.bound([*map(point, inputs)], outputs)]
+    slack = 100 * floats.eps * (np.array(rounding) / np.finfo(float).eps + abs(true))
+    slack += np.sqrt(floats.tiny)
+    _require_same("value", abs(traced - true) > slack, inputs)
+
+    box = [Interval(*pair) for pair in np.sort(ends, axis=0).transpose(2, 0, 1)]
+    changes = graph.bound(box, outputs, [point(step) for step in (ends[1] - ends[0]).T])
+    error = true[:, count:] - true[:, :count]
+    for row, (_, change) in enumerate(changes):
+        error[row] = abs(error[row] - change.centre) - change.radius if change else abs(error[row])
+    # Out of contact the bounds make no claim.
+    gaps = tuple(node.arguments[0] for node in graph.nodes if node.operation == "in_contact")
+    for gap, _ in msgspec.structs.replace(graph, outputs=gaps).bound(box, range(len(gaps))):
+        error *= gap.high < 0
+    _require_same("slope", error > slack[:, count:] + slack[:, :count], inputs)
+
+
+def _require_same(what: str, differs: np.ndarray, inputs: np.ndarray) -> None:
+    for output, at in np.argwhere(differs)[:1]:
+        raise InputError(
+            f"the traced model is not the function: the {what} of output {output} differs at "
+            f"(x, u, parameters) = {np.array2string(inputs[:, at], precision=4)}. The function "
+            "must depend on its arguments alone, and use only the listed operations"
+        )
+
+
+def _is_single(jaxpr: Any) -> bool:
+    """Whether it computes anything in float32. The graph is of the exact arithmetic."""
+    kinds = [variable.aval.dtype for equation in jaxpr.eqns for variable in equation.outvars]
+    return np.float32 in kinds or any(map(_is_single, subjaxprs(jaxpr)))
+
+
+def _walk(tape: Tape, closed: Any, inputs: Sequence[Any]) -> list[Any]:
+    """What depends on the inputs is a `Symbol`. The rest are plain arrays."""
     jaxpr = closed.jaxpr
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True))
 
     def read(variable: Any) -> Any:
-        kind = variable.aval.dtype
-        return np.asarray(variable.val, kind) if isinstance(variable, Literal) else known[variable]
+        value = variable.val if isinstance(variable, Literal) else known[variable]
+        if isinstance(value, Symbol) and is_slots(values := tape.folded(value.slots)):
+            return value
+        return np.asarray(values if isinstance(value, Symbol) else value, variable.aval.dtype)
 
     for equation in jaxpr.eqns:
-        results = _apply(builder, equation, [read(variable) for variable in equation.invars])
+        results = _apply(tape, equation, [read(variable) for variable in equation.invars])
         known.update(zip(equation.outvars, results, strict=True))
     return [read(variable) for variable in jaxpr.outvars]
 
 
-def _apply(builder: Builder, equation: Any, arguments: list[Any]) -> list[Any]:
+def _apply(tape: Tape, equation: Any, arguments: list[Any]) -> list[Any]:
     name, options = equation.primitive.name, equation.params
-    if name in _CALLS and options.get("name") != "in_contact":
-        return _walk(builder, options[_CALLS[name]], arguments)
-    if not any(isinstance(argument, _Nodes) for argument in arguments):
+    if name in _CALLS:
+        return _walk(tape, options[_CALLS[name]], arguments)
+    if not any(isinstance(argument, Symbol) for argument in arguments):
         return _bind(equation, arguments)
-    if name == "convert_element_type" and jnp.issubdtype(options["new_dtype"], jnp.floating):
-        return arguments
+    if name == "scatter" and options["update_jaxpr"] is not None:
+        name = "at[].apply"
     if name in _REARRANGING:
-        # Node numbers move exactly as values do, so the primitive itself rearranges them.
-        moved = [
-            _numbers(builder, argument).astype(variable.aval.dtype)
-            if jnp.issubdtype(variable.aval.dtype, jnp.floating)
-            else argument
-            for argument, variable in zip(arguments, equation.invars, strict=True)
-        ]
-        results = _bind(equation, moved)
-        if any(np.isnan(result).any() for result in results):
-            raise InputError("the model indexes an array outside its bounds")
-        return [_Nodes(result) for result in results]
-    name = "in_contact" if name in _CALLS else name
-    return [_Nodes(_arithmetic(builder, name, options, arguments))]
-
-
-def _arithmetic(builder: Builder, name: str, options: Any, arguments: list[Any]) -> np.ndarray:
-    def each(operation: str, *arrays: Any) -> np.ndarray:
-        return np.vectorize(lambda *a: builder.apply(operation, *a), otypes=[int])(*arrays)
-
-    def power(base: np.ndarray, exponent: Any) -> np.ndarray:
-        return np.vectorize(builder.power, otypes=[int])(base, exponent)
-
-    def total(array: np.ndarray, axes: Sequence[int]) -> np.ndarray:
-        array = np.moveaxis(array, list(axes), list(range(len(axes))))
-        terms = array.reshape(-1, *array.shape[len(axes) :])
-        return reduce(lambda a, b: each("add", a, b), terms)
-
-    first, *others = (_numbers(builder, argument) for argument in arguments)
-    if name in OPERATIONS:
-        return each(name, first, *others)
-    if name in ("integer_pow", "rsqrt"):
-        return power(first, options.get("y", -0.5))
-    if name == "pow" and not isinstance(arguments[1], _Nodes):
-        return power(first, np.asarray(arguments[1], float))
-    if name == "pow":
-        return each("exp", each("mul", others[0], each("log", first)))
-    if name == "tan":
-        return each("div", each("sin", first), each("cos", first))
-    if name == "logistic":
-        return power(each("add", builder.constant(1), each("exp", each("neg", first))), -1)
+        return _rearranged(tape, equation, arguments)
+    first, *others = (x if isinstance(x, Symbol) else operand(x) for x in arguments)
+    if equation.primitive is _CONTACT:
+        return [Symbol(tape, tape.elementwise("in_contact", operand(first)))]
+    if name in _ELEMENTWISE:
+        return [_ELEMENTWISE[name](first, *others)]
+    if name == "convert_element_type" and options["new_dtype"] in (np.float32, np.float64):
+        return [first]
+    if name == "integer_pow":
+        return [first ** options["y"]]
     if name == "reduce_sum":
-        return total(first, options["axes"])
+        return [_gathered(first, options["axes"]).sum(axis=-1)]
     if name == "dot_general" and not options["dimension_numbers"][1][0]:
-        (left, right), _ = options["dimension_numbers"]
-        a = np.moveaxis(first, left, range(len(left)))
-        b = np.moveaxis(others[0], right, range(len(right)))
-        a_free, b_free = a.ndim - len(left), b.ndim - len(right)
-        b = np.expand_dims(b, tuple(range(len(right), len(right) + a_free)))
-        return total(each("mul", a.reshape(a.shape + (1,) * b_free), b), range(len(left)))
+        a, b = map(_gathered, (first, *others), options["dimension_numbers"][0])
+        return [(a.reshape(*a.shape[:-1], *[1] * (b.ndim - 1), -1) * b).sum(axis=-1)]
     raise InputError(
-        f"the model uses the operation {name!r}, whose slope cannot be bounded here. It may index "
-        f"and reshape arrays, and use: {', '.join([*OPERATIONS, *_DERIVED])}"
+        f"the model uses the operation {name!r}, whose slope cannot be bounded here. It may index, "
+        f"reshape, sum and multiply arrays, and use: {', '.join(_ELEMENTWISE)}"
     )
 
 
-def _bind(equation: Any, arguments: list[Any]) -> list[np.ndarray]:
-    results = equation.primitive.bind(*arguments, **equation.params)
+def _gathered(array: Any, axes: Sequence[int]) -> Any:
+    """With these axes joined into one, the last."""
+    free = [axis for axis in range(array.ndim) if axis not in axes]
+    return array.transpose(*free, *axes).reshape(*(array.shape[axis] for axis in free), -1)
+
+
+def _rearranged(tape: Tape, equation: Any, arguments: list[Any]) -> list[Symbol]:
+    """Slot numbers move exactly as values do, so the primitive itself rearranges them."""
+    numbers = [
+        tape.slots(operand(argument)).astype(variable.aval.dtype)
+        if jnp.issubdtype(variable.aval.dtype, jnp.floating)
+        else argument
+        for argument, variable in zip(arguments, equation.invars, strict=True)
+    ]
+    changes, fill = {}, equation.params.get("fill_value")
+    if fill is not None and np.isfinite(fill):
+        changes["fill_value"] = float(tape.slots(operand(fill)))
+    results = _bind(equation, numbers, **changes)
+    if not all(np.isfinite(result).all() for result in results):
+        raise InputError("the model indexes an array outside its bounds")
+    return [Symbol(tape, result.astype(np.int64)) for result in results]
+
+
+def _bind(equation: Any, arguments: list[Any], **changes: float) -> list[np.ndarray]:
+    results = equation.primitive.bind(*arguments, **equation.params | changes)
     return [np.asarray(r) for r in (results if equation.primitive.multiple_results else [results])]
-
-
-def _numbers(builder: Builder, value: Any) -> np.ndarray:
-    if isinstance(value, _Nodes):
-        return value.numbers
-    return np.vectorize(builder.constant, otypes=[int])(np.asarray(value, float))

@@ -7,15 +7,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from steadyhand.errors import InputError
-from steadyhand.plants.graph import Builder
 from steadyhand.plants.models import Parameter
 from steadyhand.plants.plant import MAX_STATES
+from steadyhand.plants.symbol import Symbol
 
 LARGEST = 1e15  # beyond this, products of entries lose all meaning in float64
 _FUNCTIONS = ("sin", "cos", "exp", "log", "sqrt", "tanh", "atan", "abs")
-_OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
+_OPERATORS = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide}
+_OPERATORS |= {ast.Pow: np.power}
+
+Vector = ArrayLike  # a list of numbers, or one number for all
+Matrix = ArrayLike | Sequence[Sequence[float | str]] | Mapping[str, object]
+Ranges = Mapping[str, ArrayLike]  # each name's (low, high), or its one known value
 
 
 def number(key: str, value: Any, infinite: bool = False) -> float:
@@ -88,41 +94,42 @@ def parameters(given: Any) -> tuple[Parameter, ...]:
     )
 
 
-def formula(key: str, text: str, names: Sequence[str], builder: Builder) -> int:
-    """Add arithmetic on named parameters to a graph. The text is parsed, never run."""
+def formula(key: str, text: str, named: Mapping[str, Any]) -> Any:
+    """Arithmetic on named numbers or symbols. The text is parsed, never run."""
 
-    def build(node: ast.expr) -> int:
+    def build(node: ast.expr) -> Any:
         match node:
             case ast.Constant(value=value):
-                return builder.constant(number(key, value))
-            case ast.Name(id=name) if name in names:
-                return names.index(name)
-            case ast.Name(id=name):
-                known = ", ".join(names) or "none"
+                return np.float64(number(key, value))
+            case ast.Name():
+                # As it was typed: the parser turns the micro sign into the Greek letter.
+                if (name := str(ast.get_source_segment(text.strip(), node))) in named:
+                    return named[name]
+                known = ", ".join(named) or "none"
                 raise InputError(f"{key} uses {name!r}; the names under [parameters] are: {known}")
             case ast.UnaryOp(op=ast.USub(), operand=operand):
-                return builder.apply("neg", build(operand))
+                return -build(operand)
             case ast.UnaryOp(op=ast.UAdd(), operand=operand):
                 return build(operand)
-            case ast.BinOp(op=ast.Pow(), left=left, right=right):
-                return builder.power(build(left), number(key, ast.literal_eval(right)))
             case ast.BinOp(op=op, left=left, right=right) if type(op) in _OPERATORS:
-                return builder.apply(_OPERATORS[type(op)], build(left), build(right))
+                return _OPERATORS[type(op)](build(left), build(right))
             case ast.Call(func=ast.Name(id=name), args=[only], keywords=[]) if name in _FUNCTIONS:
-                return builder.apply(name, build(only))
+                return getattr(np, name)(build(only))
         raise SyntaxError
 
     try:
         if len(text) > 1000:
             raise SyntaxError
-        return build(ast.parse(text.strip(), mode="eval").body)
+        with np.errstate(all="ignore"):
+            result = build(ast.parse(text.strip(), mode="eval").body)
     except InputError:
         raise
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise InputError(
             f"{key} = {text[:60]!r} is not a formula: use numbers with a decimal point, "
-            f"parameters, + - * /, ** with a number, and {', '.join(_FUNCTIONS)}"
+            f"parameters, + - * / **, and {', '.join(_FUNCTIONS)}"
         ) from None
+    return result if isinstance(result, Symbol) else number(key, result)
 
 
 _Entries = tuple[tuple[int, int], dict[tuple[int, int], Any]]

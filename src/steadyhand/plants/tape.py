@@ -1,8 +1,8 @@
-"""A straight-line program over numbered slots, each of which holds one float64.
+"""The record of a traced function: array operations on numbered slots of one float64 each.
 
 An operand is an array: integers are slots and floats are constants. So indexing, reshaping and
 joining are NumPy's work on slot numbers, and only arithmetic is left for a back end to write.
-Truth is 0 or 1.
+Truth is 0 or 1. The back ends are C, ONNX and a plant's saved `Graph`.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 REDUCTIONS = ("sum", "max", "min")  # over the last axis
+_FEW = 64  # products with zero that cost less than a second operation would
 _NEUTRAL = {"add": (0.0, 0.0), "multiply": (1.0, 1.0), "subtract": (None, 0.0)}
 _NEUTRAL |= {"divide": (None, 1.0), "maximum": (-np.inf, -np.inf), "minimum": (np.inf, np.inf)}
 
@@ -38,10 +39,12 @@ def collapsed(operand: np.ndarray) -> np.ndarray:
     return operand
 
 
-class Graph:
+class Tape:
     """Folds constants and shares repeated work as it grows. Its methods return operands."""
 
-    def __init__(self) -> None:
+    def __init__(self, literal: bool = False) -> None:
+        """A literal tape keeps even the operations that change nothing, such as 1 * x."""
+        self._neutral = {} if literal else _NEUTRAL
         self.operations: list[Operation] = []
         self.owners: list[int] = []  # for each slot, the operation that fills it
         self._known: dict[int, float] = {}
@@ -60,31 +63,38 @@ class Graph:
         return result[index.ravel()].reshape(operand.shape)
 
     def elementwise(self, kind: str, *given: np.ndarray) -> np.ndarray:
-        operands = np.broadcast_arrays(*map(self._folded, given))
+        operands = np.broadcast_arrays(*map(self.folded, given))
         if not any(map(is_slots, operands)):
             return np.asarray(getattr(np, kind)(*operands), float)
         if not operands[0].size:
             return np.zeros(operands[0].shape)
-        for side, neutral in enumerate(_NEUTRAL.get(kind, ())):
+        for side, neutral in enumerate(self._neutral.get(kind, ())):
             if not is_slots(operands[side]) and (operands[side] == neutral).all():
                 return operands[1 - side].copy()
         return self._shared(kind, tuple(map(np.atleast_1d, operands)), operands[0].shape)
 
     def reduce(self, kind: str, operand: np.ndarray) -> np.ndarray:
-        if not is_slots(operand := self._folded(operand)):
+        if not is_slots(operand := self.folded(operand)):
             return np.asarray(getattr(np, kind)(operand, axis=-1))
         if operand.shape[-1] == 1:
             return operand[..., 0].copy()
         return self._shared(kind, (np.atleast_2d(operand),), operand.shape[:-1])
 
     def matmul(self, left: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """`weights` is a constant matrix. If it is sparse, its zeros cost nothing."""
-        left, used = self._folded(left), weights != 0
+        """`weights` is a constant matrix. The work grows only with its nonzero entries."""
+        used = (weights != 0).any(axis=1)
+        left, weights = self.folded(left[..., used]), weights[used]
         if not is_slots(left) or not used.any():
             return left @ weights
-        most = int(used.sum(axis=0).max())
+        counts = (weights != 0).sum(axis=0)
+        most = int(counts.max())
+        if most * len(counts) > 2 * counts.sum() + _FEW:  # the full columns apart from the rest
+            result = np.zeros((*left.shape[:-1], len(counts)), np.int64)
+            for part in (2 * counts > most, 2 * counts <= most):
+                result[..., part] = self.slots(self.matmul(left, weights[:, part]))
+            return result
         if most == 1 or 3 * most <= len(weights):
-            rows = np.argsort(~used.T, axis=1, kind="stable")[:, :most]
+            rows = np.argsort(weights.T == 0, axis=1, kind="stable")[:, :most]
             factors = np.take_along_axis(weights.T, rows, axis=1)
             return self.reduce("sum", self.elementwise("multiply", left[..., rows], factors))
         operands = left.reshape(-1, len(weights)), weights
@@ -104,7 +114,8 @@ class Graph:
                 wanted.update(self.sources(self.operations[index].operands))
         return sorted(wanted)
 
-    def _folded(self, operand: np.ndarray) -> np.ndarray:
+    def folded(self, operand: np.ndarray) -> np.ndarray:
+        """The operand as constants, if it holds nothing else."""
         if is_slots(operand) and all(slot in self._known for slot in operand.flat):
             return np.array([self._known[slot] for slot in operand.flat]).reshape(operand.shape)
         return operand

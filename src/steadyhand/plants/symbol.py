@@ -1,4 +1,4 @@
-"""An array with no values: NumPy code that runs on it records itself in a graph."""
+"""An array with no values: NumPy code that runs on it records itself on a tape."""
 
 from __future__ import annotations
 
@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from steadyhand.exports.graph import Graph, is_slots
+from steadyhand.plants.tape import Tape, is_slots
 
 _ON_TRUTH = {"bitwise_and": "minimum", "bitwise_or": "maximum"}
 _ON_TRUTH |= {"logical_and": "minimum", "logical_or": "maximum"}
 
 
 class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
-    """Views and item assignment behave as NumPy's do, because they act on the slot numbers."""
+    """Stands for an array, or a number, in arithmetic, ufuncs, products, sums and joins.
 
-    def __init__(self, graph: Graph, slots: Any) -> None:
-        self.graph, self.slots = graph, np.asarray(slots)
+    Views and item assignment behave as NumPy's do, because they act on the slot numbers.
+    """
+
+    def __init__(self, tape: Tape, slots: Any) -> None:
+        self.tape, self.slots = tape, np.asarray(slots)
         self.shape, self.ndim, self.size = self.slots.shape, self.slots.ndim, self.slots.size
 
     def __len__(self) -> int:
@@ -30,16 +33,24 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         raise TypeError("a traced value has no truth yet: use controller.cycle.branch")
 
     def __getitem__(self, index: Any) -> Symbol:
-        return Symbol(self.graph, self.slots[index])
+        return Symbol(self.tape, self.slots[index])
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self.slots[index] = self.graph.slots(operand(value))
+        self.slots[index] = self.tape.slots(operand(value))
 
     def copy(self) -> Symbol:
-        return Symbol(self.graph, self.slots.copy())
+        return Symbol(self.tape, self.slots.copy())
 
     def reshape(self, *shape: Any) -> Symbol:
-        return Symbol(self.graph, self.slots.reshape(*shape))
+        return Symbol(self.tape, self.slots.reshape(*shape))
+
+    def transpose(self, *axes: Any) -> Symbol:
+        return Symbol(self.tape, self.slots.transpose(*axes))
+
+    T = property(transpose)
+
+    def round(self) -> Symbol:
+        return self._elementwise("rint", self)
 
     def dot(self, other: Any) -> Symbol:
         return self @ other
@@ -58,13 +69,23 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options:
             return NotImplemented
+        if ufunc is np.power:
+            return _power(*inputs)
+        if ufunc is np.square:
+            return self * self
+        if ufunc in (np.invert, np.logical_not):
+            return self == 0
+        if ufunc is np.not_equal:
+            return ~np.equal(*inputs)
         if ufunc is np.matmul:
             left, right = map(operand, inputs)
+            if not is_slots(left) and left.ndim == 2 and right.ndim <= 2:
+                return self._holding(self.tape.matmul(right.T, left.T).T)
             if right.ndim == 1:
                 return (inputs[0] * inputs[1]).sum(axis=-1)
             if is_slots(right) or right.ndim != 2:
                 return NotImplemented
-            return self._holding(self.graph.matmul(left, right))
+            return self._holding(self.tape.matmul(left, right))
         return self._elementwise(_ON_TRUTH.get(ufunc.__name__, ufunc.__name__), *inputs)
 
     def __array_function__(self, function: Callable, _: Any, args: tuple, options: dict) -> Any:
@@ -75,23 +96,45 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         if function is np.zeros_like:
             return self._holding(np.zeros(options.get("shape", self.shape)))
         if function in (np.concatenate, np.stack):
-            parts = [self.graph.slots(operand(part)) for part in args[0]]
-            return Symbol(self.graph, function(parts, *args[1:], **options))
+            parts = [self.tape.slots(operand(part)) for part in args[0]]
+            return Symbol(self.tape, function(parts, *args[1:], **options))
         if function is np.ravel:
             return self.reshape(-1)
+        if function is np.dot:
+            return np.matmul(*args)
+        if function is np.round:
+            return self.round(*args[1:], **options)
         return NotImplemented
 
     def _elementwise(self, kind: str, *inputs: Any) -> Symbol:
-        return self._holding(self.graph.elementwise(kind, *map(operand, inputs)))
+        return self._holding(self.tape.elementwise(kind, *map(operand, inputs)))
 
     def _reduce(self, kind: str, axis: int | None, keepdims: bool) -> Symbol:
         if axis is None:
             return self.reshape(-1)._reduce(kind, 0, False)
-        result = self.graph.reduce(kind, np.moveaxis(self.slots, axis, -1))
+        result = self.tape.reduce(kind, np.moveaxis(self.slots, axis, -1))
         return self._holding(np.expand_dims(result, axis) if keepdims else result)
 
     def _holding(self, result: np.ndarray) -> Symbol:
-        return Symbol(self.graph, self.graph.slots(result))
+        return Symbol(self.tape, self.tape.slots(result))
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """A whole power is made of squares, so that its base may be negative and its bounds tight."""
+    if isinstance(exponent, Symbol):
+        return np.exp(exponent * np.log(base))
+    if np.ndim(exponent):
+        base = base * np.ones(np.shape(exponent))
+        pairs = zip(base, np.broadcast_to(exponent, base.shape), strict=True)
+        return np.stack([_power(*pair) for pair in pairs])
+    if exponent < 0:
+        return 1 / _power(base, -exponent)
+    if exponent in (0, 1):
+        return base.copy() if exponent else np.zeros_like(base) + 1
+    if exponent % 1 or exponent > 64:
+        return np.exp(exponent * np.log(base))
+    even = np.square(_power(base, exponent // 2))
+    return even * base if exponent % 2 else even
 
 
 def operand(value: Any) -> np.ndarray:
