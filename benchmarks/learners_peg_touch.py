@@ -71,17 +71,16 @@ def cost_of_guarantee(algorithm, iterations):
     from peers.pendulum_steadyhand import Training
     from peers.work import race
 
+    from steadyhand.learning.loop.trainers import ReinforcementTrainer
     from steadyhand.learning.networks import init_layers
     from steadyhand.learning.policy import HIDDEN, initial_weights
     from steadyhand.runs import saved
-    from steadyhand.runs.config import TrainConfig
-    from steadyhand.runs.trainers import ReinforcementTrainer
     from steadyhand.runs.training import policy_of
 
     first_controller("empty")
     start = saved.restore(Path(_SCRATCH.name, "empty", saved.PI_FOLDER))
     policy = policy_of(start)
-    trainer = ReinforcementTrainer(start.task, policy, TrainConfig("", "", algorithm=algorithm))
+    trainer = ReinforcementTrainer(start.task, policy, algorithm, seed=0)
     learner, environment = trainer.learner, jax.device_put(trainer._environment(0))
     observations = jax.eval_shape(lambda key: environment.reset(key, 1)[1], jax.random.key(0))
     sizes = observations.shape[1], *HIDDEN, len(learner.space.scale)

@@ -27,8 +27,8 @@ if __name__ == "__main__":
     for algorithm, tried in TRIED.items():
         for tuning in (Tuning(*values) for values in tried):
             job = BaselineJob(start, TrainConfig("", "", SEED, algorithm), tuning)
-            state, costs = job.initial_state(), []
-            for _ in range(CHUNKS):
-                state, row = job.advance(state)
+            state, costs = job.start()[0], []
+            for chunk in range(CHUNKS):
+                state, _, row = job.advance(state, chunk)
                 costs.append(row["cost"])
             print(algorithm, tuning, f"{np.mean(costs[-3:]):.4f}", flush=True)

@@ -17,10 +17,10 @@ from steadyhand.controller import law as control
 from steadyhand.design.design import design
 from steadyhand.design.equip import equip
 from steadyhand.design.synthesis.gains import pi_law
+from steadyhand.learning.loop.trainers import GradientTrainer
 from steadyhand.runs import saved
 from steadyhand.runs.evaluation import compare, scores_of
 from steadyhand.runs.report.table import comparison_table
-from steadyhand.runs.trainers import GradientTrainer
 from steadyhand.runs.training import policy_of
 from steadyhand.simulation.task import Task
 

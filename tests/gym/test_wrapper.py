@@ -152,6 +152,18 @@ def test_what_does_not_fit_is_refused():
         wrap(slow, dt=DT).step([0.0])
 
 
+def test_an_unknown_period_is_refused_until_it_is_given():
+    class Untimed(gymnasium.Env):
+        observation_space, action_space = Tank().observation_space, Tank().action_space
+
+    nameless = Tank()
+    nameless.dt = None
+    for env in (Untimed(), nameless):
+        with pytest.raises(InputError, match="give dt="):
+            wrap(env)
+    assert wrap(nameless, dt=DT).reset()[1]["guarantee"] == "bounded"
+
+
 def test_a_saved_agent_is_certified_and_acts_as_it_did_in_the_wrapper(tmp_path):
     env, rng = wrap(Tank()), np.random.default_rng(0)
     layers = [(rng.normal(size=shape), rng.normal(size=shape[1])) for shape in ((6, 5), (5, 1))]

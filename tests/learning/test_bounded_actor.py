@@ -6,9 +6,9 @@ from small_loops import designed, first_order
 from steadyhand.controller import law as control
 from steadyhand.design.design import design
 from steadyhand.design.equip import equip
+from steadyhand.learning.loop.environment import bounded_actor
 from steadyhand.learning.policy import freeze, initial_weights
 from steadyhand.runs.training import policy_of
-from steadyhand.simulation.loop_environment import bounded_actor
 from steadyhand.simulation.task import Task
 
 

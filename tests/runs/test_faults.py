@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -16,7 +17,15 @@ from faults import SAVED
 
 import steadyhand
 from steadyhand.runs.folder import CHECKPOINT, RunFolder
-from steadyhand.runs.job import run_job
+from steadyhand.runs.job import keep_best
+
+
+class Kept(NamedTuple):
+    count: np.ndarray
+
+    @property
+    def rank(self):
+        return (abs(float(self.count) - 3),)
 
 
 class Counting:
@@ -25,16 +34,26 @@ class Counting:
     def __init__(self, size):
         self.size = size
 
-    def initial_state(self):
-        return np.zeros(self.size)
+    def start(self):
+        return np.zeros(self.size), Kept(np.array(0.0))
 
-    def advance(self, state):
-        return state + 1, {"steps": state[0] + 1} | dict.fromkeys("abcdefgh", state[0])
+    def advance(self, state, chunk):
+        assert chunk == state[0]
+        row = {"steps": chunk + 1} | dict.fromkeys("abcdefgh", chunk)
+        return state + 1, None if chunk == 3 else Kept(np.array(chunk + 0.1)), row
 
 
 def count(out, size, steps):
     with RunFolder.open(out, {}, resume=True) as folder:
-        return run_job(Counting(size), folder, steps, progress=False, save_every=np.inf)
+        state, best = keep_best(Counting(size), folder, steps, progress=False, save_every=np.inf)
+        return [state, best.count], folder.metrics()
+
+
+def test_the_best_of_what_is_offered_is_kept_across_a_resume(tmp_path):
+    count(tmp_path, 1, 3)
+    (_, best), rows = count(tmp_path, 1, 6)
+    assert best == 2.1  # 3.1 is nearer, but was not offered
+    assert [row["best_cost"] for row in rows] == pytest.approx([2.9, 1.9, 0.9, 0.9, 0.9, 0.9])
 
 
 @contextlib.contextmanager
@@ -56,7 +75,7 @@ def test_a_write_that_fails_half_way_loses_nothing(tmp_path, size, steps):
     with pytest.raises(steadyhand.InputError, match=r"intact.*--resume"), disk_full_at(8000):
         count(tmp_path, size, steps)
     assert (tmp_path / CHECKPOINT).read_bytes() == before and not list(tmp_path.glob("*.partial"))
-    state, rows = count(tmp_path, size, steps)
+    (state, _), rows = count(tmp_path, size, steps)
     assert state[0] == len(rows) == steps
 
 
@@ -82,11 +101,11 @@ def test_a_damaged_checkpoint_is_refused_or_means_the_same(tmp_path):
     for at in range(len(whole)):
         (tmp_path / CHECKPOINT).write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
         try:
-            (array,), read = RunFolder(tmp_path).restore([state])
+            arrays, read = RunFolder(tmp_path).restore(state)
         except steadyhand.InputError:
             refused += 1
         else:
-            assert (array.tolist(), read) == (state.tolist(), rows)
+            assert all(map(np.array_equal, arrays, state)) and read == rows
     assert refused > len(whole) / 2
 
 

@@ -114,6 +114,16 @@ def test_failed_runs_are_listed_and_a_sweep_resumes_only_as_it_began(plant, tmp_
         steadyhand.sweep(plant, out, resume=True)
 
 
+def test_a_run_that_falls_short_is_marked_and_counted(plant, tmp_path):
+    options = [str(plant), "--out", str(tmp_path / "out"), "--seeds", "2", "--steps", "15"]
+    result = CliRunner().invoke(command, options)
+    assert result.exit_code == 0 and "1 of the runs finished, but fail" in result.stdout
+    (method,) = json.loads((tmp_path / "out" / "summary.json").read_text())["methods"]
+    assert [run["shortfall"] for run in method["runs"]] == ["it fails half", None]
+    assert method["training"]["cost"]["mean"] == 1.5
+    assert "it fails half" in (tmp_path / "out" / "report.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

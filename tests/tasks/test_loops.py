@@ -9,8 +9,8 @@ from small_loops import first_order
 import steadyhand
 from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.experiments.peg_touch.task import peg_touch
+from steadyhand.learning.loop.environment import LoopEnvironment
 from steadyhand.runs.evaluation import contenders, scores_of
-from steadyhand.simulation.loop_environment import LoopEnvironment
 from steadyhand.simulation.simulator import Simulator, simulate
 from steadyhand.simulation.task import Draws, Task
 

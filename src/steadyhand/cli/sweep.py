@@ -62,13 +62,15 @@ def command(
       steadyhand sweep peg-touch --out runs/residual --vary residual=true,false --ray auto
     """
     summary = steadyhand.sweep(task, out, settings=_settings(algorithm, steps, vary), **options)
-    from steadyhand.runs.sweep.report import FIGURES, comparison_table
+    from steadyhand.runs.sweep.report import FIGURES, comparison_table, shortfalls
 
     if as_json:
         click.echo(json.dumps(summary, indent=2))
     elif summary["figures"]:
         click.echo(f"{FIGURES[summary['figures'][0]]}, with 95% intervals over seeds")
         print_table(comparison_table(summary, summary["figures"][0]))
+    if poor := shortfalls(summary):
+        click.echo(f"{len(poor)} of the runs finished, but fail their own task.", err=as_json)
     click.echo(f"The report is {out / 'report.html'}.", err=as_json)
     if failed := summary["failed"]:
         first, refused = failed[0], all(run["refused"] for run in failed)

@@ -15,6 +15,7 @@ from steadyhand import documents
 from steadyhand.errors import InputError
 from steadyhand.learning.environment import ActionSpace, action_space
 from steadyhand.learning.ppo import PPO
+from steadyhand.learning.precision import single_precision
 from steadyhand.learning.settings import PPOConfig, TD3Config
 from steadyhand.learning.td3 import TD3
 
@@ -55,6 +56,7 @@ class Agent:
     def __repr__(self) -> str:
         return f"<Agent: {self._learned.algorithm}, {len(self.returns)} episodes, not certified>"
 
+    @single_precision()
     def act(self, observation: Any) -> np.ndarray:
         row = np.asarray(spaces.flatten(self._observations, observation))
         if row.shape != self._learned.mean.shape or not np.isfinite(row).all():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import jax
 import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -21,7 +22,7 @@ class Stepper:
         stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self.mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated))
         self.observation = self._rows(env.reset(seed=seed)[0])
-        self.steps = 0
+        self.steps, self._x64 = 0, jax.enable_x64.value
         self.returns: list[tuple[int, float]] = []
         self._score = np.zeros(env.num_envs)
         self._restarting = np.zeros(env.num_envs, bool)
@@ -33,7 +34,8 @@ class Stepper:
         """
         env = self.env
         applied = action.reshape(env.action_space.shape or ()).astype(env.action_space.dtype)
-        raw, reward, terminated, truncated, info = env.step(applied)
+        with jax.enable_x64(self._x64):  # an environment in JAX keeps its program's precision
+            raw, reward, terminated, truncated, info = env.step(applied)
         ended, real = np.logical_or(terminated, truncated), ~self._restarting
         before, after = self.observation, self._rows(raw)
         self.observation = after.copy()
@@ -43,7 +45,9 @@ class Stepper:
             for slot in np.flatnonzero(ended):
                 after[slot] = spaces.flatten(env.single_observation_space, info["final_obs"][slot])
         elif ended.any():
-            self.observation[ended] = self._rows(env.reset(options={"reset_mask": ended})[0])[ended]
+            with jax.enable_x64(self._x64):
+                raw = env.reset(options={"reset_mask": ended})[0]
+            self.observation[ended] = self._rows(raw)[ended]
         self.steps += env.num_envs
         self._score += np.where(real, reward, 0.0)
         self.returns += [(self.steps, float(score)) for score in self._score[ended]]

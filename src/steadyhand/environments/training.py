@@ -20,6 +20,7 @@ from steadyhand.errors import InputError
 from steadyhand.learning.environment import ActionSpace, Transition
 from steadyhand.learning.networks import Layers
 from steadyhand.learning.ppo import PPO
+from steadyhand.learning.precision import single_precision
 from steadyhand.learning.settings import PPOConfig, TD3Config
 from steadyhand.learning.td3 import TD3
 
@@ -59,12 +60,12 @@ def train_agent(
     vector = env if isinstance(env, VectorEnv) else _vector_of_one(env)
     config = config or _default_config(algorithm, vector.num_envs)
     stepper = Stepper(vector, seed, config.discount)
-    key = jax.random.PRNGKey(seed)
-    if isinstance(config, PPOConfig):
-        blocks = _ppo(PPO(config, space), stepper, key)
-    else:
-        blocks = _td3(TD3(config, space), stepper, key)
-    with tqdm(total=steps, unit="step", disable=None if progress else True) as bar:
+    with single_precision(), tqdm(total=steps, unit="step", disable=not progress or None) as bar:
+        key = jax.random.PRNGKey(seed)
+        if isinstance(config, PPOConfig):
+            blocks = _ppo(PPO(config, space), stepper, key)
+        else:
+            blocks = _td3(TD3(config, space), stepper, key)
         while stepper.steps < steps:
             layers, scaling = next(blocks)
             if recent := stepper.returns[-20:]:

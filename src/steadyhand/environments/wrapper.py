@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,9 +34,9 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
 
     `measurement`, `reference`, `state` and `first_command` are functions of `env`'s observation.
     The reference may be a constant, and is the operating point if left out. It must not depend on
-    the plant's state. `command` turns a command into `env`'s action. `dt` is `env`'s period, if it
-    has no attribute of that name. The agent sees `Controller.observe`; with `observe_env`, then
-    `env`'s own observation too. The reward is `env`'s.
+    the plant's state. `command` turns a command into `env`'s action. `dt` is `env`'s period, and is
+    needed if it has no attribute of that name. The agent sees `Controller.observe`; with
+    `observe_env`, then `env`'s own observation too. The reward is `env`'s.
 
     `info["guarantee"]` is "contraction", "bounded", "bounded tracking" or "none".
     """
@@ -177,7 +178,12 @@ def _continuous(space: spaces.Space) -> bool:
 def _require_period(env: gymnasium.Env, plant: Plant, dt: float | None) -> None:
     if dt is None and env.has_wrapper_attr("dt"):
         dt = env.get_wrapper_attr("dt")
-    if dt is not None and not math.isclose(dt, plant.dt, rel_tol=1e-6):
+    if not isinstance(dt, numbers.Real):
+        raise InputError(
+            f"the certificate holds at a period of {plant.dt:g} {plant.time_unit}, and the "
+            "environment has no number named dt: give dt=, the time of one of its steps"
+        )
+    if not math.isclose(dt, plant.dt, rel_tol=1e-6):
         raise InputError(
             f"the environment's period is {dt:g} and the plant's {plant.dt:g} {plant.time_unit}: "
             "describe the plant at the environment's period. If that figure is not the time of "

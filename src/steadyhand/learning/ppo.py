@@ -32,6 +32,7 @@ from steadyhand.learning.environment import (
 )
 from steadyhand.learning.networks import Actor, Layers, PyTree, as_pytree, init_layers, tanh_network
 from steadyhand.learning.optimiser import Moments, descend, init_moments
+from steadyhand.learning.precision import single_precision
 from steadyhand.learning.settings import PPOConfig
 
 Metrics = dict[str, Array]
@@ -176,7 +177,7 @@ class PPO:
     def _learn(self, state: PPOState, lesson: _Lesson) -> tuple[PPOState, Metrics]:
         # JAX runs one thread's calls in order, so a second core needs a second thread.
         with ThreadPoolExecutor(1) as pool:
-            fitted = pool.submit(self._fit_critic, state, lesson)
+            fitted = pool.submit(single_precision()(self._fit_critic), state, lesson)
             (actor, log_noise), actor_moments, kl, skipped = self._fit_actor(state, lesson)
             critic, critic_moments, error, critic_skipped = fitted.result()
         state = state._replace(actor=actor, log_noise=log_noise, actor_moments=actor_moments)

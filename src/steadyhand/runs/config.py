@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from steadyhand.errors import InputError
+from steadyhand.learning.settings import DEFAULT_STEPS
 
 if TYPE_CHECKING:
     from steadyhand.plants.plant import Plant
 
-DEFAULT_STEPS = {"gradient": 6_000_000, "ppo": 4_000_000, "td3": 400_000}
 # Uncertified, for comparison on peg-touch. Each stands with the reason why it has no proof.
 BASELINES = {
     "ppo-free": "It is an unconstrained network.",

@@ -13,28 +13,32 @@ from scipy.special import betaincinv
 
 from steadyhand.controller.law import Law
 from steadyhand.controller.storage import read_controller
-from steadyhand.design.analysis.blocks import is_large
+from steadyhand.learning.precision import single_precision
 from steadyhand.plants.plant import ranges
 from steadyhand.progress import slow
 from steadyhand.runs import saved
+from steadyhand.runs.figures import Figures, LoopEvaluation
+from steadyhand.runs.outcome import Outcome
 from steadyhand.simulation.scoring import Scores, score
 from steadyhand.simulation.simulator import Sample, Simulator, simulate
 from steadyhand.simulation.task import Draws, Kind, Task
+from steadyhand.simulation.workload import workload
 
 EVALUATION_STREAM = 6
-BATCH = 256
+MOST_FAILURES = 0.01  # the share of its own episodes that a trained controller may fail
 
 
 def contenders(folder: Path) -> tuple[Task, dict[str, Law]]:
     """The run's task, its controller, and the baselines."""
-    start, controller = folder / saved.PI_FOLDER, read_controller(folder)
-    if "baseline" in controller.settings:  # it has no certificate, so the task is its PI's
-        plain = saved.restore(start)
-        return plain.task, {"controller": controller.law, "pi": plain.law._replace(residual=None)}
-    trained = saved.restore(folder)
-    if not start.exists():
+    if not (folder / saved.PI_FOLDER).exists():
+        trained = saved.restore(folder)
         return trained.task, {"controller": trained.law}
-    return trained.task, beside_pi(trained.law, saved.restore(start).law)
+    if not _proved(folder):
+        start, law = saved.restore_pi(folder), read_controller(folder).law
+        return start.task, {"controller": law, "pi": start.law._replace(residual=None)}
+    trained, start = saved.restore(folder), saved.restore(folder / saved.PI_FOLDER)
+    saved.require_own_pi(folder, *((each.task.plant, each.proof) for each in (start, trained)))
+    return trained.task, beside_pi(trained.law, start.law)
 
 
 def beside_pi(trained: Law, start: Law) -> dict[str, Law]:
@@ -46,11 +50,13 @@ def beside_pi(trained: Law, start: Law) -> dict[str, Law]:
     }
 
 
+@single_precision()
 def scores_of(
     task: Task, laws: dict[str, Law], kind: Kind, shifted: bool, episodes: int, seed: int
 ) -> dict[str, Scores]:
     simulator = Simulator.of(task)
 
+    @single_precision()
     def run(draws: Draws) -> list[Scores]:
         drawn = jax.device_put(task.episodes(draws, kind, shifted))
         return [score(task, simulator, law, drawn, kind) for law in laws.values()]
@@ -70,17 +76,41 @@ def scores_of(
     }
 
 
-def evaluate_loop(folder: Path, shifted: bool, episodes: int | None, seed: int) -> dict[str, Any]:
+def evaluate_loop(folder: Path, shifted: bool, episodes: int | None, seed: int) -> Any:
     task, laws = contenders(folder)
-    result = compare(task, laws, shifted, episodes or (64 if is_large(task.plant) else 8000), seed)
-    if "baseline" in read_controller(folder).settings:
+    result = compare(task, laws, shifted, episodes or workload(task.plant).evaluation, seed)
+    if not _proved(folder):
         result["uncertified_episodes"] = list(range(result["episodes"]))
     return result
 
 
+def outcome(
+    task: Task, laws: dict[str, Law], reported: LoopEvaluation, whole_budget: bool
+) -> Outcome:
+    """From the report's episodes. If they leave a doubt, from all that `evaluate` runs."""
+    result, laws = reported, {name: laws[name] for name in ("controller", "pi")}
+    if whole_budget and result["failure_rate_at_most"] > MOST_FAILURES:
+        result = compare(task, laws, False, workload(task.plant).evaluation, 0)
+    failed, pi, count = result["failures"], result["pi"], result["episodes"]
+    cost, pi_cost = ("infinite" if x is None else f"{x:.4g}" for x in (result["cost"], pi["cost"]))
+    summary = (
+        f"In {count:,} simulated episodes the mean cost is {cost}, and the PI's {pi_cost} "
+        f"({result['units']['cost']}). The controller fails {failed:,} of them, and the PI "
+        f"{pi['failures']:,}."
+    )
+    if not whole_budget or failed <= MOST_FAILURES * count:
+        return Outcome(summary)
+    return Outcome(
+        summary,
+        f"the controller fails {failed:,} of its {count:,} evaluation episodes, which is more than "
+        f"{MOST_FAILURES:.0%}: their weighted error is still above {task.failure_error:g} near "
+        "the end. The report shows its responses",
+    )
+
+
 def compare(
     task: Task, laws: dict[str, Law], shifted: bool, episodes: int, seed: int
-) -> dict[str, Any]:
+) -> LoopEvaluation:
     """The controller's figures stand at the top level, and each baseline's under its name."""
     steps = scores_of(task, laws, "steps", shifted, episodes, seed)
     load = scores_of(task, laws, "load", shifted, min(episodes, 1024), seed)
@@ -93,18 +123,22 @@ def compare(
         "time_uncovered": plant.time_unit,
         **{signal.name: signal.unit for signal in (*plant.measurements, *plant.inputs)},
     }
-    return {
+    result: LoopEvaluation = {
         "task": plant.name,
         "range": "shifted" if shifted else "training",
         "episodes": episodes,
         "seed": seed,
-        **figures.pop("controller"),
-        **figures,
+        **figures["controller"],
         "uncertified_episodes": np.flatnonzero(outside[:episodes]).tolist(),
         "units": units,
     }
+    for name in ("pi", "pi_with_feedforward"):
+        if name in figures:
+            result[name] = figures[name]
+    return result
 
 
+@single_precision()
 def trajectories(task: Task, law: Law, first: int, count: int, seed: int, shifted: bool) -> Sample:
     episodes = task.episodes(Draws(seed, EVALUATION_STREAM, first, count), "steps", shifted)
     return jax.tree.map(
@@ -112,12 +146,17 @@ def trajectories(task: Task, law: Law, first: int, count: int, seed: int, shifte
     )
 
 
+def _proved(folder: Path) -> bool:
+    """An uncertified controller has no plant or task of its own, and is judged on its PI's."""
+    return "task" in read_controller(folder).settings
+
+
 def _batches(task: Task, episodes: int, seed: int) -> Iterator[Draws]:
-    size = 16 if is_large(task.plant) else BATCH
+    size = workload(task.plant).batch
     return (Draws(seed, EVALUATION_STREAM, first, size) for first in range(0, episodes, size))
 
 
-def _figures(task: Task, scores: Scores, load: Scores) -> dict[str, Any]:
+def _figures(task: Task, scores: Scores, load: Scores) -> Figures:
     def number(value: Any) -> float | None:
         return float(value) if np.isfinite(value) else None  # None: an episode diverged
 
@@ -139,7 +178,7 @@ def _figures(task: Task, scores: Scores, load: Scores) -> dict[str, Any]:
             if failed < count
             else 1.0,
             "final_error": number(scores.final_error.mean(dtype=float)),
-            "load_cost": number(load.cost.mean(dtype=float)),
+            "load_cost": number(load.mean_cost),
             "peak": named(plant.measurements, scores.peak.max(axis=0)),
             "command_travel": named(plant.inputs, scores.activity.mean(axis=0, dtype=float)),
             "time_uncovered": number(scores.outside.mean(dtype=float) * plant.dt),

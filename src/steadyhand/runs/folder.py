@@ -40,20 +40,15 @@ class RunFolder:
 
     @classmethod
     @contextlib.contextmanager
-    def open(
-        cls, path: str | Path, config: Mapping[str, Any], resume: bool, implied: Mapping = {}
-    ) -> Iterator[RunFolder]:
-        """Hold the folder for one run. To resume, only `steps` may differ from how it was begun.
-
-        `implied` holds the settings of a run that did not record them.
-        """
+    def open(cls, path: str | Path, config: Mapping[str, Any], resume: bool) -> Iterator[RunFolder]:
+        """Hold the folder for one run. To resume, only `steps` may differ from how it was begun."""
         folder = cls(Path(path))
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
             folder._require_free(resume)
             with filelock.FileLock(folder.path / _LOCK, timeout=0):
                 folder._require_free(resume)
-                folder._record(dict(config), dict(implied))
+                folder._record(dict(config))
                 yield folder
         except filelock.Timeout:
             raise InputError(
@@ -74,7 +69,7 @@ class RunFolder:
             saved = msgspec.json.decode(read_bounded(self.path / CONFIG), type=_ConfigFile)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise InputError(f"cannot read {self.path / CONFIG}: {error}") from None
-        if saved.version != FORMAT_VERSION:
+        if saved.version > FORMAT_VERSION:
             raise InputError(f"{self.path} has format version {saved.version}: upgrade steadyhand")
         return saved.config
 
@@ -102,8 +97,7 @@ class RunFolder:
         try:
             with safetensors.safe_open(path, "numpy") as file:
                 tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-                # Version 0.1.0 saved no checksum.
-                if file.metadata() not in (None, {"checksum": checksum_of(None, tensors)}):
+                if file.metadata() != {"checksum": checksum_of(None, tensors)}:
                     raise ValueError("it changed after it was saved")
             rows = _rows(tensors.pop("metrics").tobytes())
             arrays = [tensors[str(index)] for index in range(len(tensors))]
@@ -111,6 +105,8 @@ class RunFolder:
             raise InputError(
                 f"cannot read {path}: {error}. Delete it to train again from the start"
             ) from None
+        if len(arrays) == len(like) + 1 and np.array_equal(arrays[-1], len(rows)):
+            arrays.pop()  # a loop's checkpoint in format 1 ends with the number of its rows
         if [array.shape for array in arrays] != [np.shape(array) for array in like]:
             raise InputError(f"{path} does not fit this run's settings or this version")
         return arrays, rows
@@ -133,9 +129,9 @@ class RunFolder:
                 f"{self.path} is not empty, and is never overwritten: {remedy}choose another --out"
             )
 
-    def _record(self, config: dict[str, Any], implied: dict[str, Any]) -> None:
+    def _record(self, config: dict[str, Any]) -> None:
         if self.started:
-            saved = implied | self.config()
+            saved = self.config()
             given = msgspec.json.decode(msgspec.json.encode(config))
             for key in {**saved, **given}:
                 if key != "steps" and saved.get(key) != given.get(key):

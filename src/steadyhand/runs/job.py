@@ -1,9 +1,10 @@
-"""Driving any training job: progress, metrics, checkpoints and exact resume."""
+"""Driving any training job: its best checkpoint, progress, metrics and exact resume."""
 
 from __future__ import annotations
 
 from time import monotonic
-from typing import Any, Protocol
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
 from tqdm import tqdm
@@ -12,25 +13,42 @@ from steadyhand.runs.events import event_log
 from steadyhand.runs.folder import Row, RunFolder
 
 
-class Job(Protocol):
+class Candidate(Protocol):
+    """A pytree of arrays: weights, with how they did on held-out episodes."""
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        """The least is the best. The last entry is the held-out cost."""
+
+
+State = TypeVar("State")
+Best = TypeVar("Best", bound=Candidate)
+
+
+class Job(Protocol[State, Best]):
     """All that a job remembers is in its state: a pytree of arrays."""
 
-    def initial_state(self) -> Any: ...
+    def start(self) -> tuple[State, Best]:
+        """The first state, and what is kept if training finds nothing better."""
 
-    def advance(self, state: Any) -> tuple[Any, Row]:
-        """Train a little. The row of metrics has `steps`, the number done so far.
+    def advance(self, state: State, chunk: int) -> tuple[State, Best | None, Row]:
+        """Train for chunk number `chunk`, and offer the weights unless they are unfit to keep.
 
-        A job that is finished early says so with `done` = 1.
+        The row of metrics has `steps`, the number done so far, and `done` = 1 to finish early.
         """
 
 
-def run_job(
-    job: Job, folder: RunFolder, steps: int, progress: bool = True, save_every: float = 2.0
-) -> tuple[Any, list[Row]]:
-    """Advance until `steps`. A checkpoint is saved when `save_every` seconds have passed."""
-    leaves, structure = jax.tree.flatten(job.initial_state())
+def keep_best(
+    job: Job[State, Best],
+    folder: RunFolder,
+    steps: int,
+    progress: bool = True,
+    save_every: float = 2.0,
+) -> tuple[State, Best]:
+    """Advance until `steps`. The state and the best are saved every `save_every` seconds."""
+    leaves, structure = jax.tree.flatten(job.start())
     leaves, rows = folder.restore(leaves) or (leaves, [])
-    state = jax.tree.unflatten(structure, leaves)
+    state, best = jax.tree.unflatten(structure, leaves)
 
     def finished() -> bool:
         return bool(rows) and (rows[-1]["steps"] >= steps or rows[-1].get("done") == 1)
@@ -49,13 +67,29 @@ def run_job(
         log(rows)
         saved_at = monotonic()
         while not finished():
-            state, row = job.advance(state)
-            rows.append({key: float(value) for key, value in row.items()})
+            state, offered, row = job.advance(state, len(rows))
+            if offered is not None and offered.rank < best.rank:
+                best = offered
+            rows.append({k: float(v) for k, v in (row | {"best_cost": best.rank[-1]}).items()})
             log(rows[-1:])
             bar.update(min(int(row["steps"]), steps) - bar.n)
             if finished() or monotonic() - saved_at > save_every:
-                folder.save(jax.tree.leaves(state), rows)
+                folder.save(jax.tree.leaves((state, best)), rows)
                 folder.write_metrics(rows)
                 saved_at = monotonic()
     folder.write_metrics(rows)
-    return state, rows
+    return state, best
+
+
+def run_job(job: Any, folder: RunFolder, *options: Any) -> tuple[Any, Any]:
+    """For the arm's job, which keeps its own best. This goes once that uses `keep_best`."""
+
+    class Nothing(NamedTuple):
+        rank = (float("nan"),)  # type: ignore[misc]
+
+    def advance(state: Any, chunk: int) -> tuple[Any, None, Row]:
+        state, row = job.advance(state)
+        return state, None, row
+
+    adapted = SimpleNamespace(start=lambda: (job.initial_state(), Nothing()), advance=advance)
+    return keep_best(adapted, folder, *options)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import shutil
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.storage import checked, publish
 from steadyhand.controller.law import Law
-from steadyhand.controller.storage import Monitor, SavedController, pack
+from steadyhand.controller.storage import Monitor, SavedController, pack, read_controller
 from steadyhand.design.result import Design
 from steadyhand.errors import InputError
 from steadyhand.experiments.peg_touch.task import PegTouch
@@ -38,7 +40,7 @@ def save(folder: Path, design: Design, law: Law) -> None:
         pack(law),
         Monitor(low, high, point - wanted, point + wanted),
         settings={
-            "task": type(task).__name__,
+            "task": _name_of(type(task)),
             "segment": task.segment,
             "transform": design.transform,
         },
@@ -54,15 +56,46 @@ def save_pi(run: Path, design: Design) -> None:
     partial.rename(run / PI_FOLDER)
 
 
-def restore(folder: Path) -> Design:
-    """The folder's controller with its task and proof, checked."""
+def restore(folder: Path, task: Task | None = None) -> Design:
+    """The folder's controller with its task and proof, checked.
+
+    A task of the user's own class is code, which is never saved: it must be given again.
+    """
     controller, certificate = checked(folder)
     plant, proof, _ = certificate.cases[0]
     match controller.settings:
         case {"task": str(name), "segment": int(segment), "transform": str(transform)} if (
             segment > 0
         ):
+            task = task or _TASKS.get(name, Task)(plant)
+            if name not in (_name_of(type(task)), type(task).__name__):  # format 1 has the latter
+                raise InputError(
+                    f"{folder} was trained on a task of the class {name}, which is code and is not "
+                    "saved, so no other task stands in for it. Its figures are in the run's "
+                    "report.html, and train with that task resumes it"
+                )
             allowed = proof.region.reference if proof.region else np.inf
-            task = _TASKS.get(name, Task)(plant, segment, allowed)
+            task = dataclasses.replace(task, plant=plant, segment=segment, reference_radius=allowed)
             return Design(task, certificate.law, proof, transform)
     raise InputError(f"{folder} does not hold the controller of a trained loop")
+
+
+def restore_pi(run: Path) -> Design:
+    """The PI at which a finished run began."""
+    both = read_controller(run), read_controller(run / PI_FOLDER)
+    require_own_pi(run, *((c.name, c.dt, c.inputs, c.measurements) for c in both))
+    return restore(run / PI_FOLDER)
+
+
+def require_own_pi(run: Path, its: object, runs: object) -> None:
+    """Refuse a PI folder that differs from the run in something that the two must share."""
+
+    def plain(value: object) -> object:
+        return msgspec.msgpack.decode(msgspec.msgpack.encode(value, enc_hook=lambda x: x.tolist()))
+
+    if plain(its) != plain(runs):
+        raise InputError(f"{run / PI_FOLDER} is another run's PI: put this run's own back")
+
+
+def _name_of(kind: type[Task]) -> str:
+    return kind.__name__ if kind in _TASKS.values() else f"{kind.__module__}.{kind.__name__}"

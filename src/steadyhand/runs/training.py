@@ -8,32 +8,38 @@ from pathlib import Path
 
 import numpy as np
 
-from steadyhand.design.analysis.blocks import is_large
 from steadyhand.design.equip import equip
 from steadyhand.design.refusal import design_or_explain
 from steadyhand.design.result import Design
 from steadyhand.design.stride import for_training
 from steadyhand.errors import InputError, NotCertified
+from steadyhand.learning.loop.selection import LoopJob
+from steadyhand.learning.loop.trainers import CHUNKS, trainer_for
 from steadyhand.learning.policy import Policy
+from steadyhand.learning.precision import single_precision
 from steadyhand.runs import saved
 from steadyhand.runs.config import TrainConfig
+from steadyhand.runs.evaluation import beside_pi, outcome
 from steadyhand.runs.folder import RunFolder
-from steadyhand.runs.job import run_job
+from steadyhand.runs.job import keep_best
+from steadyhand.runs.outcome import Outcome
 from steadyhand.runs.report.loop import write_report
-from steadyhand.runs.selection import LoopJob
-from steadyhand.runs.trainers import CHUNKS, trainer_for
 from steadyhand.simulation.task import Task
+from steadyhand.simulation.workload import workload
 
 
-def train_loop(task: Task, out: Path, config: TrainConfig, resume: bool, progress: bool) -> None:
+@single_precision()
+def train_loop(task: Task, out: Path, config: TrainConfig, resume: bool, progress: bool) -> Outcome:
     with RunFolder.open(out, dataclasses.asdict(config), resume) as folder:
         start = certified_start(task, folder, config.residual, progress)
         simulated = for_training(start)
-        trainer = trainer_for(simulated.task, policy_of(simulated), config)
-        job = LoopJob(start.task, policy_of(start), trainer)
-        state, _ = run_job(job, folder, config.steps or CHUNKS * trainer.chunk_steps, progress)
-        saved.save(out, start, job.best_law(state))
-        write_report(out, start)
+        trainer = trainer_for(simulated.task, policy_of(simulated), config.algorithm, config.seed)
+        job, budget = LoopJob(start.task, policy_of(start), trainer), CHUNKS * trainer.chunk_steps
+        law = job.law(keep_best(job, folder, config.steps or budget, progress)[1])
+        saved.save(out, start, law)
+        reported = write_report(out, start)
+        whole_budget = folder.metrics()[-1]["steps"] >= budget
+        return outcome(start.task, beside_pi(law, start.law), reported, whole_budget)
 
 
 def certified_start(task: Task, folder: RunFolder, residual: bool, progress: bool) -> Design:
@@ -46,9 +52,9 @@ def certified_start(task: Task, folder: RunFolder, residual: bool, progress: boo
         except (NotCertified, InputError):
             folder.abandon()
             raise
-    start = saved.restore(folder.path / saved.PI_FOLDER)
-    derived = {"segment": start.task.segment, "reference_radius": start.task.reference_radius}
-    return dataclasses.replace(start, task=dataclasses.replace(task, **derived))
+    start = saved.restore(folder.path / saved.PI_FOLDER, task)
+    saved.require_own_pi(folder.path, start.task.plant, task.plant)
+    return start
 
 
 def policy_of(start: Design) -> Policy:
@@ -63,9 +69,8 @@ def policy_of(start: Design) -> Policy:
 def _directions(start: Design) -> np.ndarray | None:
     """Those in which the PI's integral moves each output."""
     gains, frame = start.law.gains, start.law.frame
-    if is_large(start.task.plant) or not len(gains.integral) == len(frame.tracked) == len(
-        gains.integration
-    ):
+    square = len(gains.integral) == len(frame.tracked) == len(gains.integration)
+    if workload(start.task.plant).shared_network or not square:
         return None
     moves = (
         gains.integration * frame.measurement_scale[frame.tracked] / frame.command_scale[:, None]

@@ -22,6 +22,10 @@ class Scores(NamedTuple):
     activity: Array  # (episodes, inputs): the command's total travel
     outside: Array  # steps on which the measurement was outside what the certificate assumes
 
+    @property
+    def mean_cost(self) -> float:
+        return float(self.cost.mean(dtype=float))
+
     def failed(self, task: Task) -> np.ndarray:
         return ~(self.late_error <= task.failure_error)
 

@@ -1,7 +1,7 @@
 """On the path of the tests' processes: a plant named "stand-in" trains at once, and can be caught.
 
 Seed 1 stops half way, leaves its process ids in `halfway`, and only goes on when it is resumed.
-With steps=13 seed 0 crashes, and with steps=14 it is refused.
+With steps=13 seed 0 crashes, with steps=14 it is refused, and with steps=15 it falls short.
 """
 
 import json
@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import steadyhand
+from steadyhand.errors import PoorResult
 
 
 def train(task, out, *, seed, resume, progress, **settings):
@@ -36,6 +37,8 @@ def train(task, out, *, seed, resume, progress, **settings):
         "cost": RunFolder(Path(out)).metrics()[-1]["cost"] * (1 + shifted),
         "episodes": episodes,
     }
+    if seed == 0 and settings.get("steps") == 15:
+        raise PoorResult("it fails half")
 
 
 steadyhand.train = train

@@ -22,20 +22,23 @@ from steadyhand.controller.storage import Monitor, pack, read_controller
 from steadyhand.design.result import Design
 from steadyhand.errors import InputError
 from steadyhand.experiments.peg_touch.task import PegTouch
+from steadyhand.learning.loop.selection import held_out
+from steadyhand.learning.loop.trainers import ReinforcementTrainer
 from steadyhand.learning.policy import Policy, Weights, freeze, in_float64
+from steadyhand.learning.precision import single_precision
+from steadyhand.learning.settings import DEFAULT_STEPS
 from steadyhand.plants.intervals import Interval
 from steadyhand.runs import saved
-from steadyhand.runs.config import BASELINES, DEFAULT_STEPS, TrainConfig
-from steadyhand.runs.evaluation import BATCH
+from steadyhand.runs.config import BASELINES, TrainConfig
+from steadyhand.runs.evaluation import outcome
 from steadyhand.runs.folder import Row, RunFolder
-from steadyhand.runs.job import run_job
+from steadyhand.runs.job import keep_best
+from steadyhand.runs.outcome import Outcome
 from steadyhand.runs.report.loop import measurements
 from steadyhand.runs.report.page import write_page
-from steadyhand.runs.selection import HELD_OUT_STREAM
-from steadyhand.runs.trainers import ReinforcementTrainer
 from steadyhand.runs.training import certified_start, policy_of
 from steadyhand.simulation.scoring import score
-from steadyhand.simulation.task import Draws, Task
+from steadyhand.simulation.task import Task
 
 STEPS = max(DEFAULT_STEPS.values())  # as many as any certified method has
 
@@ -57,15 +60,17 @@ class ShiftedPegTouch(PegTouch):
         return self.shifted_range
 
 
-class Progress(NamedTuple):
-    learner: Any
-    best: Weights
-    best_cost: np.ndarray
-    chunks: np.ndarray
+class Checkpoint(NamedTuple):
+    weights: Weights
+    cost: np.ndarray
+
+    @property
+    def rank(self) -> tuple[float]:
+        return (float(self.cost),)
 
 
 class BaselineJob:
-    """Keeps the best checkpoint on held-out episodes of the range that it trains on."""
+    """Every checkpoint is judged on held-out episodes of the range that it trains on."""
 
     def __init__(self, start: Design, config: TrainConfig, tuning: Tuning | None = None) -> None:
         self.task, self.signs_only = start.task, config.algorithm == "ppo-signs"
@@ -73,8 +78,7 @@ class BaselineJob:
             self.task = ShiftedPegTouch(start.task.plant, start.task.segment)
         tuning = tuning or (SIGNS if self.signs_only else FREE)
         self.policy = _signs_policy(start) if self.signs_only else _free_policy(start, tuning)
-        as_ppo = dataclasses.replace(config, algorithm="ppo")
-        self.trainer = ReinforcementTrainer(self.task, self.policy, as_ppo)
+        self.trainer = ReinforcementTrainer(self.task, self.policy, "ppo", config.seed)
         ours, signs = self.trainer.learner, jax.tree_util.Partial(_signs_actor, self.policy)
         self.trainer.learner = dataclasses.replace(
             ours,
@@ -85,21 +89,18 @@ class BaselineJob:
             actor=signs if self.signs_only else ours.actor,
             anneal_over=ours.anneal_over * STEPS / DEFAULT_STEPS["ppo"],
         )
-        self.held_out = jax.device_put(self.task.episodes(Draws(0, HELD_OUT_STREAM, 0, BATCH)))
+        self.held_out = held_out(self.task, "steps")
 
-    def initial_state(self) -> Progress:
+    def start(self) -> tuple[Any, Checkpoint]:
         first = self.trainer.start()
-        return Progress(first, self._weights(first), np.array(np.inf), np.array(0))
+        return first, Checkpoint(self._weights(first), np.array(np.inf))
 
-    def advance(self, state: Progress) -> tuple[Progress, Row]:
-        learner, metrics = self.trainer.advance(state.learner, int(state.chunks))
+    def advance(self, learner: Any, chunk: int) -> tuple[Any, Checkpoint, Row]:
+        learner, metrics = self.trainer.advance(learner, chunk)
         weights, simulator = self._weights(learner), self.trainer.simulator
-        scores = score(self.task, simulator, self.law(weights), self.held_out, "steps")
-        cost = np.array(scores.cost.mean(dtype=float))
-        best = (weights, cost) if cost < state.best_cost else (state.best, state.best_cost)
-        steps = (state.chunks + 1) * self.trainer.chunk_steps
-        row = {"steps": steps, "cost": cost, "best_cost": best[1]}
-        return Progress(learner, *best, state.chunks + 1), row | metrics
+        cost = score(self.task, simulator, self.law(weights), self.held_out, "steps").mean_cost
+        row = {"steps": (chunk + 1) * self.trainer.chunk_steps, "cost": cost}
+        return learner, Checkpoint(weights, np.array(cost)), row | metrics
 
     def law(self, weights: Weights) -> Law:
         if self.signs_only:
@@ -116,27 +117,29 @@ def signed_core(xp: Namespace, policy: Policy, weights: Weights) -> Core:
     return Core(xp.exp(proportional), xp.exp(integral), offset * policy.law.frame.command_scale)
 
 
+@single_precision()
 def train_baseline(
     task: Task, out: Path, config: TrainConfig, resume: bool, progress: bool
-) -> None:
+) -> Outcome:
     if not isinstance(task, PegTouch):
         raise InputError(f"{config.algorithm} is an uncertified baseline, for peg-touch only")
     pi, reason = out / saved.PI_FOLDER, BASELINES[config.algorithm]
     with RunFolder.open(out, dataclasses.asdict(config), resume) as folder:
         start = certified_start(task, folder, config.residual, progress)
         job = BaselineJob(start, config)
-        state, _ = run_job(job, folder, config.steps or STEPS, progress)
+        _, best = keep_best(job, folder, config.steps or STEPS, progress)
         controller, nowhere = read_controller(pi), np.outer([1, -1, 1, -1], [np.inf] * 2)
         controller = msgspec.structs.replace(
             controller,
-            arrays=pack(job.law(state.best)),
+            arrays=pack(job.law(best.weights)),
             monitor=Monitor(*nowhere),  # no signal is inside a certified region
             settings={"baseline": config.algorithm},
         )
         publish(out, controller, [], [reason])
         laws = {"controller": controller.law, "pi": start.law._replace(residual=None)}
-        sections = measurements(start.task, laws, certified=False)
+        reported, sections = measurements(start.task, laws, certified=False)
         write_page(out, f"steadyhand: peg-touch, {config.algorithm}", reason, sections)
+        return outcome(start.task, laws, reported, folder.metrics()[-1]["steps"] >= STEPS)
 
 
 def _free_policy(start: Design, tuning: Tuning) -> Policy:

@@ -31,7 +31,7 @@ def robustness_findings(runs: Runs, episodes: int) -> Findings:
         method: [read_controller(run.folder).law for run in own] for method, own in runs.items()
     }
     last = [*runs.values()][-1][0]  # every run begins at the same PI
-    start = saved.restore(last.folder / saved.PI_FOLDER)
+    start = saved.restore_pi(last.folder)
     laws[PI] = [start.law._replace(residual=None)]
     pi = _figures({span: last.result[span]["pi"] for span in RANGES})
     records.append({"method": PI, "seed": None, "certified": True, "steps": 0} | pi)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 _COLUMNS = {"pi": "PI", "pi_with_feedforward": "PI with the same feed-forward"}
 MOST_SIGNALS = 4
 
 
-def comparison_table(result: dict[str, Any]) -> list[list[str]]:
+def comparison_table(result: Mapping[str, Any]) -> list[list[str]]:
     columns = {"trained": result} | {
         title: result[key] for key, title in _COLUMNS.items() if key in result
     }
@@ -46,7 +47,7 @@ def comparison_table(result: dict[str, Any]) -> list[list[str]]:
     return rows
 
 
-def coverage(result: dict[str, Any]) -> str:
+def coverage(result: Mapping[str, Any]) -> str:
     outside = len(result["uncertified_episodes"])
     if not outside:
         return "Every episode's plant lies in the certified range."

@@ -24,6 +24,7 @@ from steadyhand.runs.sweep.report import write_report
 from steadyhand.runs.sweep.summary import summarise
 from steadyhand.runs.sweep.worker import Attempt, Ending
 from steadyhand.simulation.registry import ARM_TASKS, PEG_TOUCH, loop_task
+from steadyhand.simulation.task import Task
 
 if TYPE_CHECKING:
     from steadyhand.plants.plant import Plant
@@ -125,7 +126,10 @@ def _resolve(task: str | Path | Plant) -> tuple[str | None, Plant | None]:
         return task, None
     if isinstance(task, str | Path) and Path(task).suffix == ".xml" and Path(task).is_file():
         return str(Path(task).resolve()), None
-    return None, loop_task(task).plant
+    given = loop_task(task)
+    if type(given) is not Task:
+        raise InputError("a sweep's processes cannot be given a task of your own class: use train")
+    return None, given.plant
 
 
 def _keep_plant(out: Path, plant: Plant) -> None:

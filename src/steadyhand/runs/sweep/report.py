@@ -30,6 +30,9 @@ def write_report(out: Path, summary: Summary) -> None:
         rows = [[run["method"], str(run["seed"]), run["error"]] for run in summary["failed"]]
         text = "They are in no mean below. Resuming the sweep tries them again."
         sections.append(Section("Runs that failed", text, table=[["Method", "Seed", "Why"], *rows]))
+    if rows := shortfalls(summary):
+        text, header = "They are in every mean below.", ["Method", "Seed", "Why"]
+        sections.append(Section("Runs that fall short", text, table=[header, *rows]))
     for index, key in enumerate(summary["figures"]):
         figure = plot_comparison(summary, key) if index == 0 else None
         table = comparison_table(summary, key)
@@ -38,6 +41,16 @@ def write_report(out: Path, summary: Summary) -> None:
         sections.append(Section("Learning", "One line for each seed.", plot_curves(out, summary)))
         sections.append(Section("Every run", table=_every_run(summary)))
     write_page(out, f"Sweep of {summary['task']}", None, sections)
+
+
+def shortfalls(summary: Summary) -> list[list[str]]:
+    """The method, seed and reason of each run that finished, but fails its own task."""
+    return [
+        [method["method"], str(run["seed"]), run["shortfall"]]
+        for method in summary["methods"]
+        for run in method["runs"]
+        if run["shortfall"]
+    ]
 
 
 def comparison_table(summary: Summary, key: str) -> list[list[str]]:

@@ -34,6 +34,7 @@ class _Result(msgspec.Struct):
     certified: bool
     training: dict[str, Any]
     shifted: dict[str, Any]
+    shortfall: str | None = None
 
 
 def summarise(
@@ -53,9 +54,8 @@ def summarise(
             span: {key: getattr(result, span)[key] for key in FIGURES if key in result.training}
             for span in RANGES
         }
-        method["runs"].append(
-            run | {"folder": trial.folder, "certified": result.certified} | figures
-        )
+        verdict = {"certified": result.certified, "shortfall": result.shortfall}
+        method["runs"].append(run | {"folder": trial.folder} | verdict | figures)
         about = {
             "figures": list(figures["training"]),
             "episodes": result.training.get("episodes"),

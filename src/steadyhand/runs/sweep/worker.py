@@ -16,7 +16,7 @@ import msgspec
 import steadyhand
 from steadyhand import documents
 from steadyhand.cores import keep_jax_to_one_thread
-from steadyhand.errors import NotCertified, SteadyhandError
+from steadyhand.errors import NotCertified, PoorResult, SteadyhandError
 from steadyhand.runs.sweep.plan import PLANT, RESULT, Trial
 
 POLL_SECONDS = 0.5
@@ -65,8 +65,11 @@ def run_trial(root: Path, trial: Trial) -> None:
     folder = root / trial.folder
     task = trial.task or documents.read(root, PLANT, steadyhand.Plant)
     settings: dict = trial.settings
-    steadyhand.train(task, folder, seed=trial.seed, resume=True, progress=False, **settings)
-    result: dict = {"certified": False}
+    result: dict = {"certified": False, "shortfall": None}
+    try:
+        steadyhand.train(task, folder, seed=trial.seed, resume=True, progress=False, **settings)
+    except PoorResult as poor:  # the run is saved, and belongs in the comparison
+        result["shortfall"] = str(poor)
     with contextlib.suppress(NotCertified):
         result["certified"] = steadyhand.check(folder) is not None
     for name, shifted in (("training", False), ("shifted", True)):

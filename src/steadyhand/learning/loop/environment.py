@@ -14,8 +14,8 @@ import jax.numpy as jnp
 from steadyhand.controller import law as control
 from steadyhand.controller.law import Array, Law
 from steadyhand.learning.environment import Step
+from steadyhand.learning.loop.objective import origin_at, step_cost
 from steadyhand.learning.policy import Policy, Weights, law_with
-from steadyhand.simulation.objective import origin_at, step_cost
 from steadyhand.simulation.simulator import PlantState, Sample, Simulator, begin
 from steadyhand.simulation.task import Caution, Episodes
 

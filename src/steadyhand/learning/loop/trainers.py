@@ -9,18 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from steadyhand.design.analysis.blocks import is_large
 from steadyhand.learning import gradients
 from steadyhand.learning.environment import action_space, start_episodes
+from steadyhand.learning.loop.environment import LoopEnvironment, bounded_actor
+from steadyhand.learning.loop.objective import Batch, batch_loss, batches
 from steadyhand.learning.policy import Policy, Weights, initial_weights, law_with
 from steadyhand.learning.ppo import PPO
-from steadyhand.learning.settings import PPOConfig, TD3Config
+from steadyhand.learning.settings import DEFAULT_STEPS, PPOConfig, TD3Config
 from steadyhand.learning.td3 import TD3
-from steadyhand.runs.config import DEFAULT_STEPS, TrainConfig
-from steadyhand.simulation.loop_environment import LoopEnvironment, bounded_actor
-from steadyhand.simulation.objective import Batch, batch_loss, batches
 from steadyhand.simulation.simulator import Simulator
 from steadyhand.simulation.task import Caution, Draws, Task
+from steadyhand.simulation.workload import workload
 
 CHUNKS = 24  # in a run of the default length
 
@@ -35,10 +34,10 @@ class Trainer(Protocol):
     def weights(self, state: Any) -> Weights: ...
 
 
-def trainer_for(task: Task, policy: Policy, config: TrainConfig) -> Trainer:
-    if config.algorithm == "gradient":
-        return GradientTrainer(task, policy, config.seed)
-    return ReinforcementTrainer(task, policy, config)
+def trainer_for(task: Task, policy: Policy, algorithm: str, seed: int) -> Trainer:
+    if algorithm == "gradient":
+        return GradientTrainer(task, policy, seed)
+    return ReinforcementTrainer(task, policy, algorithm, seed)
 
 
 class _Loss(eqx.Module):
@@ -55,10 +54,9 @@ class _Loss(eqx.Module):
 class GradientTrainer:
     def __init__(self, task: Task, policy: Policy, seed: int) -> None:
         self.task, self.policy, self.seed = task, policy, seed
-        length = task.length("training")
-        # The blocks of a large plant share one network, so each episode teaches it many times over.
-        self.size = 4 if is_large(task.plant) else 32 if length <= 400 else 16
-        updates = 500 if is_large(task.plant) else DEFAULT_STEPS["gradient"] / (self.size * length)
+        length, shared = task.length("training"), workload(task.plant).shared_network
+        self.size = 4 if shared else 32 if length <= 400 else 16
+        updates = 500 if shared else DEFAULT_STEPS["gradient"] / (self.size * length)
         self.updates = int(np.clip(updates, 240, 2400)) // CHUNKS
         self.chunk_steps = self.updates * self.size * length
         self.loss = _Loss(Simulator.of(task), _numbers(task.caution), policy, length)
@@ -78,17 +76,17 @@ class GradientTrainer:
 class ReinforcementTrainer:
     """C-PPO and C-TD3: the plain algorithms, given the bounded actor."""
 
-    def __init__(self, task: Task, policy: Policy, config: TrainConfig) -> None:
-        self.task, self.policy, self.seed = task, policy, config.seed
+    def __init__(self, task: Task, policy: Policy, algorithm: str, seed: int) -> None:
+        self.task, self.policy, self.seed = task, policy, seed
         self.simulator, length = Simulator.of(task), task.length("training")
         m, pushes = len(task.plant.inputs), policy.law.residual is not None
         reach = np.repeat([np.inf, 1.0][: 1 + pushes], m)
         space = action_space(-reach, reach, np.repeat([0.05, 0.4][: 1 + pushes], m))
         actor = jax.tree_util.Partial(bounded_actor, policy)
         discount = float(np.exp(-4 / task.segment))
-        budget = DEFAULT_STEPS[config.algorithm] // CHUNKS
+        budget = DEFAULT_STEPS[algorithm] // CHUNKS
         self.learner: Any
-        if config.algorithm == "ppo":
+        if algorithm == "ppo":
             self.count, each = 64, 64 * 128
             self.iterations = budget // each
             settings = PPOConfig(
@@ -110,7 +108,8 @@ class ReinforcementTrainer:
                 actor,
             )
         self.chunk_steps = self.iterations * each
-        self.pool_size = 16 if is_large(task.plant) else 2 * self.chunk_steps // length + self.count
+        sizes, needed = workload(task.plant), 2 * self.chunk_steps // length + self.count
+        self.pool_size = sizes.batch if sizes.shared_network else needed
 
     def start(self) -> Any:
         first, second = jax.random.split(jax.random.PRNGKey(self.seed))

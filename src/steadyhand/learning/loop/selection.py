@@ -1,4 +1,4 @@
-"""A training job that keeps its best checkpoint on held-out episodes. The first is the PI."""
+"""A loop's training job: held-out episodes say which checkpoints may replace the PI."""
 
 from __future__ import annotations
 
@@ -8,89 +8,80 @@ import jax
 import numpy as np
 
 from steadyhand.controller.law import Core, Law
-from steadyhand.design.analysis.blocks import is_large
+from steadyhand.learning.loop.trainers import Trainer
 from steadyhand.learning.policy import Policy, Weights, freeze
-from steadyhand.runs.folder import Row
-from steadyhand.runs.trainers import Trainer
 from steadyhand.simulation.scoring import Scores, score
 from steadyhand.simulation.simulator import Simulator
-from steadyhand.simulation.task import Draws, Kind, Task
+from steadyhand.simulation.task import Draws, Episodes, Kind, Task
+from steadyhand.simulation.workload import workload
 
 HELD_OUT_STREAM = 5
 PI, LEARNED, LEARNED_ON_PI_CORE = 0, 1, 2
 
 
-class Best(NamedTuple):
+class Checkpoint(NamedTuple):
     weights: Weights
     cost: np.ndarray
     kind: np.ndarray
 
-
-class Progress(NamedTuple):
-    learner: Any
-    best: Best
-    chunks: np.ndarray
+    @property
+    def rank(self) -> tuple[float]:
+        return (float(self.cost),)
 
 
 class LoopJob:
     def __init__(self, task: Task, policy: Policy, trainer: Trainer) -> None:
         self.task, self.policy, self.trainer = task, policy, trainer
         self.simulator = Simulator.of(task)
-        draws = 16 if is_large(task.plant) else 256
-        kinds: tuple[Kind, ...] = ("steps", "load")
-        self.held_out = {
-            kind: jax.device_put(task.episodes(Draws(0, HELD_OUT_STREAM, 0, draws), kind))
-            for kind in kinds
-        }
+        self.held_out = {"steps": held_out(task, "steps"), "load": held_out(task, "load")}
         self.first = trainer.start()
         # The PI goes in the learned law's shapes, so that one compiled function scores both.
         pi = with_core_of(policy.law, freeze(policy, trainer.weights(self.first)))
         self.pi, self.pi_load = self._score(pi, "steps"), self._score(pi, "load")
 
-    def initial_state(self) -> Progress:
+    def start(self) -> tuple[Any, Checkpoint]:
         weights = jax.tree.map(np.array, self.trainer.weights(self.first))
-        best = Best(weights, np.array(_mean(self.pi)), np.array(PI))
-        return Progress(self.first, best, np.array(0))
+        return self.first, Checkpoint(weights, np.array(self.pi.mean_cost), np.array(PI))
 
-    def advance(self, state: Progress) -> tuple[Progress, Row]:
-        learner, metrics = self.trainer.advance(state.learner, int(state.chunks))
+    def advance(self, learner: Any, chunk: int) -> tuple[Any, Checkpoint | None, dict[str, Any]]:
+        learner, metrics = self.trainer.advance(learner, chunk)
         weights = jax.tree.map(np.array, self.trainer.weights(learner))
-        law, kind, best = freeze(self.policy, weights), LEARNED, state.best
+        law, kind = freeze(self.policy, weights), LEARNED
         load = self._score(law, "load")
         if not _clearly_better(load, self.pi_load):  # only the core meets a load
             law, kind, load = with_core_of(self.policy.law, law), LEARNED_ON_PI_CORE, self.pi_load
         scores = self._score(law, "steps")
         no_more_failures = scores.failed(self.task).sum() <= self.pi.failed(self.task).sum()
-        if _mean(scores) < best.cost and no_more_failures and _clearly_better(scores, self.pi):
-            best = Best(weights, np.array(_mean(scores)), np.array(kind))
+        fit = no_more_failures and _clearly_better(scores, self.pi)
+        offered = Checkpoint(weights, np.array(scores.mean_cost), np.array(kind)) if fit else None
         row = {
-            "steps": (state.chunks + 1) * self.trainer.chunk_steps,
-            "cost": _mean(scores),
-            "best_cost": best.cost,
-            "pi_cost": _mean(self.pi),
-            "load_cost": _mean(load),
-            "pi_load_cost": _mean(self.pi_load),
+            "steps": (chunk + 1) * self.trainer.chunk_steps,
+            "cost": scores.mean_cost,
+            "pi_cost": self.pi.mean_cost,
+            "load_cost": load.mean_cost,
+            "pi_load_cost": self.pi_load.mean_cost,
         }
-        return Progress(learner, best, state.chunks + 1), row | metrics
+        return learner, offered, row | metrics
 
-    def best_law(self, state: Progress) -> Law:
-        if state.best.kind == PI:
+    def law(self, checkpoint: Checkpoint) -> Law:
+        if checkpoint.kind == PI:
             return self.policy.law._replace(residual=None)
-        law = freeze(self.policy, state.best.weights)
-        return law if state.best.kind == LEARNED else with_core_of(self.policy.law, law)
+        law = freeze(self.policy, checkpoint.weights)
+        return law if checkpoint.kind == LEARNED else with_core_of(self.policy.law, law)
 
     def _score(self, law: Law, kind: Kind) -> Scores:
         return score(self.task, self.simulator, law, self.held_out[kind], kind)
+
+
+def held_out(task: Task, kind: Kind) -> Episodes:
+    draws = Draws(0, HELD_OUT_STREAM, 0, workload(task.plant).batch)
+    return jax.device_put(task.episodes(draws, kind))
 
 
 def with_core_of(pi: Law, law: Law) -> Law:
     """`law` with each of its pieces set to the PI's."""
     pieces = zip(pi.core, law.core, strict=True)
     return law._replace(core=Core(*(plain + np.zeros_like(own) for plain, own in pieces)))
-
-
-def _mean(scores: Scores) -> float:
-    return float(scores.cost.mean(dtype=float))
 
 
 def _clearly_better(mine: Scores, theirs: Scores) -> bool:
