@@ -80,6 +80,17 @@ def test_a_finished_run_resumes_to_the_same_controller(name, tmp_path):
     assert_repeats(steadyhand.load(run), calls_of(name))
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("-0.6", "-0.61"), ("1.1]", "1.2]"), ("dt =", "load = 0.3\ndt ="), ("60", "6")],
+)
+def test_it_resumes_on_no_other_plant(old, new, tmp_path):
+    run = shutil.copytree(FIXTURES / "format-1-rate-limited", tmp_path / "run")
+    (run / "plant.toml").write_text((run / "plant.toml").read_text().replace(old, new))
+    with pytest.raises(steadyhand.InputError, match="another plant"):
+        steadyhand.train(run / "plant.toml", run, resume=True, progress=False)
+
+
 @pytest.mark.parametrize("algorithm", ["ppo", "td3"])
 def test_a_saved_agent_gives_the_same_actions(algorithm):
     folder = FIXTURES / "format-1-agents" / algorithm

@@ -137,7 +137,7 @@ def test_a_run_is_never_overwritten_or_resumed_as_another(plant, run):
     for task, settings, words in (
         (plant, {}, "never overwritten"),
         (plant, {"resume": True, "seed": 4}, "begun with seed = 3"),
-        (first_order(name="<script>alert(1)</script>"), {"resume": True}, "plant_checksum"),
+        (first_order(name="<script>alert(1)</script>"), {"resume": True}, "another plant"),
     ):
         with pytest.raises(steadyhand.InputError, match=words):
             steadyhand.train(task, run, **settings)

@@ -22,7 +22,7 @@ class Candidate(Protocol):
 
 
 State = TypeVar("State")
-Best = TypeVar("Best", bound=Candidate)
+Best = TypeVar("Best", bound=Candidate, covariant=True)
 
 
 class Job(Protocol[State, Best]):
@@ -85,7 +85,9 @@ def run_job(job: Any, folder: RunFolder, *options: Any) -> tuple[Any, Any]:
     """For the arm's job, which keeps its own best. This goes once that uses `keep_best`."""
 
     class Nothing(NamedTuple):
-        rank = (float("nan"),)  # type: ignore[misc]
+        @property
+        def rank(self) -> tuple[float]:
+            return (float("nan"),)
 
     def advance(state: Any, chunk: int) -> tuple[Any, None, Row]:
         state, row = job.advance(state)

@@ -6,7 +6,6 @@ import dataclasses
 import shutil
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from steadyhand.certificate.checker import verify
@@ -16,6 +15,7 @@ from steadyhand.controller.storage import Monitor, SavedController, pack, read_c
 from steadyhand.design.result import Design
 from steadyhand.errors import InputError
 from steadyhand.experiments.peg_touch.task import PegTouch
+from steadyhand.runs.comparing import same
 from steadyhand.simulation.task import Task
 
 PI_FOLDER = "pi"  # the certified PI from which training starts: a controller in its own right
@@ -90,10 +90,7 @@ def restore_pi(run: Path) -> Design:
 def require_own_pi(run: Path, its: object, runs: object) -> None:
     """Refuse a PI folder that differs from the run in something that the two must share."""
 
-    def plain(value: object) -> object:
-        return msgspec.msgpack.decode(msgspec.msgpack.encode(value, enc_hook=lambda x: x.tolist()))
-
-    if plain(its) != plain(runs):
+    if not same(its, runs):
         raise InputError(f"{run / PI_FOLDER} is another run's PI: put this run's own back")
 
 

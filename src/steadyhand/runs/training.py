@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ from steadyhand.learning.loop.trainers import CHUNKS, trainer_for
 from steadyhand.learning.policy import Policy
 from steadyhand.learning.precision import single_precision
 from steadyhand.runs import saved
+from steadyhand.runs.comparing import same_plant
 from steadyhand.runs.config import TrainConfig
 from steadyhand.runs.evaluation import beside_pi, outcome
 from steadyhand.runs.folder import RunFolder
@@ -30,8 +33,7 @@ from steadyhand.simulation.workload import workload
 
 @single_precision()
 def train_loop(task: Task, out: Path, config: TrainConfig, resume: bool, progress: bool) -> Outcome:
-    with RunFolder.open(out, dataclasses.asdict(config), resume) as folder:
-        start = certified_start(task, folder, config.residual, progress)
+    with opened(task, out, config, resume, progress) as (folder, start):
         simulated = for_training(start)
         trainer = trainer_for(simulated.task, policy_of(simulated), config.algorithm, config.seed)
         job, budget = LoopJob(start.task, policy_of(start), trainer), CHUNKS * trainer.chunk_steps
@@ -42,19 +44,30 @@ def train_loop(task: Task, out: Path, config: TrainConfig, resume: bool, progres
         return outcome(start.task, beside_pi(law, start.law), reported, whole_budget)
 
 
-def certified_start(task: Task, folder: RunFolder, residual: bool, progress: bool) -> Design:
-    """The run's PI. It is always read back from the folder, so a resumed run sees the same."""
-    if not (folder.path / saved.PI_FOLDER).exists():
-        if progress:
-            print("designing the PI and its proof", file=sys.stderr)
-        try:
-            saved.save_pi(folder.path, equip(design_or_explain(task), residual))
-        except (NotCertified, InputError):
-            folder.abandon()
-            raise
-    start = saved.restore(folder.path / saved.PI_FOLDER, task)
-    saved.require_own_pi(folder.path, start.task.plant, task.plant)
-    return start
+@contextlib.contextmanager
+def opened(
+    task: Task, out: Path, config: TrainConfig, resume: bool, progress: bool
+) -> Iterator[tuple[RunFolder, Design]]:
+    """The run's folder and its PI. That is always read back, so a resumed run sees the same."""
+    pi, settings, start = out / saved.PI_FOLDER, dataclasses.asdict(config), None
+    if resume and pi.exists():
+        start = saved.restore(pi, task)
+        if not same_plant(task.plant, start.task.plant, pi / "certificate.json"):
+            raise InputError(
+                f"{out} was begun with another plant, or {pi} is another run's PI: resume it as "
+                "it was, or choose another --out"
+            )
+        settings |= RunFolder(out).begun(resume, ["plant_checksum"])
+    with RunFolder.open(out, settings, resume) as folder:
+        if not pi.exists():
+            if progress:
+                print("designing the PI and its proof", file=sys.stderr)
+            try:
+                saved.save_pi(out, equip(design_or_explain(task), config.residual))
+            except (NotCertified, InputError):
+                folder.abandon()
+                raise
+        yield folder, start or saved.restore(pi, task)
 
 
 def policy_of(start: Design) -> Policy:

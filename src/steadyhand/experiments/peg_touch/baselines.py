@@ -31,12 +31,12 @@ from steadyhand.plants.intervals import Interval
 from steadyhand.runs import saved
 from steadyhand.runs.config import BASELINES, TrainConfig
 from steadyhand.runs.evaluation import outcome
-from steadyhand.runs.folder import Row, RunFolder
+from steadyhand.runs.folder import Row
 from steadyhand.runs.job import keep_best
 from steadyhand.runs.outcome import Outcome
 from steadyhand.runs.report.loop import measurements
 from steadyhand.runs.report.page import write_page
-from steadyhand.runs.training import certified_start, policy_of
+from steadyhand.runs.training import opened, policy_of
 from steadyhand.simulation.scoring import score
 from steadyhand.simulation.task import Task
 
@@ -124,8 +124,7 @@ def train_baseline(
     if not isinstance(task, PegTouch):
         raise InputError(f"{config.algorithm} is an uncertified baseline, for peg-touch only")
     pi, reason = out / saved.PI_FOLDER, BASELINES[config.algorithm]
-    with RunFolder.open(out, dataclasses.asdict(config), resume) as folder:
-        start = certified_start(task, folder, config.residual, progress)
+    with opened(task, out, config, resume, progress) as (folder, start):
         job = BaselineJob(start, config)
         _, best = keep_best(job, folder, config.steps or STEPS, progress)
         controller, nowhere = read_controller(pi), np.outer([1, -1, 1, -1], [np.inf] * 2)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -16,6 +15,7 @@ from steadyhand import documents
 from steadyhand.arm.training.config import arm_config
 from steadyhand.cores import usable_cores
 from steadyhand.errors import InputError
+from steadyhand.runs.comparing import same_plant
 from steadyhand.runs.config import MAX_EPISODES, require_count, require_settings
 from steadyhand.runs.folder import RunFolder
 from steadyhand.runs.sweep import cluster
@@ -133,9 +133,8 @@ def _resolve(task: str | Path | Plant) -> tuple[str | None, Plant | None]:
 
 
 def _keep_plant(out: Path, plant: Plant) -> None:
-    if not (out / f"{PLANT}.json").exists():
+    document = out / f"{PLANT}.json"
+    if not document.exists():
         documents.write(out, PLANT, plant)
-    with tempfile.TemporaryDirectory() as scratch:
-        checksum = documents.write(Path(scratch), PLANT, plant)
-    if checksum != documents.inspect(out, PLANT, type(plant)).checksum:
+    elif not same_plant(plant, documents.read(out, PLANT, type(plant)), document):
         raise InputError(f"{out} was begun with another plant: restore it, or choose another --out")
