@@ -109,7 +109,7 @@ class Attack:
     def findings(self, steps=120):
         """How much of each claim the worst run used. Above 1 the certificate is false."""
         found = {"rate": self._rate(steps), **self._tubes(steps)}
-        if self.proof.region is not None:
+        if self.proof.scope.anchored:
             found["region"] = self._region(steps)
         return found
 
@@ -138,14 +138,12 @@ class Attack:
         plant, worst = self.plant, 0.0
         origin, second, rest = self._start(0.0), self._start(), plant.y_point[plant.tracked]
         # A nonlinear model's output may be off the operating point there.
-        still = origin.memory._replace(
-            integral=0 * origin.memory.integral, lag=0 * origin.memory.lag
-        )
+        still = origin.memory._replace(linear=0 * origin.memory.linear)
         origin = origin._replace(memory=still)
         for k in range(3 * steps):
             if k % (1 + steps // 2) == 0:
                 signs = self.rng.choice([-1, 1], (RUNS, 1, len(rest)))
-            wanted = rest + signs * self.proof.region.reference
+            wanted = rest + signs * self.proof.scope.reference_radius(plant)
             choices, seen = self._choices(second, wanted, True, (0.0, 0.0), pushed=True)
             second, distance = self._farthest(origin, choices)
             command = second.memory.command
@@ -159,7 +157,7 @@ class Attack:
         """Without a region, some are far out of reach, so that every limit is met."""
         plant, shape = self.plant, (RUNS, 1, len(self.plant.tracked))
         size = plant.reference_span * self.rng.choice([0.0, 0.5, 5.0], (RUNS, 1, 1))
-        size = size if self.proof.region is None else self.proof.region.reference
+        size = self.proof.scope.reference_radius(plant) if self.proof.scope.anchored else size
         return plant.y_point[plant.tracked] + size * self.rng.uniform(-1, 1, shape)
 
     def _start(self, share=1.0):
@@ -173,7 +171,7 @@ class Attack:
     def _advance(self, first, second, reference, disturbed):
         output = self.plants.output(first.x)
         base = control.sense(np, self.law, first.memory, output, reference)
-        choices, seen = self._choices(second, reference, disturbed, base[:2])
+        choices, seen = self._choices(second, reference, disturbed, base[1:3])
         first = self._step(first, base, base.proportional + base.integral, None, 0.0)
         return first, *self._farthest(first, choices), seen - output
 
@@ -186,11 +184,12 @@ class Attack:
         plant, push = self.plant, None
         seen = self.plants.output(run.x) + corners(-plant.noise, plant.noise) * disturbed
         reference = reference + 0 * seen[..., plant.tracked]
+        run = run._replace(memory=_each(run.memory, _for_choices))
         signals = control.sense(np, self.law, run.memory, seen, reference)
         core = sum(base) + corners(*self.faces[:2]) * (signals.proportional - base[0])
         core = core + corners(*self.faces[2:]) * (signals.integral - base[1])
         if pushed and self.law.residual is not None:
-            signals = signals._replace(budget=np.ones_like(signals.budget))
+            signals = signals._replace(budget=_each(signals.budget, np.ones_like))
             push = corners(-np.ones(self.m), np.ones(self.m))
         load = corners(-plant.load, plant.load) * disturbed
         return self._step(run, signals, core, push, load), seen
@@ -200,11 +199,9 @@ class Attack:
         best = distance.argmax(axis=1)
 
         def pick(array):
-            array = np.broadcast_to(array, (RUNS, CHOICES, *array.shape[2:]))
-            return array[np.arange(RUNS), best][:, None]
+            return _for_choices(array)[np.arange(RUNS), best][:, None]
 
-        memory = control.State(*map(pick, choices.memory))
-        return Run(pick(choices.x), memory, pick(choices.line)), pick(distance)
+        return _each(choices, pick), pick(distance)
 
     def _step(self, run, signals, core, push, load):
         memory, command = control.act(np, self.law, run.memory, signals, core, push)
@@ -215,14 +212,15 @@ class Attack:
 
     def _metrics(self, values):
         """Each run's metric on all that `_distance` lines up, and which rows are each block's."""
-        plant, gains, longest = self.plant, self.law.gains, self.plant.delay_max.max()
-        sizes = self.n, len(gains.integration), len(gains.filter_rate), self.m, self.m * longest
-        s, lag, last, line, size = np.cumsum(sizes)
+        plant, longest = self.plant, self.plant.delay_max.max()
+        s, last, line, size = np.cumsum(
+            [self.n, len(self.law.linear.bias), self.m, self.m * longest]
+        )
         metric, blocks = np.zeros((RUNS, size, size)), np.zeros((size, len(self.proof.blocks)))
         for index, block in enumerate(self.proof.blocks):
             own = self.proof.partition.members(index)
             slow = own.inputs[np.isfinite(plant.rate_limit[own.inputs])]
-            fixed = own.states, s + own.integrators, lag + own.filters, last + slow
+            fixed = own.states, s + own.controller, last + slow
             spans = leaves(whole_span(plant, own), block.splits)
             for run, v in enumerate(np.transpose([values[q] for q in constants(plant, own)])):
                 inside = [(span.low <= v).all() and (v <= span.high).all() for span in spans]
@@ -237,12 +235,22 @@ class Attack:
 
         def parts(run):
             line = run.line.mT.reshape(*run.line.shape[:2], -1)
-            return run.x, run.memory.integral, run.memory.lag, run.memory.command, line
+            return run.x, run.memory.linear, run.memory.command, line
 
         gaps = [a - b for a, b in zip(parts(first), parts(second), strict=True)]
         width = max(gap.shape[1] for gap in gaps)
         whole = np.concatenate([np.broadcast_to(g, (RUNS, width, g.shape[2])) for g in gaps], -1)
         return np.sqrt(((whole @ self.metric.mT) ** 2 @ self.blocks).max(axis=-1))
+
+
+def _each(tree, function):
+    if isinstance(tree, tuple):
+        return tree._make(_each(part, function) for part in tree)
+    return function(tree)
+
+
+def _for_choices(array):
+    return np.broadcast_to(array, (RUNS, CHOICES, *array.shape[2:]))
 
 
 def _share(gap, radius):

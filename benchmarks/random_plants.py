@@ -75,7 +75,7 @@ def examine(seed):
     findings = Attack(plant, found.law, found.proof, claims, seed).findings()
     certificate = with_worst_case(Certificate(found.law, (ProvedCase(plant, found.proof, claims),)))
     findings["impulse"] = (certificate.worst_simulated / claims.measurement_tube).max()
-    return row | {"regional": found.proof.region is not None, "findings": findings}
+    return row | {"regional": found.proof.scope.anchored, "findings": findings}
 
 
 def summary(rows):

@@ -15,10 +15,12 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from steadyhand import format_1
 from steadyhand.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_FILE_BYTES = 256 * 2**20
+_MALFORMED = ValueError, LookupError, TypeError, AttributeError
 Content = TypeVar("Content")
 
 
@@ -70,14 +72,14 @@ def inspect(folder: Path, name: str, kind: type[Content]) -> Document[Content]:
         envelope = msgspec.json.decode(read_bounded(path), type=_Envelope)
         if envelope.format != f"steadyhand.{name}":
             raise ValueError(f"it is not a steadyhand {name} file")
-        if envelope.version != FORMAT_VERSION:
+        if envelope.version not in (1, FORMAT_VERSION):
             raise ValueError(
-                f"it has format version {envelope.version}, and this steadyhand reads version "
-                f"{FORMAT_VERSION}: upgrade steadyhand"
+                f"it has format version {envelope.version}, and this steadyhand reads versions "
+                f"1 to {FORMAT_VERSION}: upgrade steadyhand"
             )
         tensors = safetensors.numpy.load(read_bounded(folder / f"{name}.safetensors"))
 
-        def fetch(_: type, value: Any) -> np.ndarray:
+        def fetch(value: Any) -> np.ndarray:
             if isinstance(value, str) and value not in tensors:
                 raise ValueError(f"array {value!r} is missing")
             array = tensors[value] if isinstance(value, str) else np.asarray(value)
@@ -85,8 +87,11 @@ def inspect(folder: Path, name: str, kind: type[Content]) -> Document[Content]:
                 raise ValueError("expected an array of 64-bit numbers")
             return array
 
-        content = msgspec.convert(envelope.content, kind, dec_hook=fetch)
-    except (ValueError, KeyError, RecursionError, safetensors.SafetensorError) as error:
+        plain = envelope.content
+        if envelope.version == 1:
+            plain = format_1.upgrade(name, plain, fetch)
+        content = msgspec.convert(plain, kind, dec_hook=lambda _, value: fetch(value))
+    except (*_MALFORMED, RecursionError, safetensors.SafetensorError) as error:
         raise InputError(f"cannot read {folder / name}.json and its arrays: {error}") from None
     checksum = checksum_of(envelope.content, tensors)
     return Document(content, checksum, checksum == envelope.checksum)

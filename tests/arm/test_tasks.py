@@ -107,11 +107,11 @@ def test_a_restart_clears_its_own_slot_alone(maze):
         rollout.restart(slot, np.random.default_rng(slot))
     for _ in range(3):
         rollout.follow(-np.ones((2, 3)))
-    integral, tip = rollout.low_state.integral.copy(), rollout.batch.tip.copy()
+    integral, tip = rollout.low_state.linear.copy(), rollout.batch.tip.copy()
     rollout.restart(0, np.random.default_rng(2))
     assert integral[0].all()
-    assert not rollout.low_state.integral[0].any() and not rollout.batch.loop.force[0].any()
-    np.testing.assert_array_equal(rollout.low_state.integral[1], integral[1])
+    assert not rollout.low_state.linear[0].any() and not rollout.batch.loop.force[0].any()
+    np.testing.assert_array_equal(rollout.low_state.linear[1], integral[1])
     np.testing.assert_array_equal(rollout.batch.tip[1], tip[1])
 
 

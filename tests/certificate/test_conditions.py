@@ -7,7 +7,9 @@ from small_loops import designed, first_order, random_law
 
 import steadyhand
 from steadyhand.certificate.checker import verify
-from steadyhand.certificate.proof import Block, Region
+from steadyhand.certificate.proof import Block
+from steadyhand.certificate.scope import Global, Regional
+from steadyhand.controller import law as control
 from steadyhand.design.analysis.blocks import whole_partition
 from steadyhand.design.design import design
 from steadyhand.plants.models import Parameter
@@ -39,9 +41,9 @@ BREAKAGES = [
     ("limited", PROOF + "box.proportional_high", times(8), "contraction"),
     ("limited", PROOF + "box.integral_low", times(-1), "integral side must be positive"),
     ("limited", PROOF + "box.integral_low", np.ones(2), "shapes: the slope box"),
-    ("limited", LAW + "gains.measurement", times(2), "contraction"),
-    ("limited", LAW + "gains.integration", times(2), "contraction"),
-    ("limited", LAW + "gains.antiwindup", times(0), "contraction"),
+    ("limited", LAW + "linear.proportional", times(2), "contraction"),
+    ("limited", LAW + "linear.dynamics", times(2), "contraction"),
+    ("limited", LAW + "linear.antiwindup", times(0), "contraction"),
     ("limited", LAW + "frame.command_max", times(2), "input limits"),
     ("limited", LAW + "frame.command_min", times(2), "input limits"),
     ("limited", LAW + "frame.command_point", ONE, "operating point"),
@@ -65,7 +67,7 @@ BREAKAGES = [
     ("limited", CELL + "metric", times(0), "singular"),
     ("limited", CELL + "metric", times(np.nan), "metric|contraction"),
     ("limited", CELL + "metric", lambda m: m[1:, 1:], "do not fit the loop"),
-    ("limited", CELL + "prices", times(-1), "must be positive"),
+    ("limited", CELL + "multipliers", times(-1), "must be positive"),
     ("limited", CELL + "decay", 1.0, "rate"),
     ("limited", CELL + "decay", 1 - 1e-9, "tube"),
     ("limited", PROOF + "blocks.0.cells", lambda cells: cells[1:], "has no metric"),
@@ -84,16 +86,21 @@ BREAKAGES = [
         lambda m: m + np.eye(26, k=3) * (np.arange(26) < 13),
         "contraction|tube",
     ),
-    ("ring", LAW + "gains.measurement", lambda k: k + 1e-9, "a gain joins two"),
+    ("ring", LAW + "linear.proportional", lambda k: k + 1e-9, "a gain joins two"),
     ("ring", LAW + "residual.to_integral", lambda g: g + 1e-9, "the residual joins two"),
-    ("unstable", PROOF + "region", None, "contraction"),
-    ("unstable", PROOF + "region.reference", times(30), "contraction|tube"),
-    ("unstable", PROOF + "region.reference", times(-1), "references is negative"),
-    ("unstable", PROOF + "region.reference", np.ones(2), "shapes: the region"),
-    ("unstable", PROOF + "region.state", ONE / 10, "the state can leave"),
-    ("unstable", PROOF + "region.input", ONE / 10, "the input can leave"),
+    ("unstable", PROOF + "scope", Global(), "contraction"),
+    ("unstable", PROOF + "scope.reference", times(30), "contraction|tube"),
+    ("unstable", PROOF + "scope.reference", times(-1), "references is negative"),
+    ("unstable", PROOF + "scope.reference", np.ones(2), "shapes: the region"),
+    ("unstable", PROOF + "scope.state", ONE / 10, "the state can leave"),
+    ("unstable", PROOF + "scope.input", ONE / 10, "the input can leave"),
     ("unstable", LAW + "residual.cap", times(30), "contraction|tube"),
-    ("unstable", LAW + "gains.feedforward", ONE[None] * 20, "contraction|tube"),
+    (
+        "unstable",
+        LAW + "linear.proportional",
+        lambda p: p + np.array([0, 0, 20, 0]),
+        "contraction|tube",
+    ),
     ("unstable", LAW + "core.offset", lambda offset: offset + 1, "not zero at rest"),
 ]
 
@@ -137,8 +144,8 @@ def test_a_region_must_hold_a_start():
     plant = first_order(A=1, u_min=-20, u_max=20, pi={"kp": 6, "ki": 6}, noise=0.02)
     start = design(Task(plant), grow=False)
     # Reset then sets the integrator from the noise, through an absurd inverse.
-    law = changed(start.law, "gains.feedforward", ONE[None] * 1e-9)
-    law = changed(law, "gains.integral_inverse", times(1e14))
+    law = changed(start.law, "linear.reset", lambda reset: reset + 1e-9)
+    law = changed(law, "linear.bias", times(1e14))
     with pytest.raises(steadyhand.NotCertified, match="no start"):
         verify(plant, law, start.proof)
 
@@ -160,11 +167,11 @@ def test_a_nonlinear_model_is_proved_only_inside_its_box():
     sound = (plant, found.law, found.proof)
     claims = verify(*sound)
     for path, change, words in (
-        (PROOF + "region", None, "needs one"),
-        (PROOF + "region", Region(ONE, ONE * np.inf, ONE / 10), "outside the model's box"),
+        (PROOF + "scope", Global(), "needs one"),
+        (PROOF + "scope", Regional(ONE, ONE * np.inf, ONE / 10), "outside the model's box"),
         (PLANT + "model.parameters", (Parameter("k", 0, 30),), "contraction"),
         # At the samples the state fits; between them it may not.
-        (PROOF + "region.state", claims.region.state * 1.001, "the state can leave|contraction"),
+        (PROOF + "scope.state", claims.region.state * 1.001, "the state can leave|contraction"),
     ):
         with pytest.raises(steadyhand.NotCertified, match=words):
             verify(*changed(sound, path, change))
@@ -186,3 +193,45 @@ def test_an_oversized_block_is_refused_before_any_work():
     proof = replace(start.proof, partition=whole_partition(plant, start.law))
     with pytest.raises(steadyhand.NotCertified, match="too large to check"):
         verify(plant, start.law, changed(proof, "blocks", lambda blocks: blocks[:1]))
+
+
+def with_command(change):
+    def act(*arguments, real=control.act):
+        state, command = real(*arguments)
+        return state._replace(command=change(command)), change(command)
+
+    return "act", act
+
+
+def with_state(function, **changes):
+    def wrong(*arguments, real=getattr(control, function)):  # noqa: B008
+        found = real(*arguments)
+        state = found[0] if function == "act" else found
+        state = state._replace(**{k: change(getattr(state, k)) for k, change in changes.items()})
+        return (state, found[1]) if function == "act" else state
+
+    return function, wrong
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "wrong"),
+    [
+        *(("ring", *with_command(times(factor))) for factor in (-50, 1.001, 0.999)),
+        ("limited", *with_command(times(0.999))),
+        ("unstable", *with_command(times(-50))),
+        ("limited", *with_state("act", linear=times(1.0001))),
+        ("limited", *with_state("act", command=times(0.99))),
+        ("limited", *with_state("sense", proportional=times(1.01))),
+        ("limited", *with_state("sense", integral=times(0.99))),
+        ("limited", "clip", lambda xp, value, low, high: np.clip(value, 2 * low, 2 * high)),
+        ("limited", "core", lambda _, z, h: 4 * z + h),
+        ("unstable", *with_state("start", linear=lambda s: s + 1e-3)),
+    ],
+)
+def test_a_law_that_differs_from_its_model_is_refused(name, function, wrong, monkeypatch):
+    start = designed(name)
+    sound = (start.task.plant, random_law(start), start.proof)
+    assert verify(*sound).rate < 1
+    monkeypatch.setattr(control, function, wrong)
+    with pytest.raises(steadyhand.NotCertified, match="law: the code that runs"):
+        verify(*sound)

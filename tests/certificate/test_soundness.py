@@ -13,6 +13,7 @@ import steadyhand
 from steadyhand.certificate import sampling
 from steadyhand.certificate.cells import whole_span
 from steadyhand.certificate.checker import verify
+from steadyhand.certificate.scope import Global
 from steadyhand.design.analysis.blocks import whole_partition
 from steadyhand.design.analysis.linearised import sampled_system
 from steadyhand.design.design import design
@@ -62,7 +63,7 @@ def exactly_sampled(plant, factors):
 def test_the_sampled_plant_lies_in_its_enclosure(seed):
     plant = random_plant(seed).replace(dt=0.3)
     members = whole_partition(plant, pi_law(plant, plant.pi.kp, plant.pi.ki)).members(0)
-    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), None)
+    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), Global())
     n = plant.model.states
     assert (
         abs(exactly_sampled(plant, corners(plant)) - centre[:n, :-1]) <= radius[:n, :-1] + 1e-14
@@ -72,9 +73,12 @@ def test_the_sampled_plant_lies_in_its_enclosure(seed):
 def test_blocks_and_couplings_together_enclose_the_sampled_plant():
     found = designed("ring")
     plant, partition, n = found.task.plant.replace(dt=0.5), found.proof.partition, 13
-    centre, radius = np.zeros((n, 2 * n)), sampling.between_blocks(plant, partition, None)[:n, :-1]
+    centre, radius = (
+        np.zeros((n, 2 * n)),
+        sampling.between_blocks(plant, partition, Global())[:n, :-1],
+    )
     for members in map(partition.members, range(n)):
-        own, spread, _ = sampling.enclose(plant, members, whole_span(plant, members), None)
+        own, spread, _ = sampling.enclose(plant, members, whole_span(plant, members), Global())
         place = members.states[0], [members.states[0], n + members.inputs[0]]
         centre[place], radius[place] = own[0, :-1], radius[place] + spread[0, :-1]
     assert (abs(exactly_sampled(plant, corners(plant)) - centre) <= radius + 1e-14).all()

@@ -7,7 +7,8 @@ from small_loops import designed, first_order
 
 import steadyhand
 from steadyhand import documents
-from steadyhand.certificate.proof import Claims, Extent, Proof, Region, SlopeBox
+from steadyhand.certificate.proof import Claims, Extent, Proof, SlopeBox
+from steadyhand.certificate.scope import Regional
 from steadyhand.certificate.statement import Certificate, ProvedCase
 from steadyhand.certificate.storage import SavedCertificate
 from steadyhand.controller.storage import read_controller
@@ -21,7 +22,7 @@ def words(allowed, reached, rate=0.9, **keys):
     allowed, reached, one = np.array(allowed), np.array(reached), np.eye(len(allowed))
     keys |= {"load": allowed, "noise": allowed, "A_error": None, "B_error": None, "pi": None}
     plant = first_order(A=-one, B=one, **keys)
-    region, box = Region(reached, reached, allowed), SlopeBox.around_pi(len(one), 0.1236)
+    region, box = Regional(reached, reached, allowed), SlopeBox.around_pi(len(one), 0.1236)
     extent = Extent(allowed, reached, reached)
     claims = Claims(rate, 2.341, reached, reached, reached, extent, reached > 0)
     case = ProvedCase(plant, Proof(box, None, region, reached, ()), claims)

@@ -15,10 +15,11 @@ from steadyhand.certificate import checker, sampling
 from steadyhand.certificate.cells import Span, matrix_part, whole_span
 from steadyhand.certificate.inequality import require_dissipation, signal_bounds
 from steadyhand.certificate.loop import Loop, close_loop, surroundings
-from steadyhand.certificate.proof import LEAF, Block, Cell, Partition, Proof, Region, SlopeBox
+from steadyhand.certificate.proof import LEAF, Block, Cell, Partition, Proof, SlopeBox
 from steadyhand.certificate.sampling import Sampled
+from steadyhand.certificate.scope import Global, Regional
 from steadyhand.controller import law as control
-from steadyhand.controller.build import gain_axes
+from steadyhand.controller.residual import Budget, Residual
 from steadyhand.design.analysis.blocks import whole_partition
 from steadyhand.design.synthesis.gains import pi_law
 
@@ -37,8 +38,8 @@ def test_the_enclosure_is_reached_by_a_plant_that_varies_within_the_period():
     # The couplings' signs differ, so a bound that kept them would cancel.
     a, error = np.array([[-1.0, 2.0], [-2.0, -1.0]]), np.full((2, 2), 0.3)
     plant = first_order(A=a, A_error=error, B=[1, 0], B_error=[0.2, 0], dt=1.0, tracked=0, pi=None)
-    members = labels([0, 0], [0], [0, 0], [], []).members(0)
-    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), None)
+    members = labels([0, 0], [0], [0, 0], []).members(0)
+    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), Global())
     signs = np.array(list(itertools.product((-1, 1), repeat=5)))
     factors = signs * [q.high for q in plant.factors]
     steps = expm(np.pad(plant.model.matrices(factors)[:, :2], ((0, 0), (0, 1), (0, 0))) / 2)
@@ -46,8 +47,8 @@ def test_the_enclosure_is_reached_by_a_plant_that_varies_within_the_period():
     assert (errors <= radius[:2, :3]).all()
 
     plant = first_order(A=0.5, A_error=0.3, B_error=0.2, dt=1.0)
-    members = labels([0], [0], [0], [], []).members(0)
-    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), None)
+    members = labels([0], [0], [0], []).members(0)
+    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), Global())
     assert (centre + radius)[0, :2] == pytest.approx(expm([[0.8, 1.2], [0, 0]])[0], rel=1e-12)
 
 
@@ -60,10 +61,10 @@ def test_blocks_and_what_is_between_them_reach_the_whole_plant(discrete, closed)
     matrices = {"A": links - one, "B": one + links / 2, "C": one + links / 3}
     errors = {f"{key}_error": 0.1 * abs(matrix) for key, matrix in matrices.items()}
     plant = first_order(**matrices, **errors, dt=0.8, discrete=discrete, pi=None)
-    partition = labels(*[range(5)] * 3, [], [])
-    upper = sampling.between_blocks(plant, partition, None)[:, :-1]
+    partition = labels(*[range(5)] * 3, [])
+    upper = sampling.between_blocks(plant, partition, Global())[:, :-1]
     for members in map(partition.members, range(5)):
-        own = sum(sampling.enclose(plant, members, whole_span(plant, members), None))
+        own = sum(sampling.enclose(plant, members, whole_span(plant, members), Global()))
         upper[np.ix_(*matrix_part(plant, members))] += own[:, :-1]
     corner = plant.model.matrices(np.array([[q.high for q in plant.factors]]))[0]
     if not discrete:
@@ -74,13 +75,13 @@ def test_blocks_and_what_is_between_them_reach_the_whole_plant(discrete, closed)
 def test_rounding_does_not_hide_a_faint_way_out_of_a_block_and_back():
     a = [[-1, 1e-10], [1e-10, -1]]
     plant = first_order(A=a, B=np.eye(2), A_error=None, B_error=None, pi=None)
-    assert sampling.between_blocks(plant, labels(*[[0, 1]] * 3, [], []), None)[0, 0] > 0
+    assert sampling.between_blocks(plant, labels(*[[0, 1]] * 3, []), Global())[0, 0] > 0
 
 
 def test_a_formulas_and_an_entrys_ranges_are_kept_whole():
     plant = first_order(A="-1 / tau", parameters={"tau": (0.5, 2)}, discrete=True)
-    members = labels([0], [0], [0], [], []).members(0)
-    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), None)
+    members = labels([0], [0], [0], []).members(0)
+    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), Global())
     assert (centre - radius)[0, :2] == pytest.approx([-2.1, 0.9])
     assert (centre + radius)[0, :2] == pytest.approx([-0.4, 1.1])
 
@@ -94,13 +95,16 @@ def drifting():
 
     keys = {"x_point": [0, 0], "u_point": [0, 0], "u_min": -0.2, "u_max": 0.5, "load": 0.1}
     keys |= {"reference_min": -1, "reference_max": 1, "parameters": {"push": (0.1, 0.3)}}
-    return steadyhand.nonlinear_plant(rates, dt=1.0, **keys), labels(*[[0, 1]] * 3, [], [])
+    return steadyhand.nonlinear_plant(rates, dt=1.0, **keys), labels(*[[0, 1]] * 3, [])
 
 
 def test_slopes_are_bounded_over_all_that_the_input_can_be(drifting):
     plant, partition = drifting
-    members, narrow = partition.members(0), Region(ONE.repeat(2), ONE.repeat(2) / 4, ONE.repeat(2))
-    for region, farthest, drift in ((None, 0.5 + 0.1, 0), (narrow, 0.25, 0.3)):
+    members, narrow = (
+        partition.members(0),
+        Regional(ONE.repeat(2), ONE.repeat(2) / 4, ONE.repeat(2)),
+    )
+    for region, farthest, drift in ((Global(), 0.5 + 0.1, 0), (narrow, 0.25, 0.3)):
         upper = sum(sampling.enclose(plant, members, whole_span(plant, members), region))
         assert upper[0, 1:] == pytest.approx(np.array([1 + farthest, drift]) * (1 - np.exp(-1)))
     passed_on = sampling.between_blocks(plant, partition, narrow)[1, -1]
@@ -111,7 +115,7 @@ def test_slopes_and_drift_are_bounded_to_both_ends_of_a_region():
     keys = {"x_point": [0], "u_point": [0], "reference_min": -1, "reference_max": 1, "dt": 1.0}
     keys |= {"parameters": {"push": (-0.3, 0.1)}, "discrete": True}
     plant = steadyhand.nonlinear_plant(lambda x, u, given: x**2 + u + given["push"], **keys)
-    members, region = labels([0], [0], [0], [], []).members(0), Region(ONE / 4, ONE, ONE)
+    members, region = labels([0], [0], [0], []).members(0), Regional(ONE / 4, ONE, ONE)
     centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), region)
     assert (centre - radius)[0] == pytest.approx([-0.5, 1, -0.3])
     assert (centre + radius)[0] == pytest.approx([0.5, 1, 0.1])
@@ -122,7 +126,7 @@ def test_the_state_between_samples_is_bounded_where_it_peaks():
         rates = np.block([[np.array(a), np.ones((2, 1))], [np.zeros((1, 3))]])
         path = expm(rates * np.linspace(0, 1, 51)[:, None, None])[:, :2]
         plant = first_order(A=a, B=[1, 1], A_error=None, B_error=None, dt=1.0, pi=None)
-        between = sampling.between_samples(plant, Region(ONE.repeat(2), ONE, ONE.repeat(2)))
+        between = sampling.between_samples(plant, Regional(ONE.repeat(2), ONE, ONE.repeat(2)))
         return (abs(path) @ start).max(axis=0) / (between[:, :3] @ start)
 
     assert peak([[0.5, 1], [1, 0.5]], [1, 1, 1]) == pytest.approx(1)  # at the end
@@ -144,17 +148,21 @@ def test_the_halves_of_a_range_cover_it(ends):
 
 
 def crowded_law(plant, rng):
-    """Every gain is in use, and the third input is a block of its own."""
+    """Every gain is in use, with two past commands, and the third input is a block of its own."""
     block = np.array([0, 0, 1])
-    gains = [
-        rng.uniform(0.2, 0.6, 3)
-        if len(axes) == 1
-        else rng.normal(size=(3, 3)) * (block[:, None] == block)
-        for axes in gain_axes(*"mptqf")
-    ]
-    residual = control.Residual(np.array([0.2, 0.3, 0.1]), gains[-1].T, 0.9, 1, *[None] * 4)
+    states, signals = np.tile(block, 2), np.tile(block, 4)
+
+    def matrix(rows, *columns):
+        columns = np.concatenate(columns)
+        return rng.normal(0, 0.5, (len(rows), len(columns))) * (rows[:, None] == columns)
+
+    linear = control.Linear(
+        *(matrix(rows, states, signals) for rows in (states, block, block)),
+        *(matrix(states, block), matrix(np.tile(block, 3), signals), matrix(states, block)),
+    )
+    residual = Residual(np.array([0.2, 0.3, 0.1]), matrix(states, block), 0.9, 1, *[None] * 4)
     law = pi_law(plant, np.eye(3), np.eye(3))
-    return law._replace(gains=control.Gains(*gains), residual=residual), labels(*[block] * 5)
+    return law._replace(linear=linear, residual=residual), labels(*[block] * 3, states)
 
 
 @pytest.mark.parametrize("regional", [False, True])
@@ -166,7 +174,7 @@ def test_the_linear_model_holds_every_step_of_the_real_law(regional):
     plant = first_order(A=-np.eye(3), B=np.eye(3), pi=None, **keys)
     law, partition = crowded_law(plant, rng)
     box = SlopeBox(*rng.uniform(0.5, 0.9, (4, 3)) + np.array([0, 0.7, 0, 0.7])[:, None])
-    region = Region(None, None, np.array([0.3, 0.5, 0.7])) if regional else None
+    region = Regional(None, None, np.array([0.3, 0.5, 0.7])) if regional else Global()
 
     def corners(low, high):
         return np.where(rng.random((SAMPLES, *np.shape(high))) < 0.5, low, high)
@@ -195,18 +203,18 @@ def test_the_linear_model_holds_every_step_of_the_real_law(regional):
     matrices = centre + corners(-error - between, error + between)
 
     # The first run is anywhere, or with a region at rest. The second is `gap` from it.
-    first, gap = rng.normal(0, 0.5, (2, 6, SAMPLES, 3))
+    first, gap = rng.normal(0, 0.5, (2, 5, SAMPLES, 3))
     first *= not regional
     gap[0, :, 2] = corners(-envelope[2], envelope[2])
-    base = control.State(*first[1:4], 0 * first[0], 0 * first[0], *np.zeros((2, SAMPLES, 1)))
-    state = base._replace(
-        integral=first[1] + gap[1], lag=first[2] + gap[2], command=first[3] + gap[3]
-    )
+    unseen = 0 * first[0], 0 * first[0], Budget(*np.zeros((2, SAMPLES, 1)))
+    base, state = (control.State(np.hstack(v[1:3]), *v[3:5], *unseen) for v in (first, first + gap))
     y = (matrices[:, 3:, :3] @ gap[0, ..., None])[..., 0] + matrices[:, 3:, 6]
     y += corners(-plant.noise, plant.noise)
     r = corners(-region.reference, region.reference) if regional else 0 * y
     here = control.sense(np, law, base, first[0], 0 * r)
-    there = control.sense(np, law, state, first[0] + y, r)._replace(budget=ONE * regional)
+    there = control.sense(np, law, state, first[0] + y, r)._replace(
+        budget=Budget(ONE * regional, 0)
+    )
     z, held = there.proportional - here.proportional, there.integral - here.integral
     core = corners(*box.faces[:2]) * z + corners(*box.faces[2:]) * held
     push, command = corners(-np.ones(3), np.ones(3)), here.proportional + here.integral
@@ -215,15 +223,20 @@ def test_the_linear_model_holds_every_step_of_the_real_law(regional):
     wanted, u = core + regional * push * law.residual.cap, u - base_u
     clipped = [np.clip(v, plant.u_min, plant.u_max) for v in (command + wanted, command)]
     move = clipped[0] - clipped[1] - gap[3] * [1, 0, 0]
-    applied = np.column_stack([gap[5, :, 0], u[:, 1:]]) + corners(-plant.load, plant.load)
+    applied = np.column_stack([gap[4, :, 0], u[:, 1:]]) + corners(-plant.load, plant.load)
     applied[:, 2] = corners(-envelope[5], envelope[5])
     x = (matrices[:, :3] @ np.c_[gap[0], applied, np.ones(SAMPLES)][..., None])[..., 0]
 
-    def lined_up(pairs, singles=()):
-        return np.column_stack([*(a[:, :2] for a in pairs), *(a[:, 0] for a in singles)]).T
+    def lined_up(pairs, newest=None, older=None):
+        lines = (
+            []
+            if newest is None
+            else [newest[:, 0], *np.dstack([newest, older])[:, :2].swapaxes(0, 1)]
+        )
+        return np.column_stack([*(a[:, :2] for a in pairs), *lines]).T
 
-    before = lined_up(gap[:3], gap[3:])
-    after = lined_up([x, state.integral - base.integral, state.lag - base.lag], [u, u, gap[4]])
+    before = lined_up(gap[:3], gap[3], gap[4])
+    after = lined_up([x, *np.hsplit(state.linear - base.linear, 2)], u, gap[3])
     p = lined_up([gap[0], applied, y, z, held, wanted, move, u])
     bound = loop.radius @ abs(p) + (loop.coupled + loop.disturbed)[:, None]
     known, unknown = np.split(np.vstack([loop.step, loop.signals]), [len(before)], axis=1)
@@ -286,25 +299,27 @@ def test_the_farthest_allowed_start_is_on_the_edge_of_the_ellipsoid(row):
     """The ellipsoid is a slab across the state, the integrator, the filter, or all three."""
     plant = first_order(C=1.5, C_error=0.2, noise=0.03)
     law, box = pi_law(plant, [[3.0]], [[5.0]]), SlopeBox(*np.array([[0.6, 1.5, 0.8, 1.1]]).T)
-    extra = {"feedforward": 2.0, "derivative": 1.0, "filter_input": 0.7}
-    extra |= {"integral": 0.25, "integral_inverse": 4.0}
-    gains = {name: value * ONE[None] for name, value in extra.items()}
-    law = law._replace(gains=law.gains._replace(**gains, filter_rate=ONE / 2))
+    s, lag, y, r, _ = np.eye(5)[:, None]
+    reset = np.vstack([0 * s, 0.7 * y, 2 * r])[:, 2:]
+    bias = np.array([[4.0], [0]])
+    law = law._replace(
+        linear=control.Linear(np.vstack([r - y, y - lag]), r - y, s / 4, bias, reset, bias)
+    )
     metric = np.vstack([row, np.zeros((2, 3))]) / 2
     blocks = (Block((LEAF,), (Cell(metric, 0.5, ONE, ONE),)),)
     proof = Proof(
-        box, whole_partition(plant, law), Region(ANYWHERE, ANYWHERE, ONE), ONE.repeat(2), blocks
+        box, whole_partition(plant, law), Regional(ANYWHERE, ANYWHERE, ONE), ONE.repeat(2), blocks
     )
     (cell,) = checker.closed_loops(plant, law, proof)
     half = cell.loop.disturbed / 2  # as if that much of the noise came from another block
     cell = cell._replace(loop=cell.loop._replace(coupled=half, disturbed=half))
-    start, distances = 5 * checker._start_share(plant, law, proof, cell, 5 * ONE), []
+    start, distances = 5 * checker.start_share(plant, law, box, cell, 5 * ONE), []
     for c, noise, p, i in itertools.product(
         (1.3, 1.7), (-0.03, 0.03), box.faces[:2], box.faces[2:]
     ):
         core = control.Core(p[None, None], i[None, None], np.zeros((1, 1, 1)))
         state = control.start(np, law._replace(core=core), c * start * ONE + noise, 0 * ONE)
-        distances.append(np.linalg.norm(metric @ [start, *state.integral, *state.lag]))
+        distances.append(np.linalg.norm(metric @ [start, *state.linear]))
     assert max(distances) == pytest.approx(1)
 
 
@@ -312,8 +327,8 @@ def test_each_bound_of_a_region_is_held_against_its_own_signal():
     plant = first_order(u_min=-8, u_max=20, rate_limit=100)
     law = pi_law(plant, [[3.0]], [[5.0]])
     tube = checker.Tube(x=2 * ONE, y=ONE, applied=3 * ONE, wanted=5 * ONE, move=7 * ONE, u=ONE)
-    region, between = Region(10 * ONE, 4 * ONE, ONE), np.array([[1.5, 0.5, 0.25]])
-    used = checker.region_use(plant, law, region, tube, between)
+    region, between = Regional(10 * ONE, 4 * ONE, ONE), np.array([[1.5, 0.5, 0.25]])
+    used = checker.scope_use(plant, law, region, tube, between)
     expected = [(1.5 * 2 + 0.5 * 3 + 0.25) / 10, 3 / 4, 5 / 8, 7 / law.rate_limit.knee[0]]
     assert np.concatenate(list(used.values())) == pytest.approx(expected)
 
@@ -330,4 +345,20 @@ def test_no_offset_is_claimed_only_of_errors_that_the_integrators_tell_apart(ki,
     plant = first_order(A=-np.eye(2), B=np.eye(2), A_error=None, B_error=None, pi=None)
     law = pi_law(plant, np.eye(2), np.array(ki, float))
     proof = Proof(None, whole_partition(plant, law), None, None, (None,))
-    assert checker._offset_free(plant, law, proof).tolist() == free
+    assert checker.offset_free(plant, law, proof).tolist() == free
+
+
+def test_a_leaky_integrator_is_not_said_to_leave_no_offset():
+    plant = first_order()
+    law = pi_law(plant, [[3.0]], [[5.0]])
+    for change in ([-1e-9, 0, 0, 0], [0, 0, 1e-9, 0], [0, 0, 0, 1e-9]):
+        leaky = law._replace(linear=law.linear._replace(dynamics=law.linear.dynamics + change))
+        proof = Proof(None, whole_partition(plant, law), None, None, (None,))
+        assert checker.offset_free(plant, leaky, proof).tolist() == [False]
+
+
+def test_a_deep_chain_of_signals_is_bounded_to_its_end():
+    """Each of twelve signals is up to twice the one before."""
+    signals, none = np.eye(12), np.zeros(11)
+    loop = Loop(np.zeros((1, 12)), signals, 2 * np.eye(11, 12), none, none, none, {})
+    assert signal_bounds(loop, np.eye(1)) == pytest.approx(2.0 ** np.arange(12), rel=2e-6)

@@ -10,7 +10,8 @@ from small_loops import first_order
 
 import steadyhand
 from steadyhand.certificate.checker import verify
-from steadyhand.certificate.proof import Partition, Region, SlopeBox
+from steadyhand.certificate.proof import Partition, SlopeBox
+from steadyhand.certificate.scope import Regional
 from steadyhand.design.analysis.prove import prove
 from steadyhand.design.synthesis.gains import pi_law
 
@@ -34,13 +35,13 @@ def cubic(discrete=False):
 CASES = {
     "delays": (lambda: first_order(delay_max=0.05, A_error=0, B_error=0), None),
     "global": (first_order, None),
-    "region": (lambda: first_order(A=1, u_min=-12, u_max=20), Region(9 * ONE, 20 * ONE, ONE)),
-    "regulating": (lambda: first_order(noise=0.02), Region(9 * ONE, 9 * ONE, 0 * ONE)),
+    "region": (lambda: first_order(A=1, u_min=-12, u_max=20), Regional(9 * ONE, 20 * ONE, ONE)),
+    "regulating": (lambda: first_order(noise=0.02), Regional(9 * ONE, 9 * ONE, 0 * ONE)),
     "blocks": (two_lags, None),
-    "blocks in a region": (two_lags, Region(*np.array([[9.0, 9], [30, 30], [1, 1]]))),
-    "blocks regulating": (two_lags, Region(*np.array([[9.0, 9], [30, 30], [0, 0]]))),
-    "nonlinear": (cubic, Region(0.45 * ONE, 9 * ONE, 0.3 * ONE)),
-    "discrete": (functools.partial(cubic, True), Region(0.45 * ONE, 9 * ONE, 0.3 * ONE)),
+    "blocks in a region": (two_lags, Regional(*np.array([[9.0, 9], [30, 30], [1, 1]]))),
+    "blocks regulating": (two_lags, Regional(*np.array([[9.0, 9], [30, 30], [0, 0]]))),
+    "nonlinear": (cubic, Regional(0.45 * ONE, 9 * ONE, 0.3 * ONE)),
+    "discrete": (functools.partial(cubic, True), Regional(0.45 * ONE, 9 * ONE, 0.3 * ONE)),
 }
 
 
@@ -50,7 +51,7 @@ def proved(name):
     one, none = np.eye(len(plant.inputs)), np.zeros(0, np.int64)
     law, partition = (
         pi_law(plant, 4 * one, 0 * one),
-        Partition(*[np.arange(len(one))] * 3, none, none),
+        Partition(*[np.arange(len(one))] * 3, none),
     )
     return plant, law, prove(plant, law, SlopeBox.around_pi(len(one), 0.02), partition, region)
 
@@ -61,7 +62,7 @@ def test_the_attack_comes_close_to_each_claim_and_breaks_none(name):
     findings = Attack(*proved(name), claims).findings(steps=20)
     assert not broken(findings)
     # With references the ellipsoid is fitted to them, and the tubes inside it are loose.
-    loose = claims.region is not None and proved(name)[2].region.reference.any()
+    loose = claims.region is not None and proved(name)[2].scope.reference.any()
     assert min(used for claim, used in findings.items() if not (loose and "tube" in claim)) > 0.8
     assert not claims.offset_free.any()
 
@@ -78,9 +79,9 @@ def test_the_attack_catches_false_claims_on_blocks_and_nonlinear_plants(name):
 @pytest.mark.parametrize("delays", [[0, 0.1], [0.1, 0]])
 def test_the_claims_are_those_of_the_worst_cell_wherever_it_comes(delays):
     one, none = np.eye(2), np.zeros(0, np.int64)
-    region = Region(*np.array([[9.0, 9], [9, 9], [0, 0]]))
+    region = Regional(*np.array([[9.0, 9], [9, 9], [0, 0]]))
     plant = first_order(A=-one, B=one, A_error=None, B_error=None, pi=None, delay_max=delays)
-    law, partition = pi_law(plant, 4 * one, 0 * one), Partition(*[np.arange(2)] * 3, none, none)
+    law, partition = pi_law(plant, 4 * one, 0 * one), Partition(*[np.arange(2)] * 3, none)
     proof = prove(plant, law, SlopeBox.around_pi(2, 0.02), partition, region)
     claims = verify(plant, law, proof)
     cells = [(index, cell) for index, block in enumerate(proof.blocks) for cell in block.cells]
@@ -108,8 +109,8 @@ def test_a_region_is_refused_as_soon_as_the_tube_leaves_it():
     claims = verify(plant, law, proof)
 
     def within(share):
-        region = replace(proof.region, input=share * (claims.command_tube + plant.load))
-        return verify(plant, law, replace(proof, region=region))
+        region = replace(proof.scope, input=share * (claims.command_tube + plant.load))
+        return verify(plant, law, replace(proof, scope=region))
 
     assert within(1.001).rate == claims.rate
     with pytest.raises(steadyhand.NotCertified, match="the input can leave"):
@@ -119,4 +120,4 @@ def test_a_region_is_refused_as_soon_as_the_tube_leaves_it():
 def test_a_region_may_not_pass_the_models_box_at_all():
     plant, law, proof = proved("nonlinear")
     with pytest.raises(steadyhand.NotCertified, match="outside the model's box"):
-        verify(plant, law, replace(proof, region=replace(proof.region, state=0.5001 * ONE)))
+        verify(plant, law, replace(proof, scope=replace(proof.scope, state=0.5001 * ONE)))

@@ -51,7 +51,7 @@ def test_taking_over_causes_no_bump_and_grants_no_budget(tmp_path):
     controller.take_over([1.2])
     assert controller.step([0.3], [0.35]) == pytest.approx([1.2], abs=1e-12)
     assert controller.step([0.3], [0.35]) == pytest.approx([1.2], abs=0.05)
-    assert controller.state.budget == 0
+    assert controller.state.budget.level == 0
 
 
 def test_limits_and_rate_limits_hold(tmp_path):
@@ -85,7 +85,7 @@ def test_only_a_step_after_a_rest_refills_the_budget():
         state, found = control.start(np, law, np.zeros(1), np.zeros(1)), []
         for reference in references:
             state = control.step(np, law, state, np.zeros(1), np.array([reference]))[0]
-            found.append(state.budget[0])
+            found.append(state.budget.level[0])
         return np.array(found)
 
     steps = budgets(np.repeat([1.0, -1.0], rest))
@@ -103,8 +103,8 @@ def test_the_residual_keeps_to_the_cap_and_the_time_that_the_certificate_states(
     state, y, shares = control.start(np, law, np.zeros(1), np.zeros(1)), np.zeros(1), []
     for _ in range(start.task.segment + 5):
         signals = control.sense(np, law, state, y, y + 1e3)
-        push = control.residual_action(np, law.residual, control.features(np, law, state, signals))
-        shares.append(abs(push * signals.budget)[0])
+        push = law.residual.action(np, control.features(np, law, state, signals))
+        shares.append(abs(push * signals.budget.level)[0])
         state = control.step(np, law, state, y, y + 1e3)[0]
     assert 0.99 < max(shares) <= 1
     assert (np.flatnonzero(shares)[-1] + 1) * 0.05 == pytest.approx(stated)

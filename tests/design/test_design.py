@@ -23,7 +23,7 @@ def survives(certificate):
 
 def test_a_mass_with_only_its_position_measured_gets_a_composite_variable():
     certificate = steadyhand.certify(first_order(**MASS, C=[1, 0]))
-    assert certificate.law.gains.derivative[0, 0] > 0
+    assert certificate.law.linear.proportional[0, 1] > 0  # on the lagged position
     assert survives(certificate)
     assert control.dcgain(steadyhand.closed_loop(certificate)) == pytest.approx(1)
 
@@ -45,7 +45,7 @@ def test_channels_with_and_without_an_integrator():
 def test_more_inputs_than_references_share_one_integrator():
     keys = {"B": [[1, 0.5]], "B_error": [[0.1, 0.1]], "u_min": -3, "u_max": 3}
     certificate = steadyhand.certify(first_order(**keys, pi={"kp": [2, 1], "ki": [3, 2]}))
-    assert certificate.law.gains.integral.shape == (2, 1)
+    assert certificate.law.linear.bias.shape == (1, 2)
     assert survives(certificate)
 
 

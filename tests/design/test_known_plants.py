@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from scipy.optimize import brentq
 
 import steadyhand
+from steadyhand.controller.build import layout_of
 from steadyhand.design.analysis.obstacles import least_stable
 from steadyhand.design.design import design
 from steadyhand.plants.analysis import linearise
@@ -65,7 +66,7 @@ def test_the_non_minimum_phase_tanks_need_the_swapped_pairing():
     with pytest.raises(steadyhand.NotCertified):
         design(Task(plant.replace(pi=PI(0.4 * np.eye(2), 0.002 * np.eye(2)))))
     tuned = steadyhand.certify(plant).law
-    assert np.linalg.det(tuned.gains.integration) < 0
+    assert np.linalg.det(tuned.linear.dynamics[:2, layout_of(tuned).reference]) < 0
     assert least_stable(plant, tuned)[1] < 1
 
 

@@ -11,18 +11,18 @@ from steadyhand.simulation.task import Task
 @pytest.mark.parametrize("seed", [2, 11, 23])
 def test_the_tube_is_near_the_semidefinite_programs_optimum(seed):
     found = design(Task(random_plant(seed)))
-    (_, loop, metric), *_ = closed_loops(found.task.plant, found.law, found.proof)
-    cell, size = found.proof.blocks[0].cells[0], len(metric)
+    (_, loop, cell), *_ = closed_loops(found.task.plant, found.law, found.proof)
+    metric, size = cell.metric, len(cell.metric)
     # In the coordinates of our own answer the solver meets numbers near 1.
-    reach = loop.radius @ cell.magnitudes + loop.disturbed
+    reach = loop.radius @ cell.scalings + loop.disturbed
     live, read = reach > 0, loop.radius.any(axis=0)
-    unit = np.sqrt(reach / cell.prices)[live]
+    unit = np.sqrt(reach / cell.multipliers)[live]
     to_ours = np.zeros((size + len(reach), size + live.sum()))
     to_ours[:size, :size] = np.linalg.inv(metric)
     to_ours[size + np.flatnonzero(live), size + np.arange(live.sum())] = unit
     step = metric @ loop.step @ to_ours
-    signals = (loop.signals @ to_ours / cell.magnitudes[:, None])[read]
-    bound = np.column_stack([(loop.radius * cell.magnitudes)[:, read], loop.disturbed])[live]
+    signals = (loop.signals @ to_ours / cell.scalings[:, None])[read]
+    bound = np.column_stack([(loop.radius * cell.scalings)[:, read], loop.disturbed])[live]
     bound = bound / unit[:, None]
     output = (loop.signals[loop.names["y"]] @ to_ours)[0, :size]
     output = output / np.linalg.norm(output)

@@ -45,7 +45,7 @@ def test_a_fast_start_does_not_hide_a_slow_tail(monkeypatch):
 
 def test_a_stride_stops_short_of_the_loops_crossover():
     task = Task(first_order(dt=0.001), segment=50_000)
-    slow, fast = (pi_law(task.plant, [[kp]], [[1.0]]).gains for kp in (3.0, 200.0))
+    slow, fast = (pi_law(task.plant, [[kp]], [[1.0]]).linear for kp in (3.0, 200.0))
     assert (stride_for(task, slow), stride_for(task, fast)) == (50, 3)
 
 

@@ -5,8 +5,9 @@ import pytest
 
 import steadyhand
 from steadyhand import documents
-from steadyhand.controller.build import rate_limit
-from steadyhand.controller.law import Core, Frame, Gains, Law, Residual
+from steadyhand.controller.build import rate_limit, standard_features
+from steadyhand.controller.law import Core, Frame, Law, Linear
+from steadyhand.controller.residual import Residual
 from steadyhand.controller.storage import Monitor, SavedController, pack
 from steadyhand.signals import Signal
 
@@ -28,27 +29,43 @@ def save_random_law(folder, m, q, f, limit, slow, groups):
 
     point, limit = rng.normal(size=m), np.broadcast_to(limit, m)
     scales = rng.uniform(0.5, 2, p), rng.uniform(0.5, 2, m)
-    frame = Frame(np.arange(1, p), rng.normal(size=p), point, *scales, point - limit, point + limit)
+    frame = Frame(
+        np.arange(1, p),
+        rng.normal(size=p),
+        point,
+        *scales,
+        point - limit,
+        point + limit,
+        np.zeros(0),
+    )
     integral = near(m, q, 1.5)
-    gains = Gains(
-        *(near(m, p, 1.0, 1), near(m, m, 0.8), near(m, m, 0.3), near(m, f, 0.2), near(f, p, 1, 1)),
-        *(rng.uniform(0.2, 0.6, f), near(q, m, 0.05), integral, np.linalg.pinv(integral)),
-        near(q, m, 0.2),
+    past = m * (3 if f else 1)  # a predictor reads older commands
+    s, lag, y, r, u = np.split(np.eye(q + f + p + m + past), np.cumsum([q, f, p, m]))
+    filtered, below = near(f, p, 1, 1) @ y, ((0, f), (0, 0))
+    z = near(m, m, 1.1) @ r - near(m, p, 1.0, 1) @ y + near(m, f, 0.2) @ (lag - filtered)
+    linear = Linear(
+        np.vstack(
+            [near(q, m, 0.05) @ (r - y[1:]), rng.uniform(0.2, 0.6, (f, 1)) * (filtered - lag)]
+        ),
+        z - near(m, past, 0.1, past - m) @ u,
+        integral @ s,
+        np.pad(near(q, m, 0.2), below),
+        np.vstack([0 * s, filtered, near(m, m, 0.3) @ r])[:, q + f :],
+        np.pad(np.linalg.pinv(integral), below),
     )
     core = Core(*rng.uniform(0.7, 1.3, (2, 3, 3, m)), rng.normal(0, 0.05, (3, 3, m)))
     residual = None
     if groups:
         sizes = 7, 32, 32, m // groups
         residual = Residual(
-            *(rng.uniform(0.3, 0.6, m), near(q, m, 0.02), np.array(0.95), np.array(40.0)),
+            *(rng.uniform(0.3, 0.6, m), near(q + f, m, 0.02), np.array(0.95), np.array(40.0)),
             rng.integers(0, 1 + 3 * m + 2 * p, (groups, sizes[0])),
             rng.permutation(m),
             tuple(rng.normal(0, sizes[i] ** -0.5, sizes[i : i + 2]) for i in range(3)),
             tuple(rng.normal(0, 0.3, (groups, size)) for size in sizes[1:]),
         )
-    law = Law(
-        frame, gains, core, rate_limit(np.full(m, 0.2), 2 * limit) if slow else None, residual
-    )
+    limiter = rate_limit(np.full(m, 0.2), 2 * limit) if slow else None
+    law = Law(frame, linear, core, limiter, residual, standard_features(frame, linear))
     y, free = frame.measurement_point, np.full(m, np.inf)
     monitor = Monitor(y - np.append(np.inf, 0.8 + 0 * point), y + np.inf, -free, y[1:] + 1.4)
     names = [tuple(Signal(f"signal {i}") for i in range(size)) for size in (m, p)]

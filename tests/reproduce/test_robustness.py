@@ -43,7 +43,7 @@ def test_a_baseline_learns_and_is_never_called_certified(run, tmp_path):
     for _ in range(400):
         controller.step([0.1, -1.0], [0.5, -1.0])
     assert not controller.in_region
-    assert controller.state.budget == 1  # the network acts for good
+    assert controller.state.budget.level == 1  # the network acts for good
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,8 @@ def test_the_boundary_is_where_the_simulator_fails(start, kp, ki, channel):
 
 def test_the_slopes_of_a_pi_are_its_gains(start):
     law = start.law._replace(residual=None)
-    gains = np.diag(law.gains.measurement), np.diag(law.gains.integration) / start.task.plant.dt
+    on_y = law.linear.proportional[:, 2:4], law.linear.dynamics[:, 2:4] / start.task.plant.dt
+    gains = [-np.diag(gain) for gain in on_y]
     assert np.allclose(final_slopes(start.task, law), np.array(gains)[:, None], rtol=1e-4)
 
 

@@ -1,6 +1,6 @@
 """The one inequality that every cell must meet, and the bounds that follow from it.
 
-With V = |Theta X|^2, prices l, magnitudes v, radius R and b = coupled + disturbed,
+With V = |Theta X|^2, multipliers l, scalings v, radius R and b = coupled + disturbed,
 
     V+ + sum_j w_j p_j^2  <=  decay V + sum_i q_i^2 / k_i,     k = (R v + b) / l,  w = R' l / v.
 
@@ -22,10 +22,10 @@ ROUNDING = 1e-12
 def require_dissipation(loop: Loop, cell: Cell) -> float:
     """The square of the cell's rate, or NotCertified with the condition that fails."""
     size, (terms, signals) = len(loop.step), loop.radius.shape
-    shapes = cell.metric.shape, cell.prices.shape, cell.magnitudes.shape
+    shapes = cell.metric.shape, cell.multipliers.shape, cell.scalings.shape
     if shapes != ((size, size), (terms,), (signals,)):
         raise NotCertified("shapes: the metric or its multipliers do not fit the loop")
-    if not ((cell.prices > 0).all() and (cell.magnitudes > 0).all() and cell.decay > 0):
+    if not ((cell.multipliers > 0).all() and (cell.scalings > 0).all() and cell.decay > 0):
         raise NotCertified("multipliers: each must be positive")
     try:
         inverse = np.linalg.inv(cell.metric)
@@ -34,12 +34,12 @@ def require_dissipation(loop: Loop, cell: Cell) -> float:
         raise NotCertified("metric: it is singular or not finite") from None
     if not norm <= 1:
         raise NotCertified(f"contraction: the loop's gain in the metric is {norm:.9g}, above 1")
-    squared_rate = cell.decay + cell.prices @ loop.coupled
+    squared_rate = cell.decay + cell.multipliers @ loop.coupled
     if not squared_rate < 1 - ROUNDING:
         raise NotCertified(
             f"rate: with the couplings it is {np.sqrt(squared_rate):.9g}, not below 1"
         )
-    if not squared_rate + cell.prices @ loop.disturbed <= 1 - ROUNDING:
+    if not squared_rate + cell.multipliers @ loop.disturbed <= 1 - ROUNDING:
         raise NotCertified("tube: the disturbances can push the loop out of it")
     return float(squared_rate)
 
@@ -63,15 +63,15 @@ def signal_bounds(loop: Loop, shape: np.ndarray) -> np.ndarray:
 
 
 def weights(
-    loop: Loop, prices: np.ndarray, magnitudes: np.ndarray
+    loop: Loop, multipliers: np.ndarray, scalings: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """k and w."""
-    reach = loop.radius @ magnitudes + loop.coupled + loop.disturbed
-    return reach / prices, prices @ loop.radius / magnitudes
+    reach = loop.radius @ scalings + loop.coupled + loop.disturbed
+    return reach / multipliers, multipliers @ loop.radius / scalings
 
 
 def _norm_with_rounding(loop: Loop, cell: Cell, inverse: np.ndarray) -> float:
-    k, w = weights(loop, cell.prices, cell.magnitudes)
+    k, w = weights(loop, cell.multipliers, cell.scalings)
     whole = np.vstack([loop.step, loop.signals])
     left, right = (
         _beside(cell.metric, np.sqrt(w)),

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import msgspec
 import numpy as np
 
-from steadyhand.certificate.loop import block_gains
+from steadyhand.certificate.condition import require
+from steadyhand.certificate.loop import block_linear, remembered
 from steadyhand.certificate.proof import MAX_CELLS, Proof
-from steadyhand.controller.law import Law, core
-from steadyhand.errors import NotCertified
-from steadyhand.plants.models import NonlinearModel
+from steadyhand.controller.law import Law
 from steadyhand.plants.plant import Plant
 
 MAX_BLOCK_SIZE = 400  # states, signals and periods of delay
-
-
-def require(holds: Any, condition: str) -> None:
-    if not np.all(holds):
-        raise NotCertified(condition)
 
 
 def require_premises(plant: Plant, law: Law, proof: Proof) -> None:
@@ -32,18 +24,7 @@ def require_premises(plant: Plant, law: Law, proof: Proof) -> None:
     if law.residual is not None:
         require(0 <= law.residual.fade < 1, "residual: its budget does not fade")
         require(law.residual.cap >= 0, "residual: its cap is negative")
-    box = plant.model.state_radius if isinstance(plant.model, NonlinearModel) else np.inf
-    region = proof.region
-    if region is None:
-        require(np.isinf(box), "region: a model with a box of states needs one")
-        return
-    shapes = region.state.shape, region.input.shape, region.reference.shape
-    require(
-        shapes == ((n,), (m,), plant.tracked.shape), "shapes: the region does not fit the plant"
-    )
-    require(region.reference >= 0, "region: its range of references is negative")
-    require(region.state <= box, "region: it reaches outside the model's box of states")
-    require(core(law.core, np.zeros(m), np.zeros(m)) == 0, "region: the core is not zero at rest")
+    proof.scope.require_premises(plant, law)
 
 
 def _require_same_plant(plant: Plant, law: Law) -> None:
@@ -69,9 +50,8 @@ def _require_same_plant(plant: Plant, law: Law) -> None:
 
 def _require_slopes(law: Law, proof: Proof) -> None:
     faces = msgspec.structs.astuple(proof.box)
-    require(
-        [face.shape == law.frame.command_point.shape for face in faces], "shapes: the slope box"
-    )
+    shapes = {face.shape for face in faces}
+    require(shapes == {law.frame.command_point.shape}, "shapes: the slope box")
     for name, slopes, low, high in (
         ("proportional", law.core.proportional, faces[0], faces[1]),
         ("integral", law.core.integral, faces[2], faces[3]),
@@ -82,19 +62,21 @@ def _require_slopes(law: Law, proof: Proof) -> None:
 
 def _require_blocks(plant: Plant, law: Law, proof: Proof) -> None:
     labels = msgspec.structs.astuple(proof.partition)
-    sizes = (*plant.model.shape, len(law.gains.integration), len(law.gains.filter_rate))
+    sizes = (*plant.model.shape, len(law.linear.bias))
     for part, size in zip(labels, sizes, strict=True):
         require(part.shape == (size,) and part.dtype.kind == "i", "shapes: the partition")
         require((part >= 0) & (part < len(proof.blocks)), "coverage: a signal is in no block")
     inside = 0
     for index, block in enumerate(proof.blocks):
         members = proof.partition.members(index)
-        size = sum(map(len, members)) + plant.delay_max[members.inputs].sum()
         require(len(members.states) and len(members.inputs), "coverage: a block is empty")
+        own = block_linear(plant, law, members)
+        line = np.maximum(plant.delay_max[members.inputs], remembered(law, own, members))
+        size = sum(map(len, members)) + line.sum()
         require(size <= MAX_BLOCK_SIZE, "size: a block is too large to check")
         require(len(block.splits) < 2 * MAX_CELLS, "size: a block has too many cells")
-        inside += sum(map(np.count_nonzero, block_gains(plant, law.gains, members)))
-    require(inside == sum(map(np.count_nonzero, law.gains)), "blocks: a gain joins two of them")
+        inside += sum(map(np.count_nonzero, own))
+    require(inside == sum(map(np.count_nonzero, law.linear)), "blocks: a gain joins two of them")
     if law.residual is not None:
-        apart = proof.partition.integrators[:, None] != proof.partition.inputs
+        apart = proof.partition.controller[:, None] != proof.partition.inputs
         require(law.residual.to_integral[apart] == 0, "blocks: the residual joins two of them")

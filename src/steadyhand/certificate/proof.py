@@ -7,12 +7,14 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from steadyhand.certificate.scope import Scope
+
 MAX_CELLS = 1024  # in one block
 LEAF = -1
 
 
 class SlopeBox(msgspec.Struct, frozen=True, eq=False):
-    """The slopes that each input's network may have, as multiples of the PI's gains."""
+    """The slopes that each input's network may have, as multiples of the linear controller's."""
 
     proportional_low: np.ndarray
     proportional_high: np.ndarray
@@ -36,8 +38,7 @@ class Members(NamedTuple):
     states: np.ndarray
     inputs: np.ndarray
     measurements: np.ndarray
-    integrators: np.ndarray
-    filters: np.ndarray
+    controller: np.ndarray  # its states
 
 
 class Partition(msgspec.Struct, frozen=True, eq=False):
@@ -46,8 +47,7 @@ class Partition(msgspec.Struct, frozen=True, eq=False):
     states: np.ndarray
     inputs: np.ndarray
     measurements: np.ndarray
-    integrators: np.ndarray
-    filters: np.ndarray
+    controller: np.ndarray  # its states
 
     @property
     def count(self) -> int:
@@ -57,21 +57,13 @@ class Partition(msgspec.Struct, frozen=True, eq=False):
         return Members(*(np.flatnonzero(part == block) for part in msgspec.structs.astuple(self)))
 
 
-class Region(msgspec.Struct, frozen=True, eq=False):
-    """Radii around the operating point, for a loop that is only proved near it."""
-
-    state: np.ndarray  # the Jacobian is bounded over these states ...
-    input: np.ndarray  # ... and inputs
-    reference: np.ndarray
-
-
 class Cell(msgspec.Struct, frozen=True, eq=False):
-    """The witness for one part of the constants' range. `docs/guarantee.md` has the inequality."""
+    """The metric of one part of the constants' range. `docs/guarantee.md` has the inequality."""
 
     metric: np.ndarray  # Theta: the distance between two loop states is |Theta dX|
     decay: float  # lambda
-    prices: np.ndarray  # one for each uncertain term of the loop
-    magnitudes: np.ndarray  # one for each signal
+    multipliers: np.ndarray  # l, one for each uncertain term of the loop
+    scalings: np.ndarray  # v, one for each signal
 
 
 class Block(msgspec.Struct, frozen=True, eq=False):
@@ -84,7 +76,7 @@ class Block(msgspec.Struct, frozen=True, eq=False):
 class Proof(msgspec.Struct, frozen=True, eq=False):
     box: SlopeBox
     partition: Partition
-    region: Region | None
+    scope: Scope
     envelope: np.ndarray  # what other blocks may assume of each state and plant input
     blocks: tuple[Block, ...]
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from steadyhand.certificate.cells import Span, matrix_part
-from steadyhand.certificate.proof import Members, Partition, Region
+from steadyhand.certificate.proof import Members, Partition
+from steadyhand.certificate.scope import Scope
 from steadyhand.certificate.transition import transition
 from steadyhand.errors import NotCertified
 from steadyhand.plants.intervals import Interval
-from steadyhand.plants.models import Window
 from steadyhand.plants.plant import Plant, ranges
 
 
@@ -27,19 +27,9 @@ class Sampled(NamedTuple):
     rounding: np.ndarray
 
 
-def window(plant: Plant, region: Region | None) -> Window | None:
-    """The states and inputs over which the Jacobian must be bounded. None is all of them."""
-    if region is not None:
-        return Window(region.state, region.input)
-    if not plant.limited.any():
-        return None
-    reach = np.maximum(plant.u_max - plant.u_point, plant.u_point - plant.u_min) + plant.load
-    return Window(np.full(plant.model.shape[0], np.inf), reach)
-
-
-def enclose(plant: Plant, members: Members, span: Span, region: Region | None) -> Sampled:
+def enclose(plant: Plant, members: Members, span: Span, scope: Scope) -> Sampled:
     """One block, were it cut off from the others."""
-    bounds = _bounds(plant, *matrix_part(plant, members), span.factors, region)
+    bounds = _bounds(plant, *matrix_part(plant, members), span.factors, scope)
     centre, radius = bounds.centre, bounds.radius
     rounding = np.spacing(1.0) * bounds.magnitude
     if not plant.discrete:
@@ -55,7 +45,7 @@ def enclose(plant: Plant, members: Members, span: Span, region: Region | None) -
     return Sampled(centre, radius * ~faint, rounding + radius * faint)
 
 
-def between_blocks(plant: Plant, partition: Partition, region: Region | None) -> np.ndarray:
+def between_blocks(plant: Plant, partition: Partition, scope: Scope) -> np.ndarray:
     """A bound on all that `enclose` leaves out, in the shape of the model's whole matrix.
 
     Inside a block it holds what leaves the block and returns within one period.
@@ -63,7 +53,7 @@ def between_blocks(plant: Plant, partition: Partition, region: Region | None) ->
     n, m, p = plant.model.shape
     if partition.count == 1:
         return np.zeros((n + p, n + m + 1))
-    bounds = _bounds(plant, *plant.everything, ranges(plant.factors), region)
+    bounds = _bounds(plant, *plant.everything, ranges(plant.factors), scope)
     rows = np.append(partition.states, partition.measurements)
     columns = np.append(partition.states, partition.inputs)
     own = np.column_stack([rows[:, None] == columns, np.ones(n + p, bool)])
@@ -75,7 +65,7 @@ def between_blocks(plant: Plant, partition: Partition, region: Region | None) ->
         result[:n] = transition(centre, layers).spreads[1][:n]
         # The bound on truncation must not invent a coupling that closes a cascade.
         result[:n, :-1] *= upstream
-        result[:n, -1] *= region is not None
+        result[:n, -1] *= scope.anchored
     return result
 
 
@@ -89,26 +79,27 @@ def _upstream(couplings: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> n
     return reach > 0
 
 
-def between_samples(plant: Plant, region: Region) -> np.ndarray:
+def between_samples(plant: Plant, scope: Scope) -> np.ndarray:
     """Maps bounds on (state, input, 1) at a sample to a bound on the state until the next."""
     n, m, _ = plant.model.shape
-    if plant.discrete or np.isinf(region.state).all():
+    window = scope.window(plant)
+    if plant.discrete or window is None or np.isinf(window.state).all():
         return np.eye(n, n + m + 1)
-    bounds = _bounds(plant, *plant.everything, ranges(plant.factors), region)
+    bounds = _bounds(plant, *plant.everything, ranges(plant.factors), scope)
     centre, radius = (_square(part[:n]) * plant.dt for part in (bounds.centre, bounds.radius))
     return transition(centre, [radius]).peak[:n]
 
 
 def _bounds(
-    plant: Plant, rows: np.ndarray, columns: np.ndarray, factors: Interval, region: Region | None
+    plant: Plant, rows: np.ndarray, columns: np.ndarray, factors: Interval, scope: Scope
 ) -> Interval:
-    bounds = plant.model.bounds(rows, columns, factors, window(plant, region))
+    bounds = plant.model.bounds(rows, columns, factors, scope.window(plant))
     if not np.isfinite(bounds.magnitude).all():
         raise NotCertified(
             "Jacobian: the model's slopes are unbounded or undefined somewhere on its states, "
             "inputs and parameters; give state_min and state_max, or u_min and u_max"
         )
-    if region is None:  # two runs of one plant drift alike
+    if not scope.anchored:  # two runs of one plant drift alike
         bounds.low[:, -1] = bounds.high[:, -1] = 0
     return bounds
 

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steadyhand.certificate.proof import Claims, Proof
-from steadyhand.controller.law import BUDGET_LEAK, Law
+from steadyhand.controller.law import Law
+from steadyhand.controller.residual import BUDGET_LEAK
 from steadyhand.plants.models import NonlinearModel
 from steadyhand.plants.plant import Plant, listing
 from steadyhand.signals import Signal
@@ -95,7 +96,7 @@ class Certificate:
 def _proved(case: ProvedCase, law: Law) -> list[str]:
     plant, proof, claims = case
     unit, tracked = plant.time_unit, [plant.measurements[i] for i in plant.tracked]
-    where = "that stay in contact " * case.needs_contact + "in the region " * bool(proof.region)
+    where = "that stay in contact " * case.needs_contact + "in the region " * bool(claims.region)
     p_low, p_high, i_low, i_high = proof.box.faces
     digits = max(7, 2 - math.floor(math.log10(1 - claims.rate)))  # so that it never reads 1
     sentences = [
@@ -116,12 +117,13 @@ def _proved(case: ProvedCase, law: Law) -> list[str]:
     )
     tube = _reached(tracked, claims.measurement_tube[plant.tracked])
     sentences.append(f"Tube: {disturbances} move such a run by at most {tube}.")
-    if proof.region is not None and (extent := claims.region) is not None:
-        share = plant.share_of_references(proof.region.reference)
+    if (extent := claims.region) is not None:
+        references = proof.scope.reference_radius(plant)
+        share = plant.share_of_references(references)
         states = [Signal(f"state {index}") for index in range(len(extent.start))]
         sentences.append(
             f"Region: after reset() from within {_allowed(states, extent.start)} of the operating "
-            f"point, with any references within {_allowed(tracked, proof.region.reference)} of it "
+            f"point, with any references within {_allowed(tracked, references)} of it "
             f"({_down(share, 2):.0%} of the range asked for), and that load and noise, the loop "
             "never leaves the region: no limit is reached, and it stays within "
             f"{_reached(tracked, extent.measurement[plant.tracked])}."
@@ -161,7 +163,7 @@ def _not_proved(cases: Sequence[ProvedCase], law: Law) -> list[str]:
     sentences = ["Cost, overshoot in a step response, and whether a set-point can be reached."]
     if any(case.needs_contact for case in cases):
         sentences.append("Anything out of contact: the approach, and making or losing contact.")
-    if any(case.proof.region for case in cases):
+    if any(case.claims.region for case in cases):
         sentences.append(
             "Anything outside the region, and a reset or take-over at another command."
         )
@@ -175,17 +177,17 @@ def _not_proved(cases: Sequence[ProvedCase], law: Law) -> list[str]:
 def _figures(case: ProvedCase) -> dict[str, Any]:
     plant, proof, claims = case
     region = None
-    if proof.region is not None and claims.region is not None:
+    if claims.region is not None:
         radii = {
             "start": claims.region.start,
-            "reference": proof.region.reference,
+            "reference": proof.scope.reference_radius(plant),
             "state": claims.region.state,
         }
         region = {f"{name}_radius": radius.tolist() for name, radius in radii.items()}
     sides = ("proportional_low", "proportional_high", "integral_low", "integral_high")
     return {
         "plant": plant.name,
-        "scope": "regional" if region else "in contact" if case.needs_contact else "global",
+        "scope": "in contact" if case.needs_contact and not region else proof.scope.name,
         "rate": claims.rate,
         "time_constant": case.time_constant,
         "time_unit": plant.time_unit,

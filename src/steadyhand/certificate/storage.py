@@ -14,7 +14,7 @@ from steadyhand import documents
 from steadyhand.arm.control import storage as arm_storage
 from steadyhand.arm.proof import axis
 from steadyhand.certificate.checker import verify
-from steadyhand.certificate.premises import require
+from steadyhand.certificate.condition import require
 from steadyhand.certificate.proof import Claims, Proof
 from steadyhand.certificate.statement import Certificate, ProvedCase
 from steadyhand.controller import storage as controllers
@@ -101,7 +101,7 @@ def _derive(controller: SavedController, cases: Sequence[tuple[Plant, Proof]]) -
     return Certificate(law, tuple(proved), notes)
 
 
-def _follow(stated: Any, derived: Any) -> Iterator[tuple[str, bool]]:
+def _follow(stated: Any, derived: Any) -> Iterator[tuple[str, Any]]:
     """Whether each saved claim follows from the derived one, which a later checker may sharpen."""
     for name, true in msgspec.structs.asdict(derived).items():
         said = getattr(stated, name)

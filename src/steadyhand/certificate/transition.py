@@ -70,7 +70,7 @@ def metzler(matrix: Matrix) -> Matrix:
 def _doubled(
     short: list[Matrix], halvings: int, one: Matrix, tidy: Callable[[Matrix], Matrix], floor: float
 ) -> list[Matrix]:
-    """exp(Xc) - I, the rounding, each layer's spread and the peak, from the short time's matrices."""
+    """exp(Xc) - I, the rounding, each layer's spread and the peak, over the whole time."""
     centre, *layers = short
     unit = (one.shape[0] + 4) * np.spacing(1.0)  # twice the relative rounding of a product
     diagonal = one * centre

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from steadyhand.controller.law import Core, RateLimit
+from steadyhand.controller.arrays import LinearMap
+from steadyhand.controller.law import Core, Frame, Law, Layout, Linear, RateLimit, layout
 
 # The share of a rate limit that goes to keeping its slope above zero.
 LEAK_SHARE = 0.25
 
 
-def gain_axes(m: Any, p: Any, t: Any, q: Any, f: Any) -> tuple[tuple[Any, ...], ...]:
-    """The axes of each of `Gains`: inputs, measurements, references, integrators and filters."""
-    return (m, p), (m, t), (m, t), (m, f), (f, p), (f,), (q, t), (m, q), (q, m), (q, m)
+def layout_of(law: Law) -> Layout:
+    return layout(law.frame, law.linear.bias.shape[0])
 
 
 def pi_core(inputs: int) -> Core:
@@ -32,3 +30,20 @@ def rate_limit(largest_move: np.ndarray, command_range: np.ndarray) -> RateLimit
     leak[slow] = np.minimum(LEAK_SHARE * move / width, 1)
     knee[slow] = (1 - LEAK_SHARE) * move / (1 - np.minimum(leak[slow], LEAK_SHARE))
     return RateLimit(leak, knee)
+
+
+def standard_features(frame: Frame, linear: Linear) -> LinearMap:
+    """The error, y, its change, h, and the last command less h, each over its scale."""
+    (n, m), p = linear.bias.shape, len(frame.measurement_point)
+    at, size = layout(frame, n), linear.integral.shape[1]
+    w, last_y = np.split(np.eye(size + p), [size])
+    y, h = w[at.measurement], np.pad(linear.integral, ((0, 0), (0, p)))
+    y_scale, u_scale = frame.measurement_scale[:, None], frame.command_scale[:, None]
+    rows = [
+        (w[at.reference] - y[frame.tracked]) / y_scale[frame.tracked],
+        y / y_scale,
+        (y - last_y) / y_scale,
+        h / u_scale,
+        (w[at.commands][:m] - h) / u_scale,
+    ]
+    return LinearMap.from_matrix(np.vstack(rows))

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from steadyhand.controller import law as control
-from steadyhand.controller.law import Array, Law, State
+from steadyhand.controller.arrays import Array
+from steadyhand.controller.law import Law, State
 from steadyhand.controller.storage import Monitor
 
 OK, OUTSIDE_REGION, FAULT = 0, 1, 2  # statuses
@@ -43,15 +44,23 @@ def sound(*signals: Array) -> Any:
 
 
 def blank(law: Law) -> Memory:
-    (q, t), (f, p) = law.gains.integration.shape, law.gains.filter_input.shape
-    sizes = q, f, len(law.frame.command_point), p, t, 1, 1
-    return Memory(BLANK, State(*map(np.zeros, sizes)))
+    return Memory(BLANK, blank_state(law))
+
+
+def blank_state(law: Law, *batch: int) -> State:
+    """All zeros."""
+    *parts, budget = control.start(np, law, law.frame.measurement_point, law.frame.command_point)
+
+    def zeros(like: np.ndarray) -> np.ndarray:
+        return np.zeros((*batch, *like.shape))
+
+    return State._make([*map(zeros, parts), type(budget)(*map(zeros, budget))])
 
 
 def begin(law: Law, memory: Memory, phase: Array, command: Array) -> tuple[Memory, Array]:
     """A RESET or a TAKE_OVER at `command`, which the next sound step completes. And a status."""
     limited = np.minimum(np.maximum(command, law.frame.command_min), law.frame.command_max)
-    begun = Memory(phase, blank(law).state._replace(command=limited))
+    begun = Memory(phase, blank_state(law)._replace(command=limited))
     return branch(sound(command), lambda: (begun, OK), lambda: (memory, FAULT))
 
 
@@ -80,7 +89,7 @@ def advance(
     after = branch(
         memory.phase == TAKE_OVER, lambda: control.override(law, stepped, last), lambda: stepped
     )
-    good = sound(*given, after.command, after.integral, after.lag)
+    good = sound(*given, after.command, after.linear)
     kept = branch(good, lambda: (Memory(RUNNING, after), after.command), lambda: (memory, last))
     return *kept, good
 

@@ -1,43 +1,36 @@
 """The control law, written once for NumPy and JAX. Exports are traced from it.
 
-With y and r the measurement and the reference less their operating point, one step is
+A controller is data. Stack its state s, the measurement y, the reference r, the measured
+disturbances d and its last N commands, each less its operating point: w = [s; y; r; d; u_1..u_N].
+One period is
 
-    z  = (Kr + F) r - Ky y + Kd (lag - H y)      proportional signal, one for each input
-    v  = u_op + core(z, S s) + residual
+    z  = P w,   h = H w                          the proportional and the integral term
+    v  = u_point + core(z, h) + residual
     u  = limits(v)
-    s+ = s + T Ki (r - y[tracked]) + W (u - v) + G residual
+    s+ = s + A w + W (u - v) + G residual
 
-z and S s are in command units, so the PI controller is `core(z, S s) = z + S s`, and a slope of 1
-is the PI's own gain. Signals are the last axis; leading axes are a batch. On arrays this small
-NumPy's `dot` takes half the time of `@`, so the lines that run every period use it.
+z and h are in command units, so the linear controller is core(z, h) = z + h, and a slope of 1 is
+its own gain. Signals are the last axis; leading axes are a batch. On arrays this small NumPy's
+`dot` takes half the time of `@`, so the lines that run every period use it.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Array = Any  # a NumPy or a JAX array
-Namespace = Any  # numpy or jax.numpy
-
-# The budget loses this share of its cap each time constant, so it ends instead of lingering.
-BUDGET_LEAK = 0.02
-# A reference step of this many reference scales fills the budget.
-FULL_BUDGET_STEP = 0.25
+from steadyhand.controller.arrays import Array, LinearMap, Namespace, clip
+from steadyhand.controller.residual import Budget, Residual
 
 
-class Gains(NamedTuple):
-    """The linear part: m inputs, p measurements, t references, q integrators, f filters."""
+class Linear(NamedTuple):
+    """The linear controller, with n states and m commands."""
 
-    measurement: Array  # Ky (m, p)
-    reference: Array  # Kr (m, t)
-    feedforward: Array  # F (m, t)
-    derivative: Array  # Kd (m, f)
-    filter_input: Array  # H (f, p)
-    filter_rate: Array  # (f,), the share of the gap that the lag closes each step
-    integration: Array  # T Ki (q, t)
-    integral: Array  # S (m, q)
-    integral_inverse: Array  # pseudo-inverse of S (q, m)
-    antiwindup: Array  # W (q, m)
+    dynamics: Array  # A (n, w)
+    proportional: Array  # P (m, w)
+    integral: Array  # H (m, w)
+    antiwindup: Array  # W (n, m)
+    reset: Array  # (n + m, w - n): s, and then z, of a loop at rest with the signals in w
+    bias: Array  # (n, m): the change of s that adds to h alone
 
 
 class Core(NamedTuple):
@@ -51,19 +44,6 @@ class Core(NamedTuple):
     offset: Array
 
 
-class Residual(NamedTuple):
-    """An unconstrained network whose output is bounded by a budget that fades."""
-
-    cap: Array  # (m,), command units
-    to_integral: Array  # G (q, m)
-    fade: Array  # (), the budget's factor each step
-    rest_steps: Array  # (), how long the reference must rest before it can refill the budget
-    gather: Array  # (groups, inputs): the features that each group of channels sees
-    scatter: Array  # (m,): where each channel is among the groups' outputs
-    weights: tuple[Array, ...]
-    biases: tuple[Array, ...]
-
-
 class Frame(NamedTuple):
     """Operating point, scales and limits, in physical units."""
 
@@ -74,6 +54,7 @@ class Frame(NamedTuple):
     command_scale: Array
     command_min: Array
     command_max: Array
+    disturbance_scale: Array  # one for each measured disturbance
 
 
 class RateLimit(NamedTuple):
@@ -86,84 +67,128 @@ class RateLimit(NamedTuple):
     knee: Array
 
 
+class Wrap(NamedTuple):
+    """Angles: each is taken in the turn that is nearest to its last value. A turn of 0 is none."""
+
+    measurement: Array  # (p,) the length of a turn
+    reference: Array  # (t,)
+    centre: Array  # (p,) the last measurement before the first, less the operating point
+
+
 class Law(NamedTuple):
     frame: Frame
-    gains: Gains
+    linear: Linear
     core: Core
-    rate_limit: RateLimit | None
-    residual: Residual | None
+    rate_limit: RateLimit | None = None
+    residual: Residual | None = None
+    features: LinearMap | None = None  # what a learned part sees of [w; the last y]
+    wrap: Wrap | None = None
+
+
+class Layout(NamedTuple):
+    """Where each signal stands in w."""
+
+    state: slice
+    measurement: slice
+    reference: slice
+    disturbance: slice
+    commands: slice  # the newest first, all inputs of one period together
 
 
 class State(NamedTuple):
-    integral: Array  # s (q,)
-    lag: Array  # (f,)
-    command: Array  # the last command, physical units
-    measurement: Array  # the last measurement, less the operating point
-    reference: Array  # the last reference, likewise
-    budget: Array  # (1,), from 0 to 1
-    rested: Array  # (1,), steps since the reference last moved
+    linear: Array  # s
+    command: Array  # the last one, in physical units
+    earlier: Array  # u_2..u_N
+    measurement: Array  # the last y
+    reference: Array  # the last r
+    budget: Budget
 
 
 class Signals(NamedTuple):
     """What one step makes of its inputs, before any network runs."""
 
-    proportional: Array  # z (m,)
-    integral: Array  # S s (m,)
-    error: Array  # (t,)
-    measurement: Array
-    reference: Array
-    budget: Array
-    rested: Array
+    stacked: Array  # w
+    proportional: Array  # z
+    integral: Array  # h
+    measurement: Array  # y
+    reference: Array  # r
+    budget: Budget
+
+
+def layout(frame: Frame, states: int) -> Layout:
+    y = states + frame.measurement_point.shape[-1]
+    r = y + frame.tracked.shape[-1]
+    d = r + frame.disturbance_scale.shape[-1]
+    return Layout(slice(states), slice(states, y), slice(y, r), slice(r, d), slice(d, None))
 
 
 def step(
-    xp: Namespace, law: Law, state: State, measurement: Array, reference: Array
+    xp: Namespace,
+    law: Law,
+    state: State,
+    measurement: Array,
+    reference: Array,
+    disturbance: Array | None = None,
 ) -> tuple[State, Array]:
     """One control period: the next state and the limited command, in physical units."""
-    signals = sense(xp, law, state, measurement, reference)
+    signals = sense(xp, law, state, measurement, reference, disturbance)
     command = core(law.core, signals.proportional, signals.integral)
     if law.residual is None:
         return act(xp, law, state, signals, command, None)
-    push = residual_action(xp, law.residual, features(xp, law, state, signals))
-    return act(xp, law, state, signals, command, push)
+    action = law.residual.action(xp, features(xp, law, state, signals))
+    return act(xp, law, state, signals, command, action)
 
 
-def start(xp: Namespace, law: Law, measurement: Array, command: Array) -> State:
+def start(
+    xp: Namespace, law: Law, measurement: Array, command: Array, disturbance: Array | None = None
+) -> State:
     """A new episode: with no error the command would be `command`.
 
-    The first reference counts as a step away from the measured output, so it fills the budget.
+    The first reference counts as a step away from the measured output.
     """
-    y = measurement - law.frame.measurement_point
-    output = y[..., law.frame.tracked]
-    rested = 0.0 if law.residual is None else law.residual.rest_steps
-    return _holding(xp, law, y, output, output @ law.gains.feedforward.T, command, rested)
+    y = _first_measurement(xp, law, measurement)
+    return _resting(xp, law, y, y[..., law.frame.tracked], disturbance, command, bumpless=False)
 
 
 def take_over(
-    xp: Namespace, law: Law, measurement: Array, reference: Array, command: Array
+    xp: Namespace,
+    law: Law,
+    measurement: Array,
+    reference: Array,
+    command: Array,
+    disturbance: Array | None = None,
 ) -> State:
     """The state whose next command, for these inputs, is `command`. The budget is zero."""
-    y, r = _deviations(law.frame, measurement, reference)
-    z = _proportional(law.gains, y, r, y @ law.gains.filter_input.T)
-    return _holding(xp, law, y, r, z, command, 0.0)
+    y = _first_measurement(xp, law, measurement)
+    r = _reference(xp, law, reference, y[..., law.frame.tracked])
+    return _resting(xp, law, y, r, disturbance, command, bumpless=True)
 
 
 def override(law: Law, state: State, applied: Array) -> State:
     """The state had the last command been `applied`: anti-windup treats it like a limit."""
-    correction = (applied - state.command) @ law.gains.antiwindup.T
-    return state._replace(integral=state.integral + correction, command=applied)
+    correction = (applied - state.command) @ law.linear.antiwindup.T
+    return state._replace(linear=state.linear + correction, command=applied)
 
 
-def sense(xp: Namespace, law: Law, state: State, measurement: Array, reference: Array) -> Signals:
-    frame, gains = law.frame, law.gains
-    y, r = _deviations(frame, measurement, reference)
-    budget, rested = state.budget, state.rested
+def sense(
+    xp: Namespace,
+    law: Law,
+    state: State,
+    measurement: Array,
+    reference: Array,
+    disturbance: Array | None = None,
+) -> Signals:
+    frame, linear, budget = law.frame, law.linear, state.budget
+    y = measurement - frame.measurement_point
+    if law.wrap is not None:
+        y = _nearest(xp, y, state.measurement, law.wrap.measurement)
+    r = _reference(xp, law, reference, state.reference)
     if law.residual is not None:
         moved = abs(r - state.reference) / frame.measurement_scale[frame.tracked]
-        budget, rested = _spend(xp, law.residual, state, moved.max(axis=-1, keepdims=True))
-    z = _proportional(gains, y, r, state.lag)
-    error = r - y[..., frame.tracked]
-    return Signals(z, state.integral.dot(gains.integral.T), error, y, r, budget, rested)
+        budget = law.residual.spend(xp, budget, moved)
+    d, last = _measured(xp, frame, y, disturbance), state.command - frame.command_point
+    w = xp.concatenate([state.linear, y, r, *d, last, state.earlier], axis=-1)
+    return Signals(w, w.dot(linear.proportional.T), w.dot(linear.integral.T), y, r, budget)
 
 
 def core(pieces: Core, proportional: Array, integral: Array) -> Array:
@@ -177,92 +202,81 @@ def core(pieces: Core, proportional: Array, integral: Array) -> Array:
 
 
 def features(xp: Namespace, law: Law, state: State, signals: Signals) -> Array:
-    """What an unconstrained network sees: budget, error, output, its change, and command."""
-    frame = law.frame
-    return xp.concatenate(
-        [
-            signals.budget,
-            signals.error / frame.measurement_scale[frame.tracked],
-            signals.measurement / frame.measurement_scale,
-            (signals.measurement - state.measurement) / frame.measurement_scale,
-            signals.integral / frame.command_scale,
-            (state.command - frame.command_point - signals.integral) / frame.command_scale,
-        ],
-        axis=-1,
-    )
-
-
-def residual_action(xp: Namespace, residual: Residual, inputs: Array) -> Array:
-    """The residual's network, from -1 to 1 on each input."""
-    hidden = inputs[..., residual.gather]
-    for weight, bias in zip(residual.weights, residual.biases, strict=True):
-        hidden = xp.tanh(hidden.dot(weight) + bias)
-    return hidden.reshape((*inputs.shape[:-1], -1))[..., residual.scatter]
+    """What an unconstrained network sees: the budget, then the saved linear map."""
+    assert law.features is not None
+    seen = law.features.of(xp.concatenate([signals.stacked, state.measurement], axis=-1))
+    return xp.concatenate([signals.budget.level, seen], axis=-1)
 
 
 def act(
-    xp: Namespace, law: Law, state: State, signals: Signals, command: Array, push: Array | None
+    xp: Namespace, law: Law, state: State, signals: Signals, command: Array, action: Array | None
 ) -> tuple[State, Array]:
-    """Add the residual `push` (-1 to 1) to the core's `command`, limit it, and integrate."""
-    frame, gains = law.frame, law.gains
-    wanted = command + frame.command_point
-    integral = state.integral + signals.error.dot(gains.integration.T)
-    if law.residual is not None and push is not None:
-        push = push * (law.residual.cap * signals.budget)
-        wanted = wanted + push
-        integral = integral + push.dot(law.residual.to_integral.T)
-    limited = _clip(xp, wanted, frame.command_min, frame.command_max)
+    """Add the residual's `action` (-1 to 1) to the core's `command`, limit it, and advance s."""
+    frame, linear, w = law.frame, law.linear, signals.stacked
+    wanted, after = command + frame.command_point, state.linear + w.dot(linear.dynamics.T)
+    if law.residual is not None and action is not None:
+        push = action * (law.residual.cap * signals.budget.level)
+        wanted, after = wanted + push, after + push.dot(law.residual.to_integral.T)
+    limited = clip(xp, wanted, frame.command_min, frame.command_max)
     if law.rate_limit is not None:
         leak, knee = law.rate_limit
         move = limited - state.command
-        limited = state.command + leak * move + (1 - leak) * _clip(xp, move, -knee, knee)
-    integral = integral + (limited - wanted).dot(gains.antiwindup.T)
-    lag = state.lag
-    if lag.shape[-1]:
-        lag = lag + gains.filter_rate * (signals.measurement @ gains.filter_input.T - lag)
-    after = State(
-        integral,
-        lag,
-        limited,
-        signals.measurement,
-        signals.reference,
-        signals.budget,
-        signals.rested,
-    )
-    return after, limited
+        limited = state.command + leak * move + (1 - leak) * clip(xp, move, -knee, knee)
+    after = after + (limited - wanted).dot(linear.antiwindup.T)
+    earlier, m = state.earlier, frame.command_point.shape[-1]
+    if earlier.shape[-1]:
+        earlier = w[..., -earlier.shape[-1] - m : -m]
+    memory = State(after, limited, earlier, signals.measurement, signals.reference, signals.budget)
+    return memory, limited
 
 
-def _deviations(frame: Frame, measurement: Array, reference: Array) -> tuple[Array, Array]:
-    point = frame.measurement_point
-    return measurement - point, reference - point[frame.tracked]
-
-
-def _proportional(gains: Gains, y: Array, r: Array, lag: Array) -> Array:
-    z = r.dot((gains.reference + gains.feedforward).T) - y.dot(gains.measurement.T)
-    if lag.shape[-1]:
-        z = z + (lag - y @ gains.filter_input.T) @ gains.derivative.T
-    return z
-
-
-def _spend(xp: Namespace, residual: Residual, state: State, moved: Array) -> tuple[Array, Array]:
-    """Only a step after a rest refills the budget: a moving or noisy reference gets the core."""
-    faded = state.budget * residual.fade - BUDGET_LEAK * (1 - residual.fade)
-    refill = xp.minimum(moved / FULL_BUDGET_STEP, 1.0) * (state.rested >= residual.rest_steps)
-    return xp.maximum(faded, refill), (state.rested + 1) * (moved == 0)
-
-
-def _holding(
-    xp: Namespace, law: Law, y: Array, r: Array, z: Array, command: Array, rested: Array
+def _resting(
+    xp: Namespace,
+    law: Law,
+    y: Array,
+    r: Array,
+    disturbance: Array | None,
+    command: Array,
+    bumpless: bool,
 ) -> State:
-    frame, pieces = law.frame, law.core
-    command = _clip(xp, command, frame.command_min, frame.command_max)
-    # Every piece rises with the integral, so the inverse is the same tree, max and min swapped.
-    target = (command - frame.command_point)[..., None, None, :]
-    roots = (target - pieces.proportional * z[..., None, None, :] - pieces.offset) / pieces.integral
-    integral = roots.min(axis=-2).max(axis=-2) @ law.gains.integral_inverse.T
+    """s at rest, moved along `bias` until core(z, h) is the command."""
+    frame, linear, pieces = law.frame, law.linear, law.core
+    command = clip(xp, command, frame.command_min, frame.command_max)
+    u, (n, m) = command - frame.command_point, linear.bias.shape
+    known = [y, r, *_measured(xp, frame, y, disturbance)]
+    periods = (linear.reset.shape[-1] - sum(signal.shape[-1] for signal in known)) // m
+    commands = xp.concatenate([u] * periods, axis=-1)
+    signals = xp.concatenate([*known, commands], axis=-1)
+    rest = signals @ linear.reset.T
+    w = xp.concatenate([rest[..., :n], signals], axis=-1)
+    z = w @ linear.proportional.T if bumpless else rest[..., n:]
+    # Every piece rises with h, so the inverse is the same tree, with max and min swapped.
+    left = u[..., None, None, :] - pieces.proportional * z[..., None, None, :] - pieces.offset
+    h = (left / pieces.integral).min(axis=-2).max(axis=-2)
+    s = rest[..., :n] + (h - w @ linear.integral.T) @ linear.bias.T
     zero = xp.zeros_like(y[..., :1])
-    return State(integral, y @ law.gains.filter_input.T, command, y, r, zero, zero + rested)
+    rested = 0.0 if bumpless or law.residual is None else law.residual.rest_steps
+    return State(s, command, commands[..., m:], y, r, Budget(zero, zero + rested))
 
 
-def _clip(xp: Namespace, value: Array, low: Array, high: Array) -> Array:
-    return xp.minimum(xp.maximum(value, low), high)
+def _measured(xp: Namespace, frame: Frame, y: Array, disturbance: Array | None) -> list[Array]:
+    """The part of w that holds d. A disturbance that is not given is zero."""
+    if not frame.disturbance_scale.shape[-1]:
+        return []
+    return [
+        xp.zeros_like(y[..., :1]) * frame.disturbance_scale if disturbance is None else disturbance
+    ]
+
+
+def _first_measurement(xp: Namespace, law: Law, measurement: Array) -> Array:
+    y = measurement - law.frame.measurement_point
+    return y if law.wrap is None else _nearest(xp, y, law.wrap.centre, law.wrap.measurement)
+
+
+def _reference(xp: Namespace, law: Law, reference: Array, last: Array) -> Array:
+    r = reference - law.frame.measurement_point[law.frame.tracked]
+    return r if law.wrap is None else _nearest(xp, r, last, law.wrap.reference)
+
+
+def _nearest(xp: Namespace, angle: Array, last: Array, turn: Array) -> Array:
+    return angle - turn * xp.floor((angle - last) / (turn + (turn == 0)) + 0.5)

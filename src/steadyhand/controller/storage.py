@@ -10,15 +10,16 @@ import msgspec
 import numpy as np
 
 from steadyhand import documents
-from steadyhand.controller.build import gain_axes
-from steadyhand.controller.law import Core, Frame, Gains, Law, RateLimit, Residual
+from steadyhand.controller.arrays import LinearMap
+from steadyhand.controller.law import Core, Frame, Law, Linear, RateLimit, Wrap
+from steadyhand.controller.residual import Residual
 from steadyhand.errors import InputError
 from steadyhand.signals import Signal
 
 NAME = "controller"
-_PARTS: dict[str, Any] = {"frame": Frame, "gains": Gains, "core": Core}
-_PARTS |= {"rate_limit": RateLimit, "residual": Residual}
-_LAYERS = ("weights", "biases")
+_PARTS: dict[str, Any] = {"frame": Frame, "linear": Linear, "core": Core}
+_PARTS |= {"rate_limit": RateLimit, "residual": Residual, "features": LinearMap, "wrap": Wrap}
+_LAYERS = ("residual.weights", "residual.biases")
 
 
 class Monitor(msgspec.Struct, frozen=True, eq=False):
@@ -66,32 +67,32 @@ def pack(law: Law) -> dict[str, np.ndarray]:
     arrays = {}
     for part, fields in law._asdict().items():
         for field, value in fields._asdict().items() if fields is not None else ():
-            layers = enumerate(value) if field in _LAYERS else [("", value)]
-            for index, array in layers:
-                kind = np.int64 if np.asarray(array).dtype.kind == "i" else np.float64
-                arrays[f"{part}.{field}{index}"] = np.array(array, kind)
+            key = f"{part}.{field}"
+            for index, array in enumerate(value) if key in _LAYERS else [("", value)]:
+                if array is not None:
+                    kind = np.int64 if np.asarray(array).dtype.kind == "i" else np.float64
+                    arrays[f"{key}{index}"] = np.array(array, kind)
     return arrays
 
 
 def unpack(arrays: Mapping[str, np.ndarray]) -> Law:
     """The inverse of `pack`, refusing arrays that do not fit each other."""
 
-    def field(key: str) -> Any:
-        if not key.endswith(_LAYERS):
-            return arrays[key]
-        count = sum(name.startswith(key) for name in arrays)
-        return tuple(arrays[f"{key}{index}"] for index in range(max(count, 1)))
+    def read(part: str, kind: Any) -> Any:
+        fields: dict[str, Any] = {}
+        for name in kind._fields:
+            if (key := f"{part}.{name}") in _LAYERS:
+                count = max(sum(other.startswith(key) for other in arrays), 1)
+                fields[name] = tuple(arrays[f"{key}{index}"] for index in range(count))
+            elif key in arrays or name not in kind._field_defaults:
+                fields[name] = arrays[key]
+        return kind(**fields)
 
+    given = {key.partition(".")[0] for key in arrays} | _PARTS.keys() - Law._field_defaults.keys()
     try:
-        parts = {
-            part: kind(*(field(f"{part}.{name}") for name in kind._fields))
-            if part in ("frame", "gains", "core") or any(key.startswith(part) for key in arrays)
-            else None
-            for part, kind in _PARTS.items()
-        }
+        law = Law(**{part: read(part, kind) for part, kind in _PARTS.items() if part in given})
     except KeyError as missing:
         raise InputError(f"the controller lacks the array {missing}") from None
-    law = Law(**parts)  # type: ignore[arg-type]
     _require_fit(law)
     return law
 
@@ -102,7 +103,7 @@ def _require_fit(law: Law) -> None:
     def fit(name: str, array: np.ndarray, axes: Sequence[str], below: int | None = None) -> None:
         """Each letter of `axes` is a size, which must be the same wherever it appears."""
         fits = array.ndim == len(axes) and all(
-            sizes.setdefault(axis, size) == size and (size > 0 or axis in "qf")
+            sizes.setdefault(axis, size) == size and (size > 0 or axis in "nd")
             for axis, size in zip(axes, array.shape, strict=True)
         )
         if below is not None:
@@ -113,23 +114,39 @@ def _require_fit(law: Law) -> None:
 
     fit("tracked", frame.tracked, "t", below=frame.measurement_point.size)
     for part, shapes in (
-        (frame, ("t", "p", "m", "p", "m", "m", "m")),
-        (law.gains, gain_axes(*"mptqf")),
+        (frame, ("t", "p", "m", "p", "m", "m", "m", "d")),
+        (law.linear, ("nw", "mw", "mw", "nm", "xv", "nm")),
         (law.core, ("abm",) * 3),
         (law.rate_limit, ("m", "m")),
-        (law.residual, ("m", "qm", "", "")),
+        (law.residual, ("m", "nm", "", "")),
+        (law.features, ("fk",)),
+        (law.wrap, ("p", "t", "p")),
     ):
-        for (name, array), axes in zip(
-            part._asdict().items() if part else (), shapes, strict=False
-        ):
+        fields = part._asdict().items() if part else ()
+        for (name, array), axes in zip(fields, shapes, strict=False):
             fit(name, array, axes)
-    positive = frame.measurement_scale, frame.command_scale, law.core.integral
+    n, m, p, w = (sizes[axis] for axis in "nmpw")
+    periods, spare = divmod(w - n - p - sizes["t"] - sizes["d"], m)
+    if periods < 1 or spare or law.linear.reset.shape != (n + m, w - n):
+        raise InputError("the controller's matrices do not fit its signals")
+    positive = (
+        frame.measurement_scale,
+        frame.command_scale,
+        frame.disturbance_scale,
+        law.core.integral,
+    )
     if not all((array > 0).all() for array in (*positive, frame.command_max - frame.command_min)):
         raise InputError("the controller's scales, integral slopes and ranges must be positive")
+    if law.features is not None and law.features.columns is not None:
+        fit("columns", law.features.columns, "fk", below=w + p)
+    elif sizes.get("k", w + p) != w + p:
+        raise InputError("the controller's features do not fit its signals")
     if (residual := law.residual) is not None:
-        if not len(residual.weights) == len(residual.biases) < 10:
-            raise InputError("the controller's residual network has a wrong number of layers")
-        fit("gather", residual.gather, "g0", 1 + sizes["t"] + 2 * sizes["p"] + 2 * sizes["m"])
+        if law.features is None or not len(residual.weights) == len(residual.biases) < 10:
+            raise InputError(
+                "the controller's residual has no features, or a wrong number of layers"
+            )
+        fit("gather", residual.gather, "g0", 1 + sizes["f"])
         for index, (weight, bias) in enumerate(zip(residual.weights, residual.biases, strict=True)):
             fit("weights", weight, f"{index}{index + 1}")
             fit("biases", bias, f"g{index + 1}")

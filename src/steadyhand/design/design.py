@@ -9,7 +9,8 @@ from itertools import islice
 from msgspec.structs import replace
 
 from steadyhand.certificate.checker import verify
-from steadyhand.certificate.proof import Partition, Proof, Region, SlopeBox
+from steadyhand.certificate.proof import Partition, Proof, SlopeBox
+from steadyhand.certificate.scope import Global, Regional, Scope
 from steadyhand.controller.law import Law
 from steadyhand.design.analysis.blocks import choose_partition, is_large, with_controller
 from steadyhand.design.analysis.box import NARROWEST, grow_box, shrunk
@@ -49,11 +50,11 @@ def _block_by_block(task: Task, partition: Partition) -> Design:
     )
 
     task, law, box, transform = tune_blocks(task, partition)
-    prover = Prover(task.plant, with_controller(partition, law), None, 8)
+    prover = Prover(task.plant, with_controller(partition, law), Global(), 8)
     return Design(task, law, _global_proof(prover, law, box), transform)
 
 
-def _pi(task: Task, partition: Partition, scope: Region | None, hurry: bool) -> Found:
+def _pi(task: Task, partition: Partition, scope: Scope, hurry: bool) -> Found:
     if task.plant.pi is not None:
         return given_pi(task, partition, scope)
     from steadyhand.design.synthesis.search import tuned_pi  # likewise
@@ -62,35 +63,34 @@ def _pi(task: Task, partition: Partition, scope: Region | None, hurry: bool) -> 
 
 
 def _proved(found: Found, grow: bool) -> Design:
-    task, tuning, law, witnesses = found
-    box = (
-        grow_box(law, witnesses) if grow else SlopeBox.around_pi(len(task.plant.inputs), NARROWEST)
-    )
-    if witnesses.region is None:
-        return Design(task, law, _global_proof(witnesses.prover, law, box), tuning.transform)
-    proof = _regional_proof(witnesses.prover, law, box, witnesses.region)
-    assert proof.region is not None
-    task = dataclasses.replace(task, reference_radius=proof.region.reference)
+    task, tuning, law, active = found
+    box = grow_box(law, active) if grow else SlopeBox.around_pi(len(task.plant.inputs), NARROWEST)
+    if not isinstance(active.scope, Regional):
+        return Design(task, law, _global_proof(active.prover, law, box), tuning.transform)
+    proof = _regional_proof(active.prover, law, box, active.scope)
+    task = dataclasses.replace(task, reference_radius=proof.scope.reference_radius(task.plant))
     return Design(task, law, proof, tuning.transform)
 
 
 def _global_proof(prover: Prover, law: Law, box: SlopeBox) -> Proof:
-    return next(_proofs(prover, law, box, GLOBAL_SHARES, lambda: prover.proof(law, None)))[1]
+    return next(_proofs(prover, law, box, GLOBAL_SHARES, lambda: prover.proof(law, Global())))[1]
 
 
-def _regional_proof(prover: Prover, law: Law, box: SlopeBox, region: Region) -> Proof:
+def _regional_proof(prover: Prover, law: Law, box: SlopeBox, scope: Regional) -> Proof:
     """The references count for more than the box: a wide box that costs any of them gives way."""
 
-    def with_references(share: float) -> tuple[Law, Region]:
-        return law, replace(region, reference=region.reference * share)
+    def with_references(share: float) -> tuple[Law, Regional]:
+        return law, replace(scope, reference=scope.reference * share)
 
     def filled() -> Proof:
         return fill(prover, with_references, LEAST_REFERENCES)[1]
 
     proofs = _proofs(prover, law, box, REGIONAL_SHARES, filled)
     share, proof = next(proofs)
-    assert proof.region is not None
-    if share == REGIONAL_SHARES[0] and (proof.region.reference < region.reference).any():
+    if (
+        share == REGIONAL_SHARES[0]
+        and (proof.scope.reference_radius(prover.plant) < scope.reference).any()
+    ):
         _, proof = next(proofs, (share, proof))
     return proof
 

@@ -8,8 +8,11 @@ import numpy as np
 
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.loop import references
-from steadyhand.certificate.proof import Partition, Region
-from steadyhand.controller.law import Law, Residual
+from steadyhand.certificate.proof import Partition
+from steadyhand.certificate.scope import Regional
+from steadyhand.controller.build import standard_features
+from steadyhand.controller.law import Law
+from steadyhand.controller.residual import Residual
 from steadyhand.design.analysis.blocks import is_large
 from steadyhand.design.analysis.prove import Prover
 from steadyhand.design.analysis.region import fill
@@ -28,11 +31,12 @@ TO_INTEGRAL = 3.0  # a residual held until it fades moves the integral by this m
 def equip(plain: Design, residual: bool) -> Design:
     """The residual's network is left empty: it adds nothing until a learner fills it."""
     task, law, plant = with_segment(plain.task, plain.law), plain.law, plain.task.plant
-    outcome = Trials(task, law)([law.gains])
+    outcome = Trials(task, law)([law.linear])
     outputs, commands = (np.where((x > 1e-12) & (x < 1e15), x, 1.0)[0] for x in outcome[2:])
     outputs[plant.tracked] = task.reference_range.radius
     outputs = np.where(outputs > 0, outputs, law.frame.measurement_scale)
     law = law._replace(frame=law.frame._replace(measurement_scale=outputs, command_scale=commands))
+    law = law._replace(features=standard_features(law.frame, law.linear))
     bare = Design(task, law, plain.proof, plain.transform)
     if not residual:
         return bare
@@ -40,7 +44,7 @@ def equip(plain: Design, residual: bool) -> Design:
     gather, scatter, outputs_each = _views(plant, plain.proof.partition, task.segment <= LONGEST)
     full = Residual(
         cap=np.minimum(CAP * commands, plant.u_max - plant.u_min),
-        to_integral=TO_INTEGRAL * (1 - fade) * law.gains.integral_inverse,
+        to_integral=TO_INTEGRAL * (1 - fade) * law.linear.bias,
         fade=np.array(fade),
         rest_steps=np.array(task.segment - 1.0),
         gather=gather,
@@ -48,16 +52,16 @@ def equip(plain: Design, residual: bool) -> Design:
         weights=(np.zeros((gather.shape[1], outputs_each)),),
         biases=(np.zeros((len(gather), outputs_each)),),
     )
-    region = plain.proof.region
-    if region is None:
+    scope = plain.proof.scope
+    if not isinstance(scope, Regional):
         return dataclasses.replace(bare, law=law._replace(residual=full))
 
-    def scaled(scale: float) -> tuple[Law, Region]:
-        return law._replace(residual=full._replace(cap=full.cap * scale)), region
+    def scaled(scale: float) -> tuple[Law, Regional]:
+        return law._replace(residual=full._replace(cap=full.cap * scale)), scope
 
     try:
         budget = max(len(block.cells) for block in plain.proof.blocks)
-        prover = Prover(plant, plain.proof.partition, region, budget).cut(law, plain.proof.box)
+        prover = Prover(plant, plain.proof.partition, scope, budget).cut(law, plain.proof.box)
         capped, proof = fill(prover, scaled, 0.005)
         verify(plant, capped, proof)
     except NotCertified:

@@ -77,8 +77,8 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             )
         self.certificate = Certificate(self.controller.law, (self._loop.case,))
         self._coverage = Coverage(self._loop, state is not None)
-        point, region = described.y_point[described.tracked], self._loop.case.proof.region
-        radius = np.inf if region is None else region.reference
+        point = described.y_point[described.tracked]
+        radius = self._loop.case.proof.scope.reference_radius(described)
         ends = described.reference_min, described.reference_max
         self.reference_min, self.reference_max = np.clip(ends, point - radius, point + radius)
         constant = point if reference is None else reference

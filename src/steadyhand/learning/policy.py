@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from steadyhand.controller.build import layout_of
 from steadyhand.controller.law import Array, Core, Law, Namespace
 
 GROUPS, PIECES = 3, 3
@@ -82,7 +83,13 @@ def law_with(xp: Namespace, policy: Policy, weights: Weights) -> Law:
     if policy.directions is not None:
         forward = policy.directions @ forward
         layers[-1:] = [tuple(part @ policy.directions.T for part in last) for last in layers[-1:]]
-    forward = law.gains.feedforward + forward * policy.feedforward_unit
+    on_reference = np.eye(law.linear.proportional.shape[1])[layout_of(law).reference]
+    forward = (forward * policy.feedforward_unit) @ on_reference
+    states = len(law.linear.bias)
+    linear = law.linear._replace(
+        proportional=law.linear.proportional + forward,
+        reset=law.linear.reset + xp.pad(forward[:, states:], ((states, 0), (0, 0))),
+    )
     if residual is not None:
         matrices, biases = zip(*layers, strict=True)
         # A region's proof holds both gains fixed, and then gives the feed-forward no unit.
@@ -91,7 +98,7 @@ def law_with(xp: Namespace, policy: Policy, weights: Weights) -> Law:
             to_integral=residual.to_integral * kept, weights=matrices, biases=biases
         )
     return law._replace(
-        gains=law.gains._replace(feedforward=forward),
+        linear=linear,
         core=bounded_core(xp, weights.core, policy.faces, law.frame.command_scale),
         residual=residual,
     )

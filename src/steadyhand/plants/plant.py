@@ -83,6 +83,18 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         return np.isfinite(self.u_min) | np.isfinite(self.u_max)
 
     @property
+    def headroom(self) -> np.ndarray:
+        """How far each command can go, either way from the operating point, before a limit."""
+        return np.minimum(self.u_max - self.u_point, self.u_point - self.u_min)
+
+    @property
+    def state_radius(self) -> np.ndarray:
+        """Of the box in which the model holds. It is infinite where there is none."""
+        if isinstance(self.model, LinearModel):
+            return np.full(self.model.states, np.inf)
+        return self.model.state_radius
+
+    @property
     def reference_span(self) -> np.ndarray:
         """The width of each range. A fixed set-point counts from the operating point."""
         width = self.reference_max - self.reference_min

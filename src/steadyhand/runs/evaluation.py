@@ -46,7 +46,7 @@ def beside_pi(trained: Law, start: Law) -> dict[str, Law]:
     return {
         "controller": trained,
         "pi": pi,
-        "pi_with_feedforward": pi._replace(gains=trained.gains),
+        "pi_with_feedforward": pi._replace(linear=trained.linear),
     }
 
 

@@ -23,13 +23,12 @@ _TASKS = {kind.__name__: kind for kind in (Task, PegTouch)}
 
 
 def save(folder: Path, design: Design, law: Law) -> None:
-    task, plant, region = design.task, design.task.plant, design.proof.region
-    seen, wanted = task.measurement_range, np.full(len(plant.tracked), np.inf)
+    task, plant, scope = design.task, design.task.plant, design.proof.scope
+    seen, wanted = task.measurement_range, scope.reference_radius(plant) * (1 + 1e-12)
     low, high = seen.low, seen.high
-    if region is not None and (extent := verify(plant, law, design.proof).region):
+    if scope.anchored and (extent := verify(plant, law, design.proof).region):
         reach = extent.measurement
         low, high = np.maximum(low, plant.y_point - reach), np.minimum(high, plant.y_point + reach)
-        wanted = region.reference * (1 + 1e-12)
     point = plant.y_point[plant.tracked]
     controller = SavedController(
         plant.name,
@@ -74,7 +73,7 @@ def restore(folder: Path, task: Task | None = None) -> Design:
                     "saved, so no other task stands in for it. Its figures are in the run's "
                     "report.html, and train with that task resumes it"
                 )
-            allowed = proof.region.reference if proof.region else np.inf
+            allowed = proof.scope.reference_radius(plant)
             task = dataclasses.replace(task, plant=plant, segment=segment, reference_radius=allowed)
             return Design(task, certificate.law, proof, transform)
     raise InputError(f"{folder} does not hold the controller of a trained loop")

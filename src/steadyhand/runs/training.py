@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from steadyhand.controller.build import layout_of
 from steadyhand.design.equip import equip
 from steadyhand.design.refusal import design_or_explain
 from steadyhand.design.result import Design
@@ -75,17 +76,16 @@ def policy_of(start: Design) -> Policy:
     frame, partition = start.law.frame, start.proof.partition
     unit = 0.3 * np.outer(frame.command_scale, 1 / frame.measurement_scale[frame.tracked])
     together = partition.inputs[:, None] == partition.measurements[frame.tracked]
-    unit *= together & (start.proof.region is None)
+    unit *= together & (not start.proof.scope.anchored)
     return Policy(start.law, start.proof.box.faces, unit, _directions(start))
 
 
 def _directions(start: Design) -> np.ndarray | None:
     """Those in which the PI's integral moves each output."""
-    gains, frame = start.law.gains, start.law.frame
-    square = len(gains.integral) == len(frame.tracked) == len(gains.integration)
+    linear, frame, at = start.law.linear, start.law.frame, layout_of(start.law)
+    gains = linear.integral[:, at.state] @ linear.dynamics[:, at.reference]
+    square = len(gains) == len(frame.tracked) == linear.integral.any(axis=0).sum()
     if workload(start.task.plant).shared_network or not square:
         return None
-    moves = (
-        gains.integration * frame.measurement_scale[frame.tracked] / frame.command_scale[:, None]
-    )
+    moves = gains * frame.measurement_scale[frame.tracked] / frame.command_scale[:, None]
     return moves / abs(moves).max(axis=0)

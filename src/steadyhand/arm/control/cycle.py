@@ -13,7 +13,7 @@ from steadyhand.arm.control import levels as arm_levels
 from steadyhand.arm.control import task_space as arm_law
 from steadyhand.arm.control.levels import CONTROL_PERIOD, Levels
 from steadyhand.arm.control.task_space import ArmGains, ArmState, Scratch
-from steadyhand.controller.cycle import FAULT, OK, OUTSIDE_REGION, branch, sound
+from steadyhand.controller.cycle import FAULT, OK, OUTSIDE_REGION, blank_state, branch, sound
 from steadyhand.controller.law import Array, State
 
 
@@ -33,7 +33,7 @@ class Memory(NamedTuple):
 def blank(gains: ArmGains, levels: Levels) -> Memory:
     joints = len(gains.posture)
     size = joints if levels.low_level == "joints" else 3
-    low_level = State(*map(np.zeros_like, arm_levels.start(np, levels, np.zeros(3))))
+    low_level = blank_state(levels.law, 3)
     counters = np.zeros(()), np.zeros(()), np.zeros(())
     return Memory(
         *counters, np.zeros(3), np.zeros(size), low_level, np.zeros(size), np.zeros(joints)
@@ -78,7 +78,7 @@ def tick(
     counters = 0 * memory.running + 1, ticks, steps * (steps < levels.horizon)
     after = Memory(*counters, memory.force_offset, subgoal, low_level, correction, torque)
     status = branch(changed > 0, lambda: OUTSIDE_REGION, lambda: OK)
-    good = sound(*signals, torque, subgoal, correction, low_level.integral.reshape(-1))
+    good = sound(*signals, torque, subgoal, correction, low_level.linear.reshape(-1))
     return branch(good, lambda: (after, status), lambda: (memory, FAULT))
 
 

@@ -92,7 +92,7 @@ def correct(
     """The next state and the correction (..., 3) in m/s. `noise` is a share of the limit."""
     law = levels.law
     if levels.low_level == "none":
-        return state, xp.zeros_like(signals.error[..., 0])
+        return state, xp.zeros_like(signals.integral[..., 0])
     if levels.low_level == "core":
         command = control.core(law.core, signals.proportional, signals.integral)
     else:

@@ -26,7 +26,7 @@ import numpy as np
 
 from steadyhand.arm.control.levels import CONTROL_PERIOD
 from steadyhand.arm.control.storage import ArmSettings
-from steadyhand.certificate.premises import require
+from steadyhand.certificate.condition import require
 from steadyhand.plants.graph import Builder
 from steadyhand.plants.models import NonlinearModel, Parameter
 from steadyhand.plants.plant import Plant

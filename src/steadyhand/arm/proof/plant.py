@@ -20,7 +20,7 @@ from steadyhand.arm.robot.settings import (
     Conditions,
 )
 from steadyhand.controller.build import pi_core
-from steadyhand.controller.law import Frame, Gains, Law
+from steadyhand.controller.law import Frame, Law, Linear
 from steadyhand.plants.describe import describe
 from steadyhand.plants.plant import Plant
 
@@ -64,18 +64,15 @@ def axis_plant(mobility: float, inner_period: float = PHYSICS_PERIOD) -> Plant:
 
 def axis_pi() -> Law:
     """The PI at the centre of the slope box."""
-    limit, zero, one = np.array([CORRECTION_LIMIT]), np.zeros(1), np.ones((1, 1))
-    gains = Gains(
-        measurement=PROPORTIONAL * one,
-        reference=PROPORTIONAL * one,
-        feedforward=0 * one,
-        derivative=np.zeros((1, 0)),
-        filter_input=np.zeros((0, 1)),
-        filter_rate=np.zeros(0),
-        integration=CONTROL_PERIOD * INTEGRAL * one,
-        integral=one,
-        integral_inverse=one,
-        antiwindup=ANTIWINDUP * one,
+    limit, zero = np.array([CORRECTION_LIMIT]), np.zeros(1)
+    s, y, r, _ = np.eye(4)[:, None]
+    linear = Linear(
+        dynamics=CONTROL_PERIOD * INTEGRAL * (r - y),
+        proportional=PROPORTIONAL * (r - y),
+        integral=s,
+        antiwindup=np.array([[ANTIWINDUP]]),
+        reset=np.zeros((2, 3)),
+        bias=np.ones((1, 1)),
     )
-    frame = Frame(np.array([0]), zero, zero, limit, limit / 10, -limit, limit)
-    return Law(frame, gains, pi_core(1), None, None)
+    frame = Frame(np.array([0]), zero, zero, limit, limit / 10, -limit, limit, np.zeros(0))
+    return Law(frame, linear, pi_core(1))

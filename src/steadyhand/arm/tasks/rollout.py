@@ -130,7 +130,7 @@ class Rollout:
         batch, levels, gains = self.batch, self.levels, self.task.arm.gains
         y = composite(np, gains, batch.tip, batch.tip_velocity(), batch.loop.force, goal)
         signals = arm_levels.sense(np, levels, self.low_state, y)
-        error = signals.error / (gains.approach * levels.reach)
+        error = -signals.measurement / (gains.approach * levels.reach)
         return arm_levels.tracker_inputs(np, levels.law, signals), error, signals
 
     def _drive_tip(self, goal: np.ndarray, seen: tuple, noise: Any) -> np.ndarray:

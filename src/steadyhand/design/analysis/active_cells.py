@@ -6,8 +6,9 @@ import numpy as np
 
 from steadyhand.certificate import sampling
 from steadyhand.certificate.cells import Span
-from steadyhand.certificate.checker import Tube, region_use
-from steadyhand.certificate.proof import Partition, Region, SlopeBox
+from steadyhand.certificate.checker import Tube, scope_use
+from steadyhand.certificate.proof import Partition, SlopeBox
+from steadyhand.certificate.scope import Regional, Scope
 from steadyhand.controller.law import Law
 from steadyhand.design.analysis.cutting import BlockSearch
 from steadyhand.design.analysis.metric import Ellipsoid, MetricSearch
@@ -20,19 +21,19 @@ ROOMY = 0.9
 UNPROVED = 6.0  # with a region, a loop that does not contract is worse than any that overflows
 
 
-class Witnesses:
-    def __init__(self, plant: Plant, partition: Partition, region: Region | None) -> None:
+class ActiveCells:
+    def __init__(self, plant: Plant, partition: Partition, scope: Scope) -> None:
         named = bool(plant.model.parameters)
         # Cutting helps with a few shared parameters, and little with an error on every entry.
-        self.prover = Prover(plant, partition, region, 48 if named else 4)
-        self.plant, self.region, self.depth = plant, region, 7 if named else 1
+        self.prover = Prover(plant, partition, scope, 48 if named else 4)
+        self.plant, self.scope, self.depth = plant, scope, 7 if named else 1
         self.spans: list[tuple[BlockSearch, Span]] = []
         self._ellipsoids: dict[tuple[BlockSearch, Span], Ellipsoid] = {}
-        self._between_samples = sampling.between_samples(plant, region) if region else None
+        self._between_samples = sampling.between_samples(plant, scope)
 
-    def within(self, region: Region) -> Witnesses:
+    def within(self, scope: Regional) -> ActiveCells:
         """The same cells, in another region."""
-        other = Witnesses(self.plant, self.prover.partition, region)
+        other = ActiveCells(self.plant, self.prover.partition, scope)
         other.prover.budget = self.prover.budget
         twin = dict(zip(self.prover.searches, other.prover.searches, strict=True))
         other.spans = [(twin[search], span) for search, span in self.spans]
@@ -66,7 +67,7 @@ class Witnesses:
         for search, span in self.spans:
             margin = search.margin(law, box, span, quick)
             excess = np.log(margin.gain / (PROVABLE - 0.004) + 1e-9)
-            if self.region is not None:
+            if self.scope.anchored:
                 excess = (
                     UNPROVED + excess
                     if excess > 0
@@ -80,9 +81,8 @@ class Witnesses:
     def _overflow(
         self, law: Law, box: SlopeBox, search: BlockSearch, span: Span, margin: Margin, quick: bool
     ) -> float:
-        assert self.region is not None and self._between_samples is not None
         loop = search.loop(law, box, span)
-        metric = MetricSearch(loop, importance(self.plant, law, self.region, search.members, loop))
+        metric = MetricSearch(loop, importance(self.plant, law, self.scope, search.members, loop))
         found = metric.first(margin, self._ellipsoids.get((search, span)))
         if found is None:
             return UNPROVED
@@ -91,6 +91,6 @@ class Witnesses:
             self._ellipsoids[search, span] = found
         tube = Tube.empty(self.plant)
         tube.widen(search.members, loop, metric.bounds(found))
-        used = region_use(self.plant, law, self.region, tube, self._between_samples)
+        used = scope_use(self.plant, law, self.scope, tube, self._between_samples)
         soft = np.linalg.norm(np.concatenate(list(used.values())), 6)
         return min(np.log(soft / ROOMY + 1e-9), UNPROVED)

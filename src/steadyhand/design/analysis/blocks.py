@@ -5,6 +5,7 @@ from __future__ import annotations
 import graphlib
 
 import numpy as np
+from msgspec.structs import replace
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, shortest_path
@@ -12,6 +13,7 @@ from scipy.sparse.csgraph import connected_components, shortest_path
 from steadyhand.certificate.cells import matrix_part
 from steadyhand.certificate.loop import references
 from steadyhand.certificate.proof import Members, Partition
+from steadyhand.controller.build import layout_of
 from steadyhand.controller.law import Law
 from steadyhand.errors import InputError
 from steadyhand.plants.graph import Graph
@@ -27,19 +29,26 @@ _NONE = np.zeros(0, np.int64)
 
 def whole_partition(plant: Plant, law: Law) -> Partition:
     states, inputs, measurements = (np.zeros(size, np.int64) for size in plant.model.shape)
-    return with_controller(Partition(states, inputs, measurements, _NONE, _NONE), law)
+    return with_controller(Partition(states, inputs, measurements, _NONE), law)
 
 
 def with_controller(partition: Partition, law: Law) -> Partition:
-    """Put each integrator with the input it drives, and each filter with its measurement."""
-    gains = law.gains
-    return Partition(
-        partition.states,
-        partition.inputs,
-        partition.measurements,
-        partition.inputs[abs(gains.integral).argmax(axis=0)],
-        partition.measurements[abs(gains.filter_input).argmax(axis=1)],
-    )
+    """Put each of the controller's states in the block of the input that it drives."""
+    linear, at = law.linear, layout_of(law)
+    drives = (abs(linear.proportional) + abs(linear.integral))[:, at.state]
+    links = linear.dynamics[:, at.state] != 0
+    labels = np.zeros(len(links), np.int64)
+    count, groups = connected_components(csr_array(links), directed=False) if len(links) else (0, 0)
+    for group in range(count):
+        driven = drives[:, groups == group].sum(axis=1)
+        read = abs(linear.dynamics[groups == group][:, at.measurement]).sum(axis=0)
+        label = (
+            partition.inputs[driven.argmax()]
+            if driven.any()
+            else partition.measurements[read.argmax()]
+        )
+        labels[groups == group] = label
+    return replace(partition, controller=labels)
 
 
 def is_large(plant: Plant) -> bool:
@@ -68,7 +77,7 @@ def choose_partition(plant: Plant) -> Partition:
             joined[channels[causes], channels[effects]] = True
         groups = connected_components(joined, connection="strong")[1][channels]
         labels = np.unique(groups, return_inverse=True)[1].astype(np.int64)
-    partition = Partition(labels[:n], labels[n : n + m], labels[n + m :], _NONE, _NONE)
+    partition = Partition(labels[:n], labels[n : n + m], labels[n + m :], _NONE)
     _require_sizes(plant, partition)
     return partition
 

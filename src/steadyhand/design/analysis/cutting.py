@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from steadyhand.certificate import sampling
-from steadyhand.certificate.cells import Span, matrix_part, whole_span
+from steadyhand.certificate.cells import Span, whole_span
 from steadyhand.certificate.loop import Loop, Surroundings, close_loop
-from steadyhand.certificate.proof import LEAF, MAX_CELLS, Members, Region, SlopeBox
+from steadyhand.certificate.proof import LEAF, MAX_CELLS, Members, SlopeBox
+from steadyhand.certificate.scope import Scope
 from steadyhand.controller.law import Law
 from steadyhand.design.analysis.multipliers import PROVABLE, UNSTABLE, Margin, Scaling, least_gain
 from steadyhand.errors import InputError
@@ -39,12 +40,11 @@ class BlockSearch:
         self,
         plant: Plant,
         members: Members,
-        region: Region | None,
+        scope: Scope,
         around: Surroundings | None = None,
     ) -> None:
-        self.plant, self.members, self.region = plant, members, region
-        rows, columns = map(len, matrix_part(plant, members))
-        self.around = around or Surroundings(np.zeros((rows, columns + 1)), np.zeros(rows))
+        self.plant, self.members, self.scope = plant, members, scope
+        self.around = around or Surroundings.none(plant, members)
         self.whole = whole_span(plant, members)
         self._sampled: dict[Span, sampling.Sampled] = {}
         self._scalings: dict[Span, Scaling | None] = {}
@@ -59,12 +59,12 @@ class BlockSearch:
     def loop(self, law: Law, box: SlopeBox, span: Span) -> Loop:
         sampled = self.sampled(span)
         return close_loop(
-            self.plant, law, box, self.region, self.members, sampled, span.delay, self.around
+            self.plant, law, box, self.scope, self.members, sampled, span.delay, self.around
         )
 
     def sampled(self, span: Span) -> sampling.Sampled:
         if span not in self._sampled:
-            self._sampled[span] = sampling.enclose(self.plant, self.members, span, self.region)
+            self._sampled[span] = sampling.enclose(self.plant, self.members, span, self.scope)
         return self._sampled[span]
 
     def margin(
@@ -147,8 +147,10 @@ class BlockSearch:
         if margin.scaling is None:  # an unstable centre has no multipliers to weigh by
             weight = 1 / (abs(centre) + radius + 1e-300)
         else:
-            prices, magnitudes = margin.scaling
-            weight = np.outer(prices[: len(radius)], magnitudes[: radius.shape[1]]) / margin.total
+            multipliers, scalings = margin.scaling
+            weight = (
+                np.outer(multipliers[: len(radius)], scalings[: radius.shape[1]]) / margin.total
+            )
         middle = span.factors.centre
         return [
             max(float((weight * (radius - self.sampled(known)[1][:, :-1])).sum()), 0.0)

@@ -5,13 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from steadyhand.certificate.statement import Certificate
 from steadyhand.certificate.storage import check
-from steadyhand.controller import law as control_law
+from steadyhand.controller.build import layout_of
 from steadyhand.controller.law import Law
 from steadyhand.errors import require_extra
 from steadyhand.plants.analysis import linearise
@@ -46,21 +44,16 @@ def sampled_system(control: Any, plant: Plant, factors: np.ndarray | None = None
 
 
 def _controller_matrices(law: Law) -> list[np.ndarray]:
-    """From (reference, measurement) to the command, by differentiating the law itself."""
-    m, t = law.gains.reference.shape
-    frame = law.frame._replace(command_min=np.full(m, -np.inf), command_max=np.full(m, np.inf))
-    law = law._replace(frame=frame, residual=None, rate_limit=None)
-    rest = control_law.start(np, law, frame.measurement_point, frame.command_point)
-    q = len(rest.integral)
-
-    def step(state: Any, inputs: Any) -> Any:
-        point = frame.measurement_point
-        before = rest._replace(integral=state[:q], lag=state[q:])
-        after, command = control_law.step(
-            jnp, law, before, point + inputs[t:], point[frame.tracked] + inputs[:t]
-        )
-        return jnp.append(after.integral, after.lag), command
-
-    with jax.enable_x64():
-        at = np.append(rest.integral, rest.lag), np.zeros(t + len(frame.measurement_point))
-        return [np.asarray(part) for part in jax.tree.leaves(jax.jacfwd(step, (0, 1))(*at))]
+    """From (reference, measurement) to the command, with the slopes that the core has at rest."""
+    linear, at, pieces = law.linear, layout_of(law), law.core
+    (n, m), each = linear.bias.shape, np.arange(len(law.frame.command_point))
+    group = pieces.offset.max(axis=1).argmin(axis=0)
+    active = group, pieces.offset[group, :, each].argmax(axis=1), each
+    u = pieces.proportional[active][:, None] * linear.proportional
+    u = u + pieces.integral[active][:, None] * linear.integral
+    w = np.eye(u.shape[1])
+    step = np.vstack([w[:n] + linear.dynamics, u, w[at.commands][:-m]])
+    states = np.append(np.arange(n), np.arange(len(w))[at.commands])
+    keep = np.arange(len(states) if step[:, at.commands].any() else n)
+    inputs = np.r_[at.reference, at.measurement]
+    return [rows[:, columns] for rows in (step[keep], u) for columns in (states[keep], inputs)]

@@ -30,7 +30,7 @@ class Ellipsoid(NamedTuple):
     pace: float  # the gap over the largest that the loop's centre allows
     shape: np.ndarray  # X = shape @ (a vector of length at most 1)
     width: float  # the log of the soft maximum of the weighted signals
-    gradient: np.ndarray  # of width, by the logs of prices, magnitudes and gap
+    gradient: np.ndarray  # of width, by the logs of multipliers, scalings and gap
 
 
 class MetricSearch:
@@ -58,14 +58,14 @@ class MetricSearch:
         """Any ellipsoid: from the multipliers of one `near` it, or those that show the margin."""
         starts = [(near.scaling, near.pace * self.fastest, 4)] if near else []
         if margin.scaling is not None and margin.gain < 1:
-            prices, magnitudes = margin.scaling
+            multipliers, scalings = margin.scaling
             spare = 1 - margin.gain
-            ratio = prices @ self.outside / margin.total
+            ratio = multipliers @ self.outside / margin.total
             gap = self.fastest * spare * 0.7
-            starts.append((Scaling(prices, magnitudes * ratio * 2 / spare), gap, 14))
-        for (prices, magnitudes), gap, tries in starts:
+            starts.append((Scaling(multipliers, scalings * ratio * 2 / spare), gap, 14))
+        for (multipliers, scalings), gap, tries in starts:
             for k in range(tries):
-                found = self.solve(Scaling(prices, magnitudes * 2.0**k), gap / 1.6**k)
+                found = self.solve(Scaling(multipliers, scalings * 2.0**k), gap / 1.6**k)
                 if found:
                     return found
         return None
@@ -80,7 +80,7 @@ class MetricSearch:
         return self.solve(found.scaling, found.gap) or found
 
     def narrow(self, best: Ellipsoid, evaluations: int, enough: float = -np.inf) -> Ellipsoid:
-        count = len(best.scaling.prices)
+        count = len(best.scaling.multipliers)
 
         def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal best, evaluations
@@ -107,26 +107,26 @@ class MetricSearch:
 
     def cell(self, found: Ellipsoid) -> Cell | None:
         """The witness, if it passes the checker's own test."""
-        (prices, magnitudes), gap = found.scaling, found.gap
+        (multipliers, scalings), gap = found.scaling, found.gap
         decay = (1 - gap) * (1 + SLACK * gap)
-        prices = prices / self._level(prices, gap)
-        cell = Cell(np.linalg.inv(found.shape), float(decay), prices, magnitudes)
+        multipliers = multipliers / self._level(multipliers, gap)
+        cell = Cell(np.linalg.inv(found.shape), float(decay), multipliers, scalings)
         try:
             require_dissipation(self.loop, cell)
         except NotCertified:
             return None
         return cell
 
-    def _level(self, prices: np.ndarray, gap: float) -> float:
-        """The divisor of the prices at which the ellipsoid is just invariant."""
-        return prices @ self.outside / (gap * (1 - 2 * SLACK))
+    def _level(self, multipliers: np.ndarray, gap: float) -> float:
+        """The divisor of the multipliers at which the ellipsoid is just invariant."""
+        return multipliers @ self.outside / (gap * (1 - 2 * SLACK))
 
     def solve(self, scaling: Scaling, gap: float) -> Ellipsoid | None:
         if not 1e-10 < gap < 0.9:
             return None
         loop, size, scale = self.loop, len(self.loop.step), self.scale
-        level = self._level(scaling.prices, gap)
-        k, w = weights(loop, scaling.prices / level, scaling.magnitudes)
+        level = self._level(scaling.multipliers, gap)
+        k, w = weights(loop, scaling.multipliers / level, scaling.scalings)
         left = np.append(1 / scale, np.sqrt(w[self.read]))
         right = np.append(scale / np.sqrt(1 - gap), np.sqrt(k * (1 + SLACK * gap)))
         whole = np.vstack([loop.step, loop.signals[self.read]]) * np.outer(left, right)
@@ -163,9 +163,9 @@ class MetricSearch:
         by_k, by_w = (adjoint @ pushed * pushed).sum(axis=0), np.zeros(len(w))
         by_w[self.read] = (adjoint @ gain * gain).sum(axis=0)
         by_level = by_k.sum() - by_w.sum()
-        gradient = pull_back(loop.radius, scaling, k * scaling.prices / level, by_k, by_w)
+        gradient = pull_back(loop.radius, scaling, k * scaling.multipliers / level, by_k, by_w)
         gradient[: len(k)] += (
-            by_level * scaling.prices * self.outside / (scaling.prices @ self.outside)
+            by_level * scaling.multipliers * self.outside / (scaling.multipliers @ self.outside)
         )
         by_gap = (adjoint @ closed @ spread * closed).sum() * gap / (1 - gap) - by_level
         width = np.log(sizes.max()) + np.log(total / sizes.max()) / SOFTNESS

@@ -18,15 +18,15 @@ UNSTABLE = 10.0  # the gain of a loop whose centre is unstable is this times its
 
 
 class Scaling(NamedTuple):
-    prices: np.ndarray
-    magnitudes: np.ndarray
+    multipliers: np.ndarray
+    scalings: np.ndarray
 
 
 class Margin(NamedTuple):
     gain: float
     scaling: Scaling | None
     total: float = (
-        1.0  # prices @ radius @ magnitudes: an entry's part of it is its part of the gain
+        1.0  # multipliers @ radius @ scalings: an entry's part of it is its part of the gain
     )
 
 
@@ -46,10 +46,10 @@ def least_gain(
     whole = _response(loop, poles, frequencies, signals if start else slice(None))
     response = whole[:, :, terms] if start else whole[:, signals][:, :, terms]
     scaling = start or _balanced(abs(whole).max(axis=0), loop.radius)
-    logs = np.log(np.append(scaling.prices[terms], scaling.magnitudes[signals]))
+    logs = np.log(np.append(scaling.multipliers[terms], scaling.scalings[signals]))
     gain = _gain(response, radius, logs)
     if start and iterations < 10 and not 0.97 < gain < 1.5:
-        return Margin(gain, scaling, scaling.prices @ loop.radius @ scaling.magnitudes)
+        return Margin(gain, scaling, scaling.multipliers @ loop.radius @ scaling.scalings)
     for squarings in (4, 7):  # a blunt maximum first, then a sharp one if it matters
         trial = minimize(
             _soft_gain,
@@ -63,20 +63,20 @@ def least_gain(
             gain, logs = better, trial
         if not 0.9 < gain < 1.1:
             break
-    prices, magnitudes = scaling.prices.copy(), scaling.magnitudes.copy()
-    prices[terms], magnitudes[signals] = np.split(np.exp(logs), [len(radius)])
-    total = prices @ loop.radius @ magnitudes
-    return Margin(gain, Scaling(prices, magnitudes), total)
+    multipliers, scalings = scaling.multipliers.copy(), scaling.scalings.copy()
+    multipliers[terms], scalings[signals] = np.split(np.exp(logs), [len(radius)])
+    total = multipliers @ loop.radius @ scalings
+    return Margin(gain, Scaling(multipliers, scalings), total)
 
 
 def pull_back(
     radius: np.ndarray, scaling: Scaling, reach: np.ndarray, by_k: np.ndarray, by_w: np.ndarray
 ) -> np.ndarray:
-    """From a gradient by the inequality's log k and log w, to one by log prices and magnitudes."""
-    prices, magnitudes = scaling
+    """From a gradient by the inequality's log k and log w, to one by log l and log v."""
+    multipliers, scalings = scaling
     tiny = np.finfo(float).tiny
-    by_prices = prices * (radius @ (by_w / (prices @ radius + tiny))) - by_k
-    return np.append(by_prices, magnitudes * (by_k / (reach + tiny) @ radius) - by_w)
+    by_multipliers = multipliers * (radius @ (by_w / (multipliers @ radius + tiny))) - by_k
+    return np.append(by_multipliers, scalings * (by_k / (reach + tiny) @ radius) - by_w)
 
 
 def _response(loop: Loop, poles: np.ndarray, count: int, signals: Any) -> np.ndarray:
@@ -92,21 +92,21 @@ def _response(loop: Loop, poles: np.ndarray, count: int, signals: Any) -> np.nda
 
 def _balanced(peaks: np.ndarray, radius: np.ndarray) -> Scaling:
     """Perron vectors of the loop's peak gains: a start that does not depend on units."""
-    prices, magnitudes = np.ones(len(radius)), np.ones(len(peaks))
+    multipliers, scalings = np.ones(len(radius)), np.ones(len(peaks))
     for _ in range(5):
-        magnitudes, prices = peaks @ (radius @ magnitudes), prices @ radius @ peaks
-        magnitudes, prices = (v / (v.max() + 1e-300) + 1e-14 for v in (magnitudes, prices))
-    return Scaling(prices, magnitudes)
+        scalings, multipliers = peaks @ (radius @ scalings), multipliers @ radius @ peaks
+        scalings, multipliers = (v / (v.max() + 1e-300) + 1e-14 for v in (scalings, multipliers))
+    return Scaling(multipliers, scalings)
 
 
 def _scaled(
     response: np.ndarray, radius: np.ndarray, logs: np.ndarray
 ) -> tuple[np.ndarray, Scaling, np.ndarray]:
     values = np.exp(np.clip(logs, -100, 100))
-    prices, magnitudes = values[: len(radius)], values[len(radius) :]
-    reach = radius @ magnitudes
-    weights = np.sqrt(np.outer(prices @ radius / magnitudes, reach / prices))
-    return response * weights, Scaling(prices, magnitudes), reach
+    multipliers, scalings = values[: len(radius)], values[len(radius) :]
+    reach = radius @ scalings
+    weights = np.sqrt(np.outer(multipliers @ radius / scalings, reach / multipliers))
+    return response * weights, Scaling(multipliers, scalings), reach
 
 
 def _gain(response: np.ndarray, radius: np.ndarray, logs: np.ndarray) -> float:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from steadyhand.certificate.cells import Span
-from steadyhand.certificate.proof import Region, SlopeBox
+from steadyhand.certificate.proof import SlopeBox
+from steadyhand.certificate.scope import Global, Regional
 from steadyhand.controller.law import Law
 from steadyhand.design.analysis.blocks import is_large, whole_partition
 from steadyhand.design.analysis.cutting import BlockSearch
@@ -100,10 +101,10 @@ def instability(plant: Plant) -> str | None:
 def exact_search(plant: Plant, law: Law, limits: bool) -> BlockSearch:
     """The whole loop as one block, with a nonlinear plant linearised at its operating point."""
     n, m, _ = plant.model.shape
-    at_rest = Region(np.zeros(n), np.zeros(m), np.zeros(len(plant.tracked)))
+    at_rest = Regional(np.zeros(n), np.zeros(m), np.zeros(len(plant.tracked)))
     keep_limits = limits and isinstance(plant.model, LinearModel)
     return BlockSearch(
-        plant, whole_partition(plant, law).members(0), None if keep_limits else at_rest
+        plant, whole_partition(plant, law).members(0), Global() if keep_limits else at_rest
     )
 
 

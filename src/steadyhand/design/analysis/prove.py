@@ -8,9 +8,10 @@ import numpy as np
 
 from steadyhand.certificate import sampling
 from steadyhand.certificate.cells import Span, matrix_part
-from steadyhand.certificate.checker import Tube, headroom, verify
+from steadyhand.certificate.checker import Tube, verify
 from steadyhand.certificate.loop import Loop, references, surroundings
-from steadyhand.certificate.proof import Block, Cell, Members, Partition, Proof, Region, SlopeBox
+from steadyhand.certificate.proof import Block, Cell, Members, Partition, Proof, SlopeBox
+from steadyhand.certificate.scope import Global, Scope
 from steadyhand.controller.law import Law
 from steadyhand.design.analysis.blocks import cascade_order, whole_partition
 from steadyhand.design.analysis.cutting import BlockSearch, Cut
@@ -30,12 +31,13 @@ def prove(
     law: Law,
     box: SlopeBox,
     partition: Partition | None = None,
-    region: Region | None = None,
+    scope: Scope | None = None,
     cells: int = 64,
 ) -> Proof:
     """A proof that the checker accepts, with at most `cells` in a block, or NotCertified."""
-    prover = Prover(plant, partition or whole_partition(plant, law), region, cells)
-    proof = prover.cut(law, box).proof(law, region)
+    scope = scope or Global()
+    prover = Prover(plant, partition or whole_partition(plant, law), scope, cells)
+    proof = prover.cut(law, box).proof(law, scope)
     verify(plant, law, proof)
     return proof
 
@@ -49,15 +51,13 @@ class _Fit:
 class Prover:
     """First `cut`, which decides whether the loop contracts; then `proof`, which fits the tube."""
 
-    def __init__(
-        self, plant: Plant, partition: Partition, region: Region | None, cells: int
-    ) -> None:
+    def __init__(self, plant: Plant, partition: Partition, scope: Scope, cells: int) -> None:
         self.plant, self.partition, self.budget = plant, partition, cells
-        self.between = sampling.between_blocks(plant, partition, region)
+        self.between = sampling.between_blocks(plant, partition, scope)
         n, m, _ = plant.model.shape
         self.envelope = np.zeros(n + m)
         self.searches = [
-            BlockSearch(plant, own, region, surroundings(plant, own, self.between, self.envelope))
+            BlockSearch(plant, own, scope, surroundings(plant, own, self.between, self.envelope))
             for own in map(partition.members, range(partition.count))
         ]
         self._fits: dict[tuple[int, Span], _Fit] = {}
@@ -80,48 +80,48 @@ class Prover:
         self._fits.clear()
         return self
 
-    def proof(self, law: Law, region: Region | None) -> Proof:
+    def proof(self, law: Law, scope: Scope) -> Proof:
         """`region` may differ from the one that was cut in its references alone."""
         # Couplings that take all of a block's decay leave no rate, so they first count for more.
         try:
-            return self._proof(law, region, 1.4)
+            return self._proof(law, scope, 1.4)
         except NotCertified:
             if self._cascade:
                 raise
             self.envelope = 0 * self.envelope
-            return self._proof(law, region, 1.01)
+            return self._proof(law, scope, 1.01)
 
-    def _proof(self, law: Law, region: Region | None, weight: float) -> Proof:
+    def _proof(self, law: Law, scope: Scope, weight: float) -> Proof:
         self._coupling_weight = weight
         if self._cascade:
-            self._fit(law, region, EVALUATIONS)
-        elif not self._agree(law, region):
+            self._fit(law, scope, EVALUATIONS)
+        elif not self._agree(law, scope):
             raise NotCertified("the couplings between blocks are too strong for their metrics")
         blocks = tuple(
             Block(cut.splits, tuple(self._cell(index, span) for span in cut.cells))
             for index, cut in enumerate(self.cuts)
         )
-        return Proof(self.box, self.partition, region, self.envelope, blocks)
+        return Proof(self.box, self.partition, scope, self.envelope, blocks)
 
-    def _agree(self, law: Law, region: Region | None) -> bool:
+    def _agree(self, law: Law, scope: Scope) -> bool:
         """Fit the tubes and move the envelope in turn, until the envelope holds them all."""
         reached = self.envelope
         for attempt, evaluations in enumerate(ROUNDS):
-            self._fit(law, region, evaluations)
+            self._fit(law, scope, evaluations)
             before, reached = reached, self._reached
             fits = (reached <= self.envelope).all()
             # A loose envelope is sound but makes a wide tube, so it is worth another round.
             if fits and (attempt > 3 or np.median(reached / self.envelope) > 0.8):
                 return True
             # Mending tubes that are still growing would chase them to a useless width.
-            if attempt > 2 and np.median(reached / before) < 1.5 and self._mend(law, region):
+            if attempt > 2 and np.median(reached / before) < 1.5 and self._mend(law, scope):
                 return True
             self.envelope = self._settle(1.02 + 0.02 * attempt, 0 * reached)
             if attempt > 2 and (self.envelope > 3 * self._reached).any():
                 break
         return False
 
-    def _mend(self, law: Law, region: Region | None) -> bool:
+    def _mend(self, law: Law, scope: Scope) -> bool:
         """Widen the envelope only where a tube leaves it, and narrow only such tubes.
 
         Narrowing reshapes each tube a little, so among many blocks it always pushes some one out.
@@ -132,26 +132,24 @@ class Prover:
             before, self.envelope = self._reached, self._settle(1.02, self.envelope)
             if (self.envelope > 3 * before).any():
                 return False
-            self._fit(law, region, 12, mending=True)
+            self._fit(law, scope, 12, mending=True)
         return bool((self._reached <= self.envelope).all())
 
     @property
     def _reached(self) -> np.ndarray:
         return np.append(self.tube.x, self.tube.applied)
 
-    def _fit(
-        self, law: Law, region: Region | None, evaluations: int, mending: bool = False
-    ) -> None:
+    def _fit(self, law: Law, scope: Scope, evaluations: int, mending: bool = False) -> None:
         self.tube = tube = Tube.empty(self.plant)
         for index in slow(self._cascade or range(len(self.cuts)), "fitting metrics"):
             block, cut = self.searches[index], self.cuts[index]
-            block.region = region
+            block.scope = scope
             block.around = surroundings(self.plant, block.members, self.between, self.envelope)
             rows, columns = matrix_part(self.plant, block.members)
             felt, fits = np.delete(self.between[:, columns], rows, axis=0).sum(axis=0), []
             for span, margin in cut.cells.items():
                 loop, last = block.loop(law, self.box, span), self._fits.get((index, span))
-                wanted = importance(self.plant, law, region, block.members, loop)
+                wanted = importance(self.plant, law, scope, block.members, loop)
                 search = MetricSearch(loop, wanted, self._coupling_weight)
                 ellipsoid = search.first(margin, last.ellipsoid if last else None)
                 if ellipsoid is None:
@@ -188,13 +186,13 @@ class Prover:
         for (index, _), fit in self._fits.items():
             members, loop = self.searches[index].members, fit.search.loop
             rows, columns = matrix_part(self.plant, members)
-            prices = fit.ellipsoid.scaling.prices / (
-                fit.ellipsoid.scaling.prices @ fit.search.outside
+            multipliers = fit.ellipsoid.scaling.multipliers / (
+                fit.ellipsoid.scaling.multipliers @ fit.search.outside
             )
-            met = self._coupling_weight * prices[: len(rows)] @ self.between[rows, :-1]
+            met = self._coupling_weight * multipliers[: len(rows)] @ self.between[rows, :-1]
             met[columns] = 0
             couplings.append(met)
-            fixed.append(prices @ loop.disturbed)
+            fixed.append(multipliers @ loop.disturbed)
             places.append(np.append(members.states, n + members.inputs))
             sizes.append(fit.search.bounds(fit.ellipsoid)[: len(columns)])
         owner = np.repeat(np.arange(len(places)), [len(place) for place in places])
@@ -207,21 +205,13 @@ class Prover:
         return envelope
 
 
-def importance(
-    plant: Plant, law: Law, region: Region | None, members: Members, loop: Loop
-) -> np.ndarray:
+def importance(plant: Plant, law: Law, scope: Scope, members: Members, loop: Loop) -> np.ndarray:
     """The tracked outputs over their ranges; with a region, each signal over its bound."""
     result = np.zeros(len(loop.signals))
     followed = references(plant, members)
     outputs = np.searchsorted(members.measurements, plant.tracked[followed])
     result[loop.names["y"]][outputs] = 1 / plant.reference_span[followed]
-    if region is None:
-        return result
-    result *= 0.1
-    result[loop.names["x"]] = 1 / region.state[members.states]
-    result[loop.names["applied"]] = 1 / region.input[members.inputs]
-    result[loop.names["wanted"]] = 1 / np.maximum(headroom(plant)[members.inputs], 1e-12)
-    if law.rate_limit is not None:
-        leak, knee = (part[members.inputs] for part in law.rate_limit)
-        result[loop.names["move"]] = (leak < 1) / np.maximum(knee, 1e-12)
+    for name, bound in scope.bounds(plant, law).items():
+        own = members.states if name == "x" else members.inputs
+        result[loop.names[name]] = 10 / np.maximum(bound[own], 1e-12)
     return result

@@ -8,10 +8,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from steadyhand.certificate import sampling
-from steadyhand.certificate.checker import headroom, region_use
-from steadyhand.certificate.proof import Proof, Region, SlopeBox
+from steadyhand.certificate.checker import scope_use
+from steadyhand.certificate.proof import Proof, SlopeBox
+from steadyhand.certificate.scope import Global, Regional, Scope
 from steadyhand.controller.law import Law
-from steadyhand.design.analysis.active_cells import Witnesses
+from steadyhand.design.analysis.active_cells import ActiveCells
 from steadyhand.design.analysis.prove import Prover
 from steadyhand.errors import NotCertified
 from steadyhand.plants.analysis import lasting_poles, per_unit_time
@@ -22,10 +23,9 @@ FULL = 0.97  # the share of a region that the tube may take
 LEAST_REFERENCES = 0.01  # a region that allows less of the references' range is of no use
 
 
-def scopes(plant: Plant) -> Iterator[Region | None]:
-    """What to try to prove, the strongest first. None is every state."""
-    model, n = plant.model, plant.model.shape[0]
-    box = model.state_radius if isinstance(model, NonlinearModel) else np.full(n, np.inf)
+def scopes(plant: Plant) -> Iterator[Scope]:
+    """What to try to prove, the strongest first."""
+    box = plant.state_radius
     point = plant.y_point[plant.tracked]
     references = np.maximum(abs(plant.reference_min - point), abs(plant.reference_max - point))
     # A loop that only regulates still needs room to start in.
@@ -34,59 +34,58 @@ def scopes(plant: Plant) -> Iterator[Region | None]:
     if not boxed and not (
         plant.limited.all() and len(lasting_poles(plant, per_unit_time(plant).a))
     ):
-        yield None
+        yield Global()
     for share in (1.0, 0.5, 0.25, 0.1) if boxed else (1.0,) * bool(limited):
-        yield Region(box * share, (headroom(plant) + plant.load) * max(share, 0.5), references)
+        yield Regional(box * share, (plant.headroom + plant.load) * max(share, 0.5), references)
 
 
-def reshaped(witnesses: Witnesses, law: Law, box: SlopeBox) -> Witnesses:
+def reshaped(active: ActiveCells, law: Law, box: SlopeBox) -> ActiveCells:
     """Move each side of the region: inward tightens the Jacobian, and outward makes room."""
-    plant = witnesses.plant
-    if witnesses.region is None or not isinstance(plant.model, NonlinearModel):
-        return witnesses
-    best, n = witnesses.excess(law, box), len(witnesses.region.state)
-    most = np.append(plant.model.state_radius, headroom(plant) + plant.load)
+    plant = active.plant
+    if not isinstance(active.scope, Regional) or not isinstance(plant.model, NonlinearModel):
+        return active
+    best, n = active.excess(law, box), len(active.scope.state)
+    most = np.append(plant.model.state_radius, plant.headroom + plant.load)
     for side in np.flatnonzero(np.isfinite(most)):
         factor, moves = 0.7, 0
         while moves < 3:
-            assert witnesses.region is not None
-            sides = np.append(witnesses.region.state, witnesses.region.input)
+            assert isinstance(active.scope, Regional)
+            sides = np.append(active.scope.state, active.scope.input)
             sides[side] = min(sides[side] * factor, most[side])
-            trial = witnesses.within(replace(witnesses.region, state=sides[:n], input=sides[n:]))
+            trial = active.within(replace(active.scope, state=sides[:n], input=sides[n:]))
             if (excess := trial.excess(law, box)) < best - 0.005:
-                best, witnesses, moves = excess, trial, moves + 1
+                best, active, moves = excess, trial, moves + 1
             elif moves == 0 and factor < 1 and sides[side] < factor * most[side] * 0.99:
                 factor = 1 / factor
             else:
                 break
-    return witnesses
+    return active
 
 
 def enlarged(prover: Prover, law: Law, proof: Proof) -> Proof:
     """Any larger copy of an invariant ellipsoid is invariant too, and allows more starts."""
-    assert proof.region is not None
     if len(proof.blocks) > 1:
         return proof
-    between = sampling.between_samples(prover.plant, proof.region)
-    used = region_use(prover.plant, law, proof.region, prover.tube, between)
+    between = sampling.between_samples(prover.plant, proof.scope)
+    used = scope_use(prover.plant, law, proof.scope, prover.tube, between)
     factor = np.clip(FULL / max(1e-9, *(share.max() for share in used.values())), 1, 1e3)
     cells = tuple(
-        replace(cell, metric=cell.metric / factor, prices=cell.prices / factor**2)
+        replace(cell, metric=cell.metric / factor, multipliers=cell.multipliers / factor**2)
         for cell in proof.blocks[0].cells
     )
     return replace(proof, blocks=(replace(proof.blocks[0], cells=cells),))
 
 
 def fill(
-    prover: Prover, scaled: Callable[[float], tuple[Law, Region]], least: float
+    prover: Prover, scaled: Callable[[float], tuple[Law, Regional]], least: float
 ) -> tuple[Law, Proof]:
     """The proof for the largest scale, from `least` to 1, at which the tube fits its region."""
     between = sampling.between_samples(prover.plant, scaled(1.0)[1])
     best, low, high, scale, tried = None, least, 1.0, 1.0, [(0.0, 0.0)]
     for _ in range(7):
-        law, region = scaled(scale)
-        proof = prover.proof(law, region)
-        used = region_use(prover.plant, law, region, prover.tube, between)
+        law, scope = scaled(scale)
+        proof = prover.proof(law, scope)
+        used = scope_use(prover.plant, law, scope, prover.tube, between)
         condition, share = max(((k, v.max()) for k, v in used.items()), key=lambda pair: pair[1])
         if share <= FULL:
             best, low = (law, enlarged(prover, law, proof)), scale

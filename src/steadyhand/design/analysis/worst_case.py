@@ -24,7 +24,10 @@ def with_worst_case(certificate: Certificate) -> Certificate:
     (plant, proof, _), law = certificate.cases[0], certificate.law
     if is_large(plant):
         return certificate
-    search, rng = exact_search(plant, law, limits=proof.region is None), np.random.default_rng(0)
+    search, rng = (
+        exact_search(plant, law, limits=not proof.scope.anchored),
+        np.random.default_rng(0),
+    )
     whole, worst = search.whole, np.zeros(len(plant.measurements))
     for case in range(CASES):
         corner = tuple(np.where(rng.random(len(whole.low)) < 0.5, whole.low, whole.high))

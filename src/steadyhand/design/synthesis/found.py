@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from steadyhand.controller.law import Law
-from steadyhand.design.analysis.active_cells import Witnesses
+from steadyhand.design.analysis.active_cells import ActiveCells
 from steadyhand.design.synthesis.gains import Tuning
 from steadyhand.simulation.task import Task
 
@@ -12,4 +12,4 @@ class Found(NamedTuple):
     task: Task
     tuning: Tuning
     law: Law
-    witnesses: Witnesses
+    active: ActiveCells

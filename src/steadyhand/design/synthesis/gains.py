@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from steadyhand.controller.build import pi_core, rate_limit
-from steadyhand.controller.law import Frame, Gains, Law
+from steadyhand.controller.law import Frame, Law, Linear
 from steadyhand.plants.plant import Plant
 
 FASTEST_TRACKING = 0.5  # of the anti-windup, in each period
@@ -38,18 +38,17 @@ def pi_law(plant: Plant, kp: np.ndarray, ki: np.ndarray) -> Law:
     return law_of(plant, gains_of(plant, pi_tuning(plant, np.asarray(kp), np.asarray(ki))))
 
 
-def law_of(plant: Plant, gains: Gains) -> Law:
+def law_of(plant: Plant, linear: Linear) -> Law:
     _, m, p = plant.model.shape
     scale = np.ones(p)
     scale[plant.tracked] = plant.reference_span / 2
-    frame = Frame(
-        plant.tracked, plant.y_point, plant.u_point, scale, np.ones(m), plant.u_min, plant.u_max
-    )
+    points, limits = (plant.y_point, plant.u_point), (plant.u_min, plant.u_max)
+    frame = Frame(plant.tracked, *points, scale, np.ones(m), *limits, np.zeros(0))
     limiter = rate_limit(plant.rate_limit * plant.dt, plant.u_max - plant.u_min)
-    return Law(frame, gains, pi_core(m), limiter, None)
+    return Law(frame, linear, pi_core(m), limiter)
 
 
-def gains_of(plant: Plant, tuning: Tuning) -> Gains:
+def gains_of(plant: Plant, tuning: Tuning) -> Linear:
     kp, filters = tuning.ky @ tuning.steady, tuning.kd.shape[1]
     rows, integral = _integrators(tuning.ki * plant.reference_span)
     integration = tuning.ki[rows] * plant.dt
@@ -61,18 +60,18 @@ def gains_of(plant: Plant, tuning: Tuning) -> Gains:
     if tuning.conditioning:
         through_kp = _tidy(integration @ np.linalg.pinv(kp)) * (speed / own).min(initial=np.inf)
         antiwindup += tuning.conditioning * (through_kp - antiwindup)
-    return Gains(
-        measurement=tuning.ky,
-        reference=kp,
-        feedforward=tuning.feedforward,
-        # On a ramp the lag trails by dt / rate.
-        derivative=tuning.kd * tuning.filter_rate / plant.dt,
-        filter_input=np.eye(len(plant.measurements))[plant.tracked[:filters]],
-        filter_rate=np.full(filters, tuning.filter_rate),
-        integration=integration,
-        integral=integral,
-        integral_inverse=inverse,
-        antiwindup=antiwindup,
+    (m, p), t, q = tuning.ky.shape, len(plant.tracked), len(rows)
+    s, lag, y, r, _ = np.split(np.eye(q + filters + p + t + m), np.cumsum([q, filters, p, t]))
+    # On a ramp the lag trails by dt / rate.
+    filtered, below = y[plant.tracked[:filters]], ((0, filters), (0, 0))
+    change = tuning.filter_rate * (filtered - lag)
+    return Linear(
+        dynamics=np.vstack([integration @ (r - y[plant.tracked]), change]),
+        proportional=(kp + tuning.feedforward) @ r - tuning.ky @ y - tuning.kd @ change / plant.dt,
+        integral=integral @ s,
+        antiwindup=np.pad(antiwindup, below),
+        reset=np.vstack([0 * s, filtered, tuning.feedforward @ r])[:, q + filters :],
+        bias=np.pad(inverse, below),
     )
 
 

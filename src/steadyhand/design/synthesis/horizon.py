@@ -24,9 +24,9 @@ def with_segment(task: Task, law: Law) -> Task:
         return task
     for window in WINDOWS:
         longer = dataclasses.replace(task, segment=window)
-        if window > MOST_STEPS * stride_for(longer, law.gains):
+        if window > MOST_STEPS * stride_for(longer, law.linear):
             break
-        task, error = longer, Trials(longer, law)([law.gains]).error[0]
+        task, error = longer, Trials(longer, law)([law.linear]).error[0]
         if not still_moving(error):
             floor = error[-len(error) // 10 :].mean()
             unsettled = np.flatnonzero(error - floor > SETTLED * (error[0] - floor)).max(initial=0)

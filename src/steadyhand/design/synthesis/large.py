@@ -8,10 +8,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from steadyhand.certificate.cells import Span, matrix_part
-from steadyhand.certificate.loop import block_gains
+from steadyhand.certificate.loop import block_indices
 from steadyhand.certificate.proof import Partition, SlopeBox
-from steadyhand.controller.build import gain_axes
-from steadyhand.controller.law import Gains, Law
+from steadyhand.certificate.scope import Global
+from steadyhand.controller.law import Law, Linear
 from steadyhand.design.analysis.blocks import choose_partition, isolate
 from steadyhand.design.analysis.box import grow_box
 from steadyhand.design.analysis.cutting import BlockSearch
@@ -46,7 +46,7 @@ def tune_blocks(task: Task, partition: Partition) -> tuple[Task, Law, SlopeBox, 
         part = isolate(plant, members, centre, radius)
         like = next((found for found in kinds if _alike(found.task.plant, part)), None)
         if like is None:
-            kinds.append(found := tuned_pi(Task(part), choose_partition(part), None))
+            kinds.append(found := tuned_pi(Task(part), choose_partition(part), Global()))
         else:
             found = tuned_like(Task(part), choose_partition(part), like)
         outside, inflow = abs(centre[rows]) + radius[rows], np.zeros((len(rows), len(columns)))
@@ -55,28 +55,26 @@ def tune_blocks(task: Task, partition: Partition) -> tuple[Task, Law, SlopeBox, 
         np.add.at(inflow.T, position % len(columns), outside.T)
         law, box = _calmed(found, inflow)
         faces[:, members.inputs] = box.faces
-        blocks.append(law.gains)
+        blocks.append(law.linear)
     task = dataclasses.replace(task, segment=max(found.task.segment for found in kinds))
     transforms = ", ".join(sorted({found.tuning.transform for found in kinds}))
     law = law_of(plant, _joined(plant, partition, blocks))
     return task, law, SlopeBox(*faces), f"{transforms}, block by block"
 
 
-def _joined(plant: Plant, partition: Partition, blocks: list[Gains]) -> Gains:
-    """The inverse of `block_gains`, which is asked where each block's entries belong."""
-    integrators, filters = (
-        np.repeat(np.arange(len(blocks)), [len(getattr(own, key)) for own in blocks])
-        for key in ("integration", "filter_rate")
-    )
-    partition = replace(partition, integrators=integrators, filters=filters)
+def _joined(plant: Plant, partition: Partition, blocks: list[Linear]) -> Linear:
+    """The inverse of `block_linear`."""
+    labels = np.repeat(np.arange(len(blocks)), [len(own.bias) for own in blocks])
+    partition, n = replace(partition, controller=labels), len(labels)
     _, m, p = plant.model.shape
-    gains = Gains(*map(np.zeros, gain_axes(m, p, *map(len, (plant.tracked, integrators, filters)))))
-    positions = Gains(*(np.arange(gain.size).reshape(gain.shape) for gain in gains))
+    w = n + p + len(plant.tracked) + m
+    whole = Linear(*map(np.zeros, ((n, w), (m, w), (m, w), (n, m), (n + m, w - n), (n, m))))
+    law = law_of(plant, whole)
     for index, own in enumerate(blocks):
-        places = block_gains(plant, positions, partition.members(index))
-        for gain, place, piece in zip(gains, places, own, strict=True):
-            gain.put(place, piece)
-    return gains
+        places = block_indices(plant, law, partition.members(index))
+        for matrix, place, piece in zip(whole, places, own, strict=True):
+            matrix[place] = piece
+    return whole
 
 
 def _calmed(found: Found, inflow: np.ndarray) -> tuple[Law, SlopeBox]:
@@ -85,7 +83,7 @@ def _calmed(found: Found, inflow: np.ndarray) -> tuple[Law, SlopeBox]:
     A PI tuned alone sits at the edge of the provable, where its tube magnifies any coupling.
     """
     if not inflow.any():
-        return found.law, grow_box(found.law, found.witnesses)
+        return found.law, grow_box(found.law, found.active)
     plant, tuning = found.task.plant, found.tuning
     box, tried = SlopeBox.around_pi(len(plant.inputs), RESERVE / 2), []
     for share in (1.0, 0.7, 0.5, 0.35, 0.2, 0.1):
@@ -93,7 +91,7 @@ def _calmed(found: Found, inflow: np.ndarray) -> tuple[Law, SlopeBox]:
             ky=tuning.ky * share, kd=tuning.kd * share**0.5, ki=tuning.ki * share**1.5
         )
         law = law_of(plant, gains_of(plant, lower))
-        tried.append((max(_echo(*pair, law, box, inflow) for pair in found.witnesses.spans), law))
+        tried.append((max(_echo(*pair, law, box, inflow) for pair in found.active.spans), law))
         if tried[-1][0] < QUIET:
             return law, box
     least = min(echo for echo, _ in tried)

@@ -6,8 +6,9 @@ import dataclasses
 
 import numpy as np
 
-from steadyhand.certificate.proof import Partition, Region, SlopeBox
-from steadyhand.design.analysis.active_cells import UNPROVED, Witnesses
+from steadyhand.certificate.proof import Partition, SlopeBox
+from steadyhand.certificate.scope import Global, Regional, Scope
+from steadyhand.design.analysis.active_cells import UNPROVED, ActiveCells
 from steadyhand.design.analysis.blocks import with_controller
 from steadyhand.design.analysis.region import LEAST_REFERENCES, reshaped
 from steadyhand.design.stride import LONGEST
@@ -24,39 +25,39 @@ GENERATIONS, HURRIED_GENERATIONS = 20, 4
 WIDE, NARROW = 0.4, 0.2  # the spread of a search from a rough start, and from a good one
 
 
-def tuned_pi(task: Task, partition: Partition, region: Region | None, hurry: bool = False) -> Found:
+def tuned_pi(task: Task, partition: Partition, scope: Scope, hurry: bool = False) -> Found:
     generations = HURRIED_GENERATIONS if hurry else GENERATIONS
-    if region is not None:
-        return _tuned_in_region(task, partition, region, generations)
-    best, witnesses = _start(task, partition, None, _ranked(task, partition, gentle=False))
-    return _polished(task, best, witnesses, generations // 2, (generations, WIDE))
+    if isinstance(scope, Regional):
+        return _tuned_in_region(task, partition, scope, generations)
+    best, active = _start(task, partition, Global(), _ranked(task, partition, gentle=False))
+    return _polished(task, best, active, generations // 2, (generations, WIDE))
 
 
 def tuned_like(task: Task, partition: Partition, like: Found) -> Found:
     """From the result for a similar plant, with a global proof."""
     task = dataclasses.replace(task, segment=like.task.segment)
     ranked, _ = rank_starts(task, [within_blocks(task.plant, partition, like.tuning)])
-    return _polished(task, *_start(task, partition, None, ranked), GENERATIONS // 6)
+    return _polished(task, *_start(task, partition, Global(), ranked), GENERATIONS // 6)
 
 
-def _tuned_in_region(task: Task, partition: Partition, region: Region, generations: int) -> Found:
+def _tuned_in_region(task: Task, partition: Partition, scope: Regional, generations: int) -> Found:
     """The region comes before the cost: its sides and the gains move in turn until it fits."""
-    best, witnesses = _start(task, partition, region, _ranked(task, partition, gentle=True))
+    best, active = _start(task, partition, scope, _ranked(task, partition, gentle=True))
     if best.excess >= UNPROVED + 0.4:
         raise NotCertified("no controller was found that contracts over the box of states")
     box = SlopeBox.around_pi(len(task.plant.inputs), RESERVE)
     for _ in range(max(generations // 5, 1)):
-        witnesses = reshaped(witnesses, best.law, box)
-        before = witnesses.excess(best.law, box)
+        active = reshaped(active, best.law, box)
+        before = active.excess(best.law, box)
         share = np.clip(np.exp(-before), 3 * LEAST_REFERENCES, 1)
-        task = dataclasses.replace(task, reference_radius=region.reference * share)
+        task = dataclasses.replace(task, reference_radius=scope.reference * share)
         if before <= 0:
             break
         trials = Trials(with_segment(task, best.law), best.law)
-        best = refine(best, trials, witnesses, box, generations // 2, WIDE)
+        best = refine(best, trials, active, box, generations // 2, WIDE)
         if best.excess > before - 0.03:
             break
-    return _polished(task, best, witnesses, generations // 2)
+    return _polished(task, best, active, generations // 2)
 
 
 def _ranked(task: Task, partition: Partition, gentle: bool) -> list[Tuned]:
@@ -80,17 +81,17 @@ def _ranked(task: Task, partition: Partition, gentle: bool) -> list[Tuned]:
 
 
 def _start(
-    task: Task, partition: Partition, region: Region | None, ranked: list[Tuned]
-) -> tuple[Tuned, Witnesses]:
+    task: Task, partition: Partition, scope: Scope, ranked: list[Tuned]
+) -> tuple[Tuned, ActiveCells]:
     plant = task.plant
-    witnesses = Witnesses(plant, with_controller(partition, ranked[0].law), region)
-    return best_start(ranked, witnesses, SlopeBox.around_pi(len(plant.inputs), RESERVE)), witnesses
+    active = ActiveCells(plant, with_controller(partition, ranked[0].law), scope)
+    return best_start(ranked, active, SlopeBox.around_pi(len(plant.inputs), RESERVE)), active
 
 
 def _polished(
     task: Task,
     best: Tuned,
-    witnesses: Witnesses,
+    active: ActiveCells,
     generations: int,
     first: tuple[int, float] | None = None,
 ) -> Found:
@@ -99,12 +100,12 @@ def _polished(
     trials, box = Trials(task, best.law), SlopeBox.around_pi(inputs, RESERVE)
     later = generations, NARROW
     for attempt, effort in enumerate([first or later] + [later] * 6):
-        best = refine(best, trials, witnesses, box, *effort)
+        best = refine(best, trials, active, box, *effort)
         # A loop that overflows its region still contracts, and the proof narrows its references.
-        if best.excess > (0 if witnesses.region is None else UNPROVED):
+        if best.excess > (0 if not active.scope.anchored else UNPROVED):
             if attempt > 1 or best.excess % UNPROVED > 0.5:
                 break
             box = SlopeBox.around_pi(inputs, RESERVE / 5 ** (attempt + 1))
-        elif witnesses.confirm(best.law, box):
+        elif active.confirm(best.law, box):
             break
-    return Found(task, best.tuning, best.law, witnesses)
+    return Found(task, best.tuning, best.law, active)

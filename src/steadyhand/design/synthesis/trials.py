@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from steadyhand.controller.law import Gains, Law
+from steadyhand.controller.law import Law, Linear
 from steadyhand.design.analysis.blocks import is_large
-from steadyhand.design.stride import LONGEST, stride_for, strided, strided_gains
+from steadyhand.design.stride import LONGEST, decimated_linear, stride_for, strided
 from steadyhand.simulation.simulator import Simulator, begin, close
 from steadyhand.simulation.task import Draws, Episodes, Task
 
@@ -35,20 +35,20 @@ class Trials:
     """Controllers that differ from `law` in their gains. By default the stride suits that law."""
 
     def __init__(self, task: Task, law: Law, stride: int | None = None) -> None:
-        self.task, self.stride = task, stride or stride_for(task, law.gains)
+        self.task, self.stride = task, stride or stride_for(task, law.linear)
         self._simulated, self._law = strided(task, law, self.stride)
         self._simulator = Simulator.of(self._simulated)
         self._episodes = self._simulated.episodes(Draws(0, _STREAM, 0, EPISODES), "training")
 
-    def __call__(self, population: Sequence[Gains]) -> Outcome:
+    def __call__(self, population: Sequence[Linear]) -> Outcome:
         # One batch size compiles once, but padding a large plant's batch costs more than that.
         size = 1 if is_large(self.task.plant) else POPULATION
-        padded = [strided_gains(gains, self.stride) for gains in population]
+        padded = [decimated_linear(gains, self.stride) for gains in population]
         padded += padded[-1:] * (-len(padded) % size)
         segment, steps = self._simulated.segment, np.array(self._simulated.length("training"))
         every, outcomes = math.ceil(segment / LONGEST), []
         for first in range(0, len(padded), size):
-            stacked = Gains(*map(np.array, zip(*padded[first : first + size], strict=True)))
+            stacked = Linear(*map(np.array, zip(*padded[first : first + size], strict=True)))
             outcomes.append(
                 _run(self._simulator, self._law, stacked, self._episodes, steps, np.array(every))
             )
@@ -61,10 +61,10 @@ class Trials:
 
 @eqx.filter_jit
 def _run(
-    simulator: Simulator, law: Law, gains: Gains, episodes: Episodes, steps: Any, every: Any
+    simulator: Simulator, law: Law, gains: Linear, episodes: Episodes, steps: Any, every: Any
 ) -> Any:
-    def one(own: Gains) -> Any:
-        trial = law._replace(gains=own)
+    def one(own: Linear) -> Any:
+        trial = law._replace(linear=own)
 
         def advance(k: Any, carry: Any) -> Any:
             loop, (total, curve, output, command) = carry

@@ -48,10 +48,10 @@ def final_slopes(task: Task, law: Law) -> np.ndarray:
 def _final_slopes(simulator: Simulator, law: Law, episodes: Episodes, steps: int) -> Array:
     def slopes(memory: control.State, measurement: Array, reference: Array) -> Array:
         def step(y: Array, integral: Array) -> tuple[Array, Array]:
-            after, u = control.step(jnp, law, memory._replace(integral=integral), y, reference)
-            return u, after.integral
+            after, u = control.step(jnp, law, memory._replace(linear=integral), y, reference)
+            return u, after.linear
 
-        jacobians = jax.jacfwd(step, (0, 1))(measurement, memory.integral)
+        jacobians = jax.jacfwd(step, (0, 1))(measurement, memory.linear)
         (u_by_y, u_by_s), (s_by_y, _) = jax.tree.map(jnp.diag, jacobians)
         return -jnp.stack([u_by_y, u_by_s * s_by_y / simulator.dt])
 

@@ -85,4 +85,4 @@ def bounded_actor(policy: Policy, weights: Weights, observation: Array) -> Array
         return beyond_pi
     if residual.gather.shape == (1, features.shape[-1]):  # it sees all, and indexing is slow
         residual = residual._replace(gather=slice(None), scatter=slice(None))
-    return jnp.concatenate([beyond_pi, control.residual_action(jnp, residual, features)], -1)
+    return jnp.concatenate([beyond_pi, residual.action(jnp, features)], -1)

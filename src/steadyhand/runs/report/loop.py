@@ -66,4 +66,4 @@ def measurements(
 def _in_shapes_of(trained: Law, pi: Law) -> Law:
     """The same PI, with a silent residual. It runs slower, but needs no compilation of its own."""
     silent = trained.residual and trained.residual._replace(cap=0 * trained.residual.cap)
-    return with_core_of(pi, trained)._replace(gains=pi.gains, residual=silent)
+    return with_core_of(pi, trained)._replace(linear=pi.linear, residual=silent)

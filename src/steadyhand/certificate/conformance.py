@@ -1,0 +1,118 @@
+"""That the checker's model of the controller explains the code that runs.
+
+Pairs of runs take one random step of the real law, from small signals to some far past the limits.
+Their difference must be a step of the model, with each unknown term within its bound.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from steadyhand.certificate.cells import matrix_part
+from steadyhand.certificate.condition import require
+from steadyhand.certificate.loop import (
+    Surroundings,
+    block_linear,
+    close_loop,
+    references,
+    remembered,
+    start_model,
+)
+from steadyhand.certificate.proof import Members, Proof, SlopeBox
+from steadyhand.certificate.sampling import Sampled
+from steadyhand.certificate.scope import Global
+from steadyhand.controller import law as control
+from steadyhand.controller.build import layout_of
+from steadyhand.controller.law import Law, State
+from steadyhand.plants.plant import Plant
+
+PAIRS = 24
+TOLERANCE = 1e-9  # of the numbers that a step adds up
+_FAILURE = "law: the code that runs does not do what the proof's model of it does"
+
+
+def require_conformance(plant: Plant, law: Law, proof: Proof) -> None:
+    frame, at, rng = law.frame, layout_of(law), np.random.default_rng(0)
+    m, width = len(plant.inputs), frame.command_max - frame.command_min
+    # Each entry of w is scaled to move some command by about that command's range.
+    unit = np.where(np.isfinite(width), width, frame.command_scale)
+    effect = ((abs(law.linear.proportional) + abs(law.linear.integral)) / unit[:, None]).max(axis=0)
+    size = 1 / np.where(effect > 0, effect, 1)
+    size[at.commands] = np.resize(unit, len(size[at.commands]))
+    w = size * rng.normal(size=(2, PAIRS, len(size))) * np.logspace(-4, 1, PAIRS)[:, None]
+    s, y, r, d, commands = (w[..., part] for part in at)
+    measurement, reference = frame.measurement_point + y, frame.measurement_point[frame.tracked] + r
+
+    rest = control.start(np, law, measurement, frame.command_point + 0 * commands[..., :m])
+    before = State(
+        s,
+        frame.command_point + commands[..., :m],
+        commands[..., m:],
+        y,
+        r,
+        rest.budget._replace(level=rng.random(rest.budget.level.shape)),
+    )
+    after, command = control.step(np, law, before, measurement, reference, d)
+    push = 0 * command
+    if law.residual is not None:
+        signals = control.sense(np, law, before, measurement, reference, d)
+        action = law.residual.action(np, control.features(np, law, before, signals))
+        push = action * law.residual.cap * after.budget.level
+        require(abs(push) <= law.residual.cap, _FAILURE)
+    wanted = control.core(law.core, w @ law.linear.proportional.T, w @ law.linear.integral.T) + push
+    clipped = np.clip(frame.command_point + wanted, plant.u_min, plant.u_max)
+    seen = {"w": w, "residual": push, "wanted": wanted, "clipped": clipped, "u": command}
+    seen |= {"next": after.linear, "past": np.concatenate([after.command, after.earlier], axis=-1)}
+    seen |= {"y": measurement, "r": reference}
+    # Each pair's difference, and the size of the numbers from which that was taken.
+    gaps = {name: np.stack([run[1] - run[0], abs(run).sum(axis=0)]) for name, run in seen.items()}
+    for members in map(proof.partition.members, range(len(proof.blocks))):
+        _require_step(plant, law, proof.box, members, gaps)
+        if proof.scope.anchored:
+            model, first = start_model(plant, law, proof.box, members), rest.measurement
+            first = first[..., members.measurements]
+            error = abs(rest.linear[..., members.controller] - first @ model.centre.T)
+            allowed = abs(first @ model.z.T) @ model.spread.T
+            allowed += TOLERANCE * (abs(first) @ (abs(model.centre) + 1e-300).T + allowed)
+            require(error <= allowed, _FAILURE + " at a reset")
+
+
+def _require_step(
+    plant: Plant, law: Law, box: SlopeBox, members: Members, gaps: dict[str, np.ndarray]
+) -> None:
+    (n, m, _, _), inputs, at = map(len, members), members.inputs, layout_of(law)
+    rows, columns = map(len, matrix_part(plant, members))
+    nothing, around = np.zeros((rows, columns + 1)), Surroundings.none(plant, members)
+    none = Sampled(nothing, nothing, nothing)
+    loop = close_loop(plant, law, box, Global(), members, none, np.zeros(m, int), around)
+    assert loop.terms is not None
+    lengths = remembered(law, block_linear(plant, law, members), members)
+    line = [i + len(plant.inputs) * np.arange(k) for i, k in zip(inputs, lengths, strict=True)]
+    kept = np.concatenate([inputs[np.isfinite(plant.rate_limit[inputs])], *line])
+    w, past = gaps["w"], gaps["w"][..., at.commands]
+
+    # The plant's state is zero, so the measurement is all in its unknown term.
+    size = len(loop.step)
+    both = np.zeros((2, PAIRS, size + len(loop.radius)))
+    both[..., n:size] = np.concatenate([w[..., members.controller], past[..., kept]], axis=-1)
+    q = {name: both[..., size:][..., term] for name, term in loop.terms.items()}
+    q["plant"][..., n:] = gaps["y"][..., members.measurements]
+    q["reference"][:] = gaps["r"][..., references(plant, members)]
+    q["residual"][:] = gaps["residual"][..., inputs]
+    last = past[0][..., inputs] * np.isfinite(plant.rate_limit[inputs])
+    for term, signal, value in (
+        ("core", "wanted", gaps["wanted"][0][..., inputs]),
+        ("clip", "move", gaps["clipped"][0][..., inputs] - last),
+        ("move", "u", gaps["u"][0][..., inputs]),
+    ):
+        made = loop.signals[loop.names[signal]]
+        q[term][0] = value - both[0] @ made.T
+        rounding = (
+            both[1] @ abs(made).T + gaps["u"][1][..., inputs] + gaps["clipped"][1][..., inputs]
+        )
+        q[term][1] = rounding
+        allowed = abs(both[0] @ loop.signals.T) @ loop.radius[loop.terms[term]].T
+        require(abs(q[term][0]) <= allowed + TOLERANCE * rounding, _FAILURE)
+    real = np.concatenate([gaps["next"][..., members.controller], gaps["past"][..., kept]], axis=-1)
+    error = abs(real[0] - both[0] @ loop.step[n:].T)
+    require(error <= TOLERANCE * (real[1] + both[1] @ abs(loop.step[n:]).T), _FAILURE)
