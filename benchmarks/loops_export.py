@@ -157,7 +157,7 @@ def maze_in_c():
         while len(episode) < 1000 * EPISODE_SECONDS and not batch.diverged()[0]:
             batch.step_with(drive)
             peak = max(peak, batch.loop.peaks[0, FORCE])
-            if np.linalg.norm(batch.tip[0] - task.goal) < task.radius:
+            if task.goal_zone.contains(batch.tip[0]):
                 seconds.append(len(episode) / 1000)
                 break
     in_numpy = time_python(python.step, python.reset, [(arm,) for arm in episode], 5000)

@@ -58,7 +58,7 @@ def test_a_baseline_learns_on_peg_push_and_is_uncertified(
         steadyhand.check(runs[1])
     assert not steadyhand.evaluate(runs[1], episodes=1)["in_certified_range"]
     task, levels, _ = restore(runs[1])
-    loaded = follow(steadyhand.load(runs[1]), task, 30)
+    loaded = follow(steadyhand.load(runs[1], 0.002), task, 30)
     np.testing.assert_allclose(loaded, replay(task, levels, 0, 0).tip[:30], atol=1e-9)
 
 
@@ -128,9 +128,9 @@ def test_a_slope_moved_out_of_the_box_fails_the_check(pretrained, tmp_path):
 def test_the_loaded_controller_is_the_one_that_was_evaluated(pretrained):
     task, levels, _ = restore(pretrained / "peg-maze")
     evaluated = replay(task, levels, 0, 0).tip
-    loaded = follow(steadyhand.load(pretrained / "peg-maze"), task, len(evaluated))
+    loaded = follow(steadyhand.load(pretrained / "peg-maze", 0.002), task, len(evaluated))
     np.testing.assert_allclose(loaded, evaluated, atol=1e-7)
-    assert np.linalg.norm(loaded - task.goal, axis=1).min() < task.radius
+    assert task.goal_zone.contains(loaded).any()
 
 
 def test_a_bad_signal_is_a_fault_that_changes_nothing(pretrained, maze, started):

@@ -37,7 +37,7 @@ def cases():
     ("stiffness", "gain"), [(0, 1.25), (2500, 1 / 1.2), (2500, 1.25), (300, 1)]
 )
 def test_the_plant_is_the_loop_that_mujoco_runs(stiffness, gain, period, panda_among, started):
-    arm = panda_among(FLOOR * bool(stiffness), stiffness=stiffness or None)
+    arm = panda_among(FLOOR * bool(stiffness), stiffness=stiffness)
     model = copy.copy(arm.model)
     model.opt.timestep = period
     gains = arm.gains._replace(period=period, deadband=0.0)

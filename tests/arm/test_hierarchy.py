@@ -52,7 +52,9 @@ def test_hiros_absolute_target_stays_fixed_as_the_arm_moves(maze):
 def test_a_time_limit_is_no_failure_at_either_level(short_push, monkeypatch):
     """Episodes end after two subgoals, yet the planner's value is that of going on for ever."""
     monkeypatch.setattr(jobs, "FORESIGHT", -0.5 / np.log(0.9))
-    job = jobs.ArmJob(arm_task(short_push), ArmConfig("", steps=14_000, stop_early=False))
+    job = jobs.ArmJob(
+        arm_task(short_push, stiffness=2000), ArmConfig("", steps=14_000, stop_early=False)
+    )
     (planner, low, *_), row = job.advance(job.initial_state())
     assert row["episodes"] == 280
     stored = jax.tree.map(lambda rows: np.array(rows[:560]), planner.planner.replay.rows)

@@ -33,7 +33,8 @@ def test_the_tip_gets_the_asked_acceleration_and_the_rest_goes_to_posture(panda_
     velocity, spin = np.split(reading.jacobian @ reading.joint_velocity, 2)
     y = composite(np, gains, reading.tip_position, velocity, reading.force, subgoal)
     turn = Rotation.from_matrix(np.reshape(gains.rotation, (3, 3)) @ reading.tip_rotation.T)
-    turning = 400 * turn.as_rotvec() * np.sinc(turn.magnitude() / np.pi) - 40 * spin
+    pull = (turn.as_rotvec() * np.sinc(turn.magnitude() / np.pi)).clip(-0.04, 0.04)
+    turning = 400 * pull - 40 * spin
     np.testing.assert_allclose(reading.jacobian @ joints, [*40 * (correction - y), *turning], 1e-9)
     assert abs(arm.home - reading.joint_position).max() < 0.1
     posture = 100 * (arm.home - reading.joint_position) - 20 * reading.joint_velocity
@@ -99,7 +100,7 @@ def test_the_rate_limit_keeps_the_direction_of_the_change(period, maze, started)
     _, limited = task_space_step(np, gains, reading, subgoal, NONE[0], torque, scratch(7))
     wanted = torques(gains, reading, subgoal) - reading.gravity
     assert limited > 0
-    expected = wanted * 1000 * period / abs(wanted).max()
+    expected = wanted * 999.9 * period / abs(wanted).max()
     np.testing.assert_allclose(torque - reading.gravity, expected, atol=1e-12)
 
 

@@ -54,11 +54,13 @@ def test_the_shortest_way_through_the_maze_is_long_and_leads_away(maze):
     links = tree.sparse_distance_matrix(tree, 0.009)
     lengths, onward, _ = dijkstra(
         links,
-        indices=np.flatnonzero(to_goal < maze.radius),
+        indices=np.flatnonzero(to_goal < maze.goal_zone.half_size[0]),
         min_only=True,
         return_predecessors=True,
     )
-    starts = np.flatnonzero((abs(free - maze.start[:2]) <= np.diag(maze.spread)[:2]).all(axis=1))
+    starts = np.flatnonzero(
+        (abs(free - maze.start[:2]) <= maze.start_zone.half_size[:2]).all(axis=1)
+    )
     assert lengths[starts].min() >= 0.3
     path = [starts[0]]
     while onward[path[-1]] >= 0:
@@ -118,8 +120,9 @@ def test_a_restart_clears_its_own_slot_alone(maze):
 def test_a_simulation_that_diverges_fails_its_episode(maze, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # MuJoCo logs its warning to a file
     # MuJoCo puts a diverged arm back at qpos0, which here would count as the goal.
+    everywhere = maze.goal_zone._replace(half_size=np.full(3, 10.0))
     rollout = Rollout(
-        dataclasses.replace(maze, radius=10.0), blank_levels(maze, "core", axis_pi()), 2
+        dataclasses.replace(maze, goal_zone=everywhere), blank_levels(maze, "core", axis_pi()), 2
     )
     for slot in range(2):
         rollout.restart(slot, np.random.default_rng(slot))

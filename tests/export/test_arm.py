@@ -44,7 +44,7 @@ def test_the_compiled_c_solves_the_maze(runners, tmp_path):
     task, controller = arm_task("peg-maze"), InC(PRETRAINED, tmp_path, runners)
     batch, peak = simulation(task), 0.0
     assert "CONTROLLER_CERTIFIED 1" in (tmp_path / "controller.h").read_text()
-    while np.linalg.norm(batch.tip[0] - task.goal) > task.radius:
+    while not task.goal_zone.contains(batch.tip[0]):
         batch.step_with(lambda _, arm: controller.step(arm)[0])
         peak = max(peak, batch.loop.peaks[0, FORCE])
         assert batch.world.bind("time")[0] < EPISODE_SECONDS
@@ -62,7 +62,18 @@ def save_random_levels(folder, task, low_level):
     tracker = {"network": layers(2, 1), "joints": layers(24, 7)}.get(low_level, ())
     planner = layers(features, 7 if low_level == "joints" else 3)
     sizes = levels.reach, levels.horizon, len(task.objects)
-    settings = ArmSettings("", low_level, *sizes, (0.002, PERIOD), task.arm.gains, "", "tip", None)
+    settings = ArmSettings(
+        "",
+        low_level,
+        *sizes,
+        (0.002, PERIOD),
+        task.arm.gains,
+        task.arm.guards,
+        "",
+        "tip",
+        None,
+        task.arm.base,
+    )
     saved = pack_arm(
         "arm", CONTROL_PERIOD, levels._replace(planner=planner, tracker=tracker), settings
     )

@@ -25,7 +25,8 @@ before = dict(os.environ)
 import steadyhand
 from steadyhand.arm.control.task_space import blank_state
 loop, arm = steadyhand.load(sys.argv[1]), steadyhand.load(sys.argv[2])
-commands = [*loop.step(0.0, 0.5), *arm.step(blank_state(7)._replace(mass=np.eye(7)))]
+bent = blank_state(7)._replace(mass=np.eye(7), joint_position=np.array([0, 0, 0, -1, 0, 1, 0]))
+commands = [*loop.step(0.0, 0.5), *arm.step(bent)]
 assert dict(os.environ) == before
 print(json.dumps([commands, sorted({name.split(".")[0] for name in sys.modules})]))
 """
@@ -49,7 +50,8 @@ def test_controllers_run_with_three_packages(run, tmp_path):
     bare = [sys.executable, "-S", "-E", "-c"]  # only the working folder is on the path
     assert subprocess.run([*bare, "import jax"], cwd=tmp_path, capture_output=True).returncode
     commands, _ = json.loads(subprocess.check_output([*bare, PROGRAM, run, MAZE], cwd=tmp_path))
-    torque = steadyhand.load(MAZE).step(blank_state(7)._replace(mass=np.eye(7)))
+    bent = blank_state(7)._replace(mass=np.eye(7), joint_position=np.array([0, 0, 0, -1, 0, 1, 0]))
+    torque = steadyhand.load(MAZE).step(bent)
     assert commands == [0.5, *torque] and torque.any()
 
 

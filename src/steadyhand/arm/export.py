@@ -1,4 +1,4 @@
-"""The exported interface of an arm's controller. All that it computes is `controller.arm_cycle`."""
+"""The exported interface of an arm's controller. All that it computes is `control.cycle`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 from steadyhand.arm.control import cycle as arm_cycle
 from steadyhand.arm.control.controller import ArmController
 from steadyhand.arm.control.cycle import Memory
+from steadyhand.arm.control.guards import CAUSES
 from steadyhand.arm.control.task_space import ArmState, blank_state
 from steadyhand.controller.cycle import FAULT, OK, OUTSIDE_REGION, branch, sound
 from steadyhand.controller.law import Array
@@ -19,9 +20,12 @@ STATUSES = {
     "OUTSIDE_REGION": (OUTSIDE_REGION, "A singularity or a torque limit changed the torque."),
     "FAULT": (
         FAULT,
-        "A signal is a NaN, an infinity or absurdly large, or the mass matrix is singular. The "
-        "state is unchanged, and the torque is the last one, or zero if there was none. A held "
-        "torque does not hold a pose: if the fault lasts, stop the robot.",
+        "Either a guard has stopped the arm: the torque brakes it until the next reset, so go on "
+        "applying it. The state's last value then says why. "
+        + " ".join(f"{number}: {cause}." for number, cause in CAUSES.items())
+        + " Or a signal is a NaN, an infinity or absurdly large, or the mass matrix is singular: "
+        "the state is unchanged, and the torque is the last one, or zero if there was none. A "
+        "held torque does not hold a pose: if the fault lasts, stop the robot.",
     ),
 }
 _MEANINGS = ArmState(
@@ -32,7 +36,7 @@ _MEANINGS = ArmState(
     jacobian="6 x joints in the base frame, row by row, the linear rows first",
     mass="joints x joints, kg m^2",
     coriolis="N m, with any joint damping that is known",
-    force="N, of the surroundings on the peg, in the base frame",
+    force="N, of the surroundings on the peg, in the base frame: minus libfranka's O_F_ext_hat_K",
     gravity="N m; zeros if the robot compensates gravity itself, as a Panda does",
 )
 _STEP = "One period of the task-space law, with the low level and the planner when they are due."
@@ -42,7 +46,9 @@ _TARE = "Zero the force sensor."
 
 def arm_interface(controller: ArmController) -> Interface:
     memory, joints = controller.memory, len(controller.gains.posture)
-    fields = zip(ArmState._fields, blank_state(joints), _MEANINGS, strict=True)
+    frame = "the base frame" if controller.settings.base else "the scene's world frame"
+    meanings = (meaning.replace("the base frame", frame) for meaning in _MEANINGS)
+    fields = zip(ArmState._fields, blank_state(joints), meanings, strict=True)
     inputs = [Port(name, like.shape, meaning) for name, like, meaning in fields]
     if count := controller.settings.objects:
         inputs.append(Port("objects", (count,), "the scene's other joint positions, as in qpos"))
@@ -65,7 +71,7 @@ def arm_interface(controller: ArmController) -> Interface:
 def _step(controller: ArmController, memory: Memory, **signals: Array) -> tuple:
     arm = ArmState(*(signals[name] for name in ArmState._fields))
     objects = signals.get("objects", np.zeros(0))
-    memory, status = arm_cycle.tick(controller.gains, controller.levels, memory, arm, objects)
+    memory, status, _ = arm_cycle.tick(controller.constants, memory, arm, objects)
     return memory, memory.torque, status
 
 

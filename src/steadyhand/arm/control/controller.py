@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Sized
 from typing import Any
@@ -9,16 +10,22 @@ from typing import Any
 import numpy as np
 
 from steadyhand.arm.control import cycle as arm_cycle
+from steadyhand.arm.control.frames import Pose
+from steadyhand.arm.control.guards import CAUSES
 from steadyhand.arm.control.storage import unpack_arm
 from steadyhand.arm.control.task_space import ArmState, blank_state
-from steadyhand.controller.cycle import FAULT, OK
+from steadyhand.controller.cycle import OK
 from steadyhand.controller.faults import as_signal, require_finite
 from steadyhand.controller.storage import SavedController
 from steadyhand.errors import ControllerFault, InputError
 
 
 class ArmController:
-    """Call `step` once every `dt`. A bad signal raises ControllerFault and changes nothing."""
+    """Call `step` once every `dt`, and always apply the torque that it returns.
+
+    `status` is that of the last step: 0, 1 if a singularity or a torque limit changed the torque,
+    or 2 once a guard has stopped the arm. A bad signal raises ControllerFault and changes nothing.
+    """
 
     def __init__(self, saved: SavedController, dt: float | None = None) -> None:
         self.saved = saved
@@ -31,10 +38,25 @@ class ArmController:
                 f"not {self.dt:g}"
             )
         self.gains = self.settings.gains._replace(period=self.dt)
+        if dt is None:  # the caller may run at any of the periods, so a step suits the shortest
+            rate = np.multiply(self.gains.torque_rate, min(periods) / self.dt)
+            self.gains = self.gains._replace(torque_rate=tuple(rate.tolist()))
+        self.constants = arm_cycle.Constants(
+            self.gains, self.levels, self.settings.guards, self.settings.base or Pose()
+        )
         self._like = blank_state(len(self.gains.posture))
         self.memory = arm_cycle.blank(self.gains, self.levels)
-        # False after a step that a singularity or a torque limit changed: no proof covers those.
-        self.in_region = True
+        self.status = OK
+
+    @property
+    def in_region(self) -> bool:
+        """False after a step that no proof covers, whose status was not 0."""
+        return self.status == OK
+
+    @property
+    def fault(self) -> str | None:
+        """Why a guard has stopped the arm. It brakes until `reset`."""
+        return CAUSES.get(int(self.memory.stop))
 
     def reset(self, command: Any = None) -> None:
         """Begin an episode, keeping the tare. Torque moves on from `command`, or from gravity's."""
@@ -43,6 +65,7 @@ class ArmController:
             torque = _signal("command", command, memory.torque.shape)
             memory = memory._replace(running=np.ones(()), torque=torque)
         self.memory = memory._replace(force_offset=self.memory.force_offset)
+        self.status = OK
 
     def tare(self, readings: Any) -> None:
         """Zero the force sensor, from `readings` (count, 3) taken at rest and out of contact."""
@@ -55,11 +78,14 @@ class ArmController:
         fields = zip(ArmState._fields, arm, self._like, strict=True)
         arm = ArmState(*(_signal(name, value, like.shape) for name, value, like in fields))
         objects = _signal("objects", objects, (self.settings.objects,))
+        stopped = self.fault
         with np.errstate(all="ignore"):
-            self.memory, status = arm_cycle.tick(self.gains, self.levels, self.memory, arm, objects)
-        if status == FAULT:
+            self.memory, status, good = arm_cycle.tick(self.constants, self.memory, arm, objects)
+        if not good:
             raise ControllerFault("the signals give no finite torque: is the mass matrix right?")
-        self.in_region = status == OK
+        self.status = int(status)
+        if self.fault and not stopped:
+            logging.getLogger("steadyhand").error("The arm brakes until reset: %s.", self.fault)
         return self.memory.torque.copy()
 
     def __repr__(self) -> str:

@@ -9,12 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steadyhand.arm.control import guards
 from steadyhand.arm.control import levels as arm_levels
 from steadyhand.arm.control import task_space as arm_law
+from steadyhand.arm.control.frames import Pose
 from steadyhand.arm.control.levels import CONTROL_PERIOD, Levels
 from steadyhand.arm.control.task_space import ArmGains, ArmState, Scratch
 from steadyhand.controller.cycle import FAULT, OK, OUTSIDE_REGION, blank_state, branch, sound
 from steadyhand.controller.law import Array, State
+
+
+class Constants(NamedTuple):
+    gains: ArmGains
+    levels: Levels
+    guards: guards.Guards
+    base: Pose  # in the scene
 
 
 class Memory(NamedTuple):
@@ -28,6 +37,7 @@ class Memory(NamedTuple):
     low_level: State
     correction: Array  # or for HIRO, torques
     torque: Array  # the command
+    stop: Array  # 0, or from a guard's trip until the next reset, a key of guards.CAUSES
 
 
 def blank(gains: ArmGains, levels: Levels) -> Memory:
@@ -35,21 +45,40 @@ def blank(gains: ArmGains, levels: Levels) -> Memory:
     size = joints if levels.low_level == "joints" else 3
     low_level = blank_state(levels.law, 3)
     counters = np.zeros(()), np.zeros(()), np.zeros(())
-    return Memory(
-        *counters, np.zeros(3), np.zeros(size), low_level, np.zeros(size), np.zeros(joints)
-    )
+    commands = np.zeros(size), np.zeros(joints)
+    return Memory(*counters, np.zeros(3), np.zeros(size), low_level, *commands, np.zeros(()))
 
 
 def tick(
-    gains: ArmGains, levels: Levels, memory: Memory, arm: ArmState, objects: Array
-) -> tuple[Memory, Array]:
-    """The next memory, whose torque is the command, and a status.
+    fixed: Constants, memory: Memory, arm: ArmState, objects: Array
+) -> tuple[Memory, Array, Array]:
+    """The next memory, whose torque is the command; a status; and whether the signals were sound.
 
-    OUTSIDE_REGION means that a singularity or a torque limit changed the command. After a FAULT the
-    memory is as it was.
+    OUTSIDE_REGION means that a singularity or a torque limit changed the command. A FAULT is a
+    guard's trip, after which the arm brakes, or an unsound signal, which changes no memory.
     """
     signals = [signal.reshape(-1) for signal in (*arm, objects)]
-    arm = arm._replace(force=arm.force - memory.force_offset)
+    arm = fixed.base.apply(arm._replace(force=arm.force - memory.force_offset))
+    limit = np.array(fixed.gains.torque_limit)
+    last = branch(memory.running > 0, lambda: memory.torque, lambda: arm.gravity)
+    last = np.minimum(np.maximum(last, -limit), limit)
+    stop = branch(
+        memory.stop > 0, lambda: memory.stop, lambda: guards.breach(fixed.guards, fixed.gains, arm)
+    )
+    begun = memory._replace(running=0 * memory.running + 1, torque=last, stop=stop)
+    after, status = branch(
+        stop > 0,
+        lambda: (begun._replace(torque=guards.brake(fixed.gains, arm, last)), FAULT),
+        lambda: _control(fixed.gains, fixed.levels, begun, arm, objects),
+    )
+    results = after.torque, after.subgoal, after.correction, after.low_level.linear.reshape(-1)
+    good = sound(*signals, *results)
+    return *branch(good, lambda: (after, status), lambda: (memory, FAULT)), good
+
+
+def _control(
+    gains: ArmGains, levels: Levels, memory: Memory, arm: ArmState, objects: Array
+) -> tuple[Memory, Array]:
     subgoal = branch(
         memory.ticks + memory.steps == 0,
         lambda: _plan(levels, arm, objects),
@@ -60,14 +89,12 @@ def tick(
         lambda: _track(gains, levels, memory.low_level, arm, subgoal),
         lambda: (memory.low_level, memory.correction),
     )
-    limit = np.array(gains.torque_limit)
-    last = branch(memory.running > 0, lambda: memory.torque, lambda: arm.gravity)
-    torque = np.minimum(np.maximum(last, -limit), limit)
+    torque = memory.torque.copy()
     if levels.low_level == "joints":
         changed = arm_law.limit_torque(np, gains, correction + arm.gravity, torque)
     else:
         work = Scratch(
-            *(np.zeros_like(arm.mass, shape=a.shape) for a in arm_law.scratch(len(limit)))
+            *(np.zeros_like(arm.mass, shape=a.shape) for a in arm_law.scratch(len(torque)))
         )
         singular, limited = arm_law.task_space_step(
             np, gains, arm, subgoal, correction, torque, work
@@ -75,11 +102,15 @@ def tick(
         changed = singular + limited
     ticks = (memory.ticks + 1) * (memory.ticks + 1 < round(CONTROL_PERIOD / gains.period))
     steps = memory.steps + (ticks == 0)
-    counters = 0 * memory.running + 1, ticks, steps * (steps < levels.horizon)
-    after = Memory(*counters, memory.force_offset, subgoal, low_level, correction, torque)
-    status = branch(changed > 0, lambda: OUTSIDE_REGION, lambda: OK)
-    good = sound(*signals, torque, subgoal, correction, low_level.linear.reshape(-1))
-    return branch(good, lambda: (after, status), lambda: (memory, FAULT))
+    after = memory._replace(
+        ticks=ticks,
+        steps=steps * (steps < levels.horizon),
+        subgoal=subgoal,
+        low_level=low_level,
+        correction=correction,
+        torque=torque,
+    )
+    return after, branch(changed > 0, lambda: OUTSIDE_REGION, lambda: OK)
 
 
 def _plan(levels: Levels, arm: ArmState, objects: Array) -> Array:

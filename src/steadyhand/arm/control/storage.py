@@ -9,8 +9,10 @@ import msgspec
 import numpy as np
 
 from steadyhand.arm.control import levels as arm_levels
+from steadyhand.arm.control.frames import Pose
+from steadyhand.arm.control.guards import FORCE_LIMIT, HINGE_SPEED_LIMIT, POWER_LIMIT, Guards
 from steadyhand.arm.control.levels import CONTROL_PERIOD, Layers, Levels, LowLevel
-from steadyhand.arm.control.task_space import TASK_AXES, ArmGains
+from steadyhand.arm.control.task_space import TASK_AXES, TORQUE_RATE, ArmGains
 from steadyhand.controller.storage import SavedController, pack
 from steadyhand.errors import InputError
 from steadyhand.signals import Signal
@@ -18,6 +20,10 @@ from steadyhand.signals import Signal
 KIND = "arm"
 _SHORTEST_PERIOD = 1e-5  # s
 _SCALES = ("centre", "scale", "frequencies", "torque_scale")
+_PANDA_RANGES = (
+    (-2.8973, -1.7628, -2.8973, -3.0718, -2.8973, -0.0175, -2.8973),
+    (2.8973, 1.7628, 2.8973, -0.0698, 2.8973, 3.7525, 2.8973),
+)
 
 
 class ArmSettings(msgspec.Struct, frozen=True):
@@ -28,10 +34,12 @@ class ArmSettings(msgspec.Struct, frozen=True):
     objects: int  # how many coordinates of movable things the planner reads
     periods: tuple[float, ...]  # at which the task-space law may run
     gains: ArmGains
+    guards: Guards
     # Where it was trained:
     scene: str
     tip: str
-    stiffness: float | None
+    stiffness: float | None  # None for the scene's own contacts
+    base: Pose | None = None  # in the scene; format 1 has none, and reads the scene's frame
 
 
 def pack_arm(name: str, dt: float, levels: Levels, settings: ArmSettings) -> SavedController:
@@ -49,7 +57,7 @@ def unpack_arm(saved: SavedController) -> tuple[Levels, ArmSettings]:
     if saved.kind != KIND:
         raise InputError(f"{saved.name} is not an arm's controller")
     try:
-        settings = msgspec.convert(saved.settings, ArmSettings)
+        settings = msgspec.convert(_with_guards(saved.settings), ArmSettings)
         levels = Levels(
             planner=_layers(saved.arrays, "planner"),
             tracker=_layers(saved.arrays, "tracker"),
@@ -64,6 +72,22 @@ def unpack_arm(saved: SavedController) -> tuple[Levels, ArmSettings]:
     except (ValueError, KeyError, IndexError) as error:
         raise InputError(f"the arm's controller is malformed: {error}") from None
     return levels, settings
+
+
+def _with_guards(settings: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 saved no guards, and a torque rate of 1,000 N m/s.
+
+    The built-in tasks have the Panda's ranges. Any other joint gets half a turn each way from home.
+    """
+    if "guards" in settings:
+        return settings
+    gains = msgspec.convert(settings["gains"], ArmGains)
+    ranges: Any = np.add.outer([-np.pi, np.pi], gains.posture).tolist()
+    if settings["scene"] in ("peg-maze", "peg-push"):
+        ranges = _PANDA_RANGES
+    guards = Guards(FORCE_LIMIT, POWER_LIMIT, (HINGE_SPEED_LIMIT,) * len(gains.posture), *ranges)
+    rate = tuple(min(rate, TORQUE_RATE) for rate in gains.torque_rate)
+    return settings | {"guards": guards, "gains": gains._replace(torque_rate=rate)}
 
 
 def _layers(arrays: dict[str, Any], part: str) -> Layers:
@@ -83,6 +107,11 @@ def _require_fit(levels: Levels, settings: ArmSettings) -> None:
     planned = joints if levels.low_level == "joints" else 3
     if lengths != [9, TASK_AXES, joints, joints, joints, planned] or levels.horizon < 1:
         raise ValueError("its sizes do not fit each other")
+    if {len(part) for part in settings.guards[2:]} != {joints}:
+        raise ValueError("its guards do not fit its joints")
+    turn = np.reshape((settings.base or Pose()).inverse().rotation, (3, 3))
+    if not np.allclose(turn @ turn.T, np.eye(3)):
+        raise ValueError("its base's rotation is no rotation")
     if not np.isfinite(action).all():
         raise ValueError("its planner holds a NaN or an infinity")
 

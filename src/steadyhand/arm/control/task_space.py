@@ -1,6 +1,6 @@
 """The arm's task-space law, written once: NumPy runs it, Numba compiles it, exports trace it.
 
-With x, v and F the tip's position, velocity and contact force in the base frame, one step is
+With x, v and F the tip's position, velocity and contact force in the scene's frame, one step is
 
     y   = v - approach (subgoal - x) - compliance F          the composite variable, m/s
     a   = bandwidth (correction - y)                         the tip's acceleration
@@ -20,8 +20,11 @@ import numpy as np
 from steadyhand.controller.law import Array, Namespace
 
 TASK_AXES = 6
+TORQUE_RATE = 999.9  # N m/s: libfranka's limit is 999.999
 # The posture pulls no harder than at this offset, in rad: at a singularity it acts on the tip too.
 POSTURE_PULL = 0.1
+# Likewise the orientation, about each axis. So it returns at turn_frequency TURN_PULL / 2 at most.
+TURN_PULL = 0.04
 
 
 class ArmGains(NamedTuple):
@@ -42,7 +45,7 @@ class ArmGains(NamedTuple):
 
 
 class ArmState(NamedTuple):
-    """What the robot reports. Vectors at the tip are in the base frame."""
+    """What the robot reports. Vectors at the tip are in the frame of its base."""
 
     joint_position: Array  # (n,)
     joint_velocity: Array  # (n,)
@@ -163,7 +166,8 @@ def _task_acceleration(
         for k in range(3):
             turn = turn + arm.tip_rotation[second, k] * gains.rotation[3 * third + k]
             turn = turn - arm.tip_rotation[third, k] * gains.rotation[3 * second + k]
-        work.task[3 + i] = gains.turn_frequency * (gains.turn_frequency * turn / 2 - 2 * spin)
+        turn = xp.minimum(xp.maximum(turn / 2, -TURN_PULL), TURN_PULL)
+        work.task[3 + i] = gains.turn_frequency * (gains.turn_frequency * turn - 2 * spin)
     for i in range(TASK_AXES):
         for j in range(joints):
             work.task[i] = work.task[i] - arm.jacobian[i, j] * work.posture[j]

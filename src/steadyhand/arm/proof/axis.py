@@ -20,16 +20,17 @@ sensitive. So the proof ranges over a box of three others that holds every case,
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from steadyhand.arm.control.levels import CONTROL_PERIOD
 from steadyhand.arm.control.storage import ArmSettings
 from steadyhand.certificate.condition import require
-from steadyhand.plants.graph import Builder
+from steadyhand.controller.law import Array
 from steadyhand.plants.models import NonlinearModel, Parameter
 from steadyhand.plants.plant import Plant
+from steadyhand.plants.recording import record
 
 CERTIFIED_STIFFNESS = 2500.0  # N/m
 DAMPING_TIME = 0.002  # s: a contact's damping over its stiffness
@@ -57,18 +58,19 @@ class Axis(NamedTuple):
             Parameter("gain", _HEAVY, _LIGHT),
             Parameter("passive", 0.0, self.constants(0, _HEAVY, mobility)["passive"]),
         )
-        builder = Builder(7)
-        x, v, lag, command, *values = (_Term(builder, index) for index in range(7))
-        given = {q.name: value for q, value in zip(parameters, values, strict=True)}
-        outputs = *self._advance(x, v, lag, command, given), self._measure(x, v, lag, given)
-        graph = builder.graph([term.index for term in outputs])
+
+        def step(x: Array, v: Array, lag: Array, command: Array, *values: Array) -> list[Array]:
+            given = {q.name: value for q, value in zip(parameters, values, strict=True)}
+            return [*self._advance(x, v, lag, command, given), self._measure(x, v, lag, given)]
+
+        graph = record(step, 7)
         return NonlinearModel(graph, parameters, np.zeros(5), np.full(3, np.inf), discrete=True)
 
     # Saved graphs are compared node by node, so reordering these two would fail every saved arm.
 
     def _advance(
-        self, x: _Term, v: _Term, lag: _Term, command: _Term, given: dict[str, _Term]
-    ) -> tuple[_Term, _Term, _Term]:
+        self, x: Array, v: Array, lag: Array, command: Array, given: dict[str, Array]
+    ) -> tuple[Array, Array, Array]:
         """One control period. Each constant appears as seldom as it can, for narrow intervals."""
         h = self.period
         follow, spring = h * self.bandwidth * given["gain"], h * given["spring"]
@@ -81,7 +83,7 @@ class Axis(NamedTuple):
             x = x + h * v
         return x, v, lag
 
-    def _measure(self, x: _Term, v: _Term, lag: _Term, given: dict[str, _Term]) -> _Term:
+    def _measure(self, x: Array, v: Array, lag: Array, given: dict[str, Array]) -> Array:
         """`lag` is how far the last step's x + DAMPING_TIME v lies from this step's x."""
         felt = given["spring"] * (1 - given["passive"]) / (given["gain"] * self.bandwidth)
         return v + self.approach * x + felt * (x + lag)
@@ -102,23 +104,25 @@ def require_own_axis(settings: ArmSettings, plants: Sequence[Plant]) -> float:
     return mobility
 
 
-def in_range(stiffness: float | None) -> bool:
-    """None is a scene's own contacts, whose stiffness is unknown."""
-    return stiffness is not None and stiffness <= CERTIFIED_STIFFNESS
-
-
 def not_proved(settings: ArmSettings, mobility: float) -> tuple[str, ...]:
-    too_stiff = ("Any contact in this scene: its stiffness is not in the proved range.",)
+    contacts: tuple[str, ...] = ()
+    if settings.stiffness is None:
+        contacts = (
+            "This scene's own contacts, if their stiffness is not in the proved range, as that of "
+            "MuJoCo's default is not. Evaluation reports the stiffest that occurs.",
+        )
+    elif settings.stiffness > CERTIFIED_STIFFNESS:
+        contacts = ("Any contact in this scene: its stiffness is not in the proved range.",)
     return (
-        *(() if in_range(settings.stiffness) else too_stiff),
+        *contacts,
         f"The planner's choices. The proof is of the low level at {1 / CONTROL_PERIOD:g} Hz, on "
         "each axis of the tip, while the subgoal stays where it is.",
         "Making or breaking contact, contact on two axes at once, friction, and slanted or moving "
         "surfaces. The proof holds in free space, and in lasting contact with a fixed, "
         "frictionless surface square to the axis, of any stiffness up to "
-        f"{CERTIFIED_STIFFNESS:g} N/m, with a damper of {DAMPING_TIME:g} s times that. In contact "
-        f"the force must exceed the {settings.gains.deadband:g} N deadband, and be read one step "
-        "of the task-space law late.",
+        f"{CERTIFIED_STIFFNESS:g} N/m over all its points, with a damper of {DAMPING_TIME:g} s "
+        f"times that. In contact the force must exceed the {settings.gains.deadband:g} N deadband, "
+        "and be read one step of the task-space law late.",
         "What couples the axes: errors of inertia, a contact's push on the other two, and the "
         "acceleration dJ/dt dq/dt. The arm's true inertia may differ from the model's by a common "
         f"factor within {INERTIA_ERROR:.0%}, and a newton at the tip may accelerate it by up to "
@@ -140,23 +144,3 @@ def _is(plant: Plant, model: NonlinearModel) -> bool:
         and not plant.delay_min.any()
         and np.allclose(ends(theirs), ends(model), rtol=1e-9, atol=0)
     )
-
-
-def _recorded(operation: str, reflected: bool = False) -> Any:
-    def method(self: _Term, other: _Term | float) -> _Term:
-        builder = self.builder
-        pair = self.index, other.index if isinstance(other, _Term) else builder.constant(other)
-        return _Term(builder, builder.apply(operation, *(pair[::-1] if reflected else pair)))
-
-    return method
-
-
-class _Term:
-    """A value in a graph that is being built. `plants.tracing` would make checking need JAX."""
-
-    def __init__(self, builder: Builder, index: int) -> None:
-        self.builder, self.index = builder, index
-
-    __add__, __truediv__ = _recorded("add"), _recorded("div")
-    __sub__, __rsub__ = _recorded("sub"), _recorded("sub", reflected=True)
-    __mul__, __rmul__ = _recorded("mul"), _recorded("mul", reflected=True)

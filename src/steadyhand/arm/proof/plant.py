@@ -1,4 +1,4 @@
-"""The plant and the PI of the arm's low level. `certificate/axis.py` has the equations."""
+"""The plant and the PI of the arm's low level. `axis.py` has the equations."""
 
 from __future__ import annotations
 
@@ -36,9 +36,9 @@ def mobility_bound(arm: Arm) -> float:
     return max(math.ceil(4 * MOBILITY_MARGIN * arm.mobility) / 4, PANDA_MOBILITY)
 
 
-def in_range(stiffness: float | None, conditions: Conditions = EXACT) -> bool:
-    """Whether a simulation's settings are among those that the plant describes."""
-    return conditions == EXACT and axis.in_range(stiffness or None)
+def in_range(stiffness: float, conditions: Conditions) -> bool:
+    """Whether the plant describes a simulation whose stiffest contact had this many N/m."""
+    return conditions == EXACT and bool(stiffness <= axis.CERTIFIED_STIFFNESS)
 
 
 def axis_plant(mobility: float, inner_period: float = PHYSICS_PERIOD) -> Plant:

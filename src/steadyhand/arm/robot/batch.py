@@ -25,6 +25,7 @@ DIVERGED = [
     mujoco.mjtWarning.mjWARN_BADQVEL.value,
     mujoco.mjtWarning.mjWARN_BADQACC.value,
 ]
+_WEIGHTS = ("body_mass", "body_inertia")
 
 
 class ArmBatch:
@@ -60,6 +61,26 @@ class ArmBatch:
         self.qpos, self.qvel = self.world.bind("qpos"), self.world.bind("qvel")
         self.tip = self._live.site_xpos[:, arm.tip]
         self.active = np.arange(count)  # the simulations that a step advances
+        self._to_base = arm.base.inverse()
+        # If set, a step keeps in it the qpos at which each simulation's peak force acted.
+        self.hardest_pose: np.ndarray | None = None
+
+    def __reduce__(self) -> tuple:
+        weights = [self.world.expand(name) for name in _WEIGHTS if self.conditions.mass_error]
+        own = self._bias, self._noise, self.active, self.hardest_pose
+        kept = self.world.state, self.loop, weights, own
+        return ArmBatch, (self.arm, self.count, self.conditions), kept
+
+    def __setstate__(self, kept: tuple) -> None:
+        state, loop, weights, (self._bias, self._noise, self.active, self.hardest_pose) = kept
+        for name, values in zip(_WEIGHTS, weights, strict=False):
+            self.world.expand(name)[:] = values
+        self.restore(state, loop)
+
+    def restore(self, state: np.ndarray, loop: kernels.Loop) -> None:
+        for array, saved in zip((self.world.state, *self.loop), (state, *loop), strict=True):
+            array[:] = saved
+        self.refresh()
 
     def reset(self, sim: int, qpos: np.ndarray, random: np.random.Generator) -> None:
         """Start one simulation at rest, with errors drawn from `random`."""
@@ -109,11 +130,11 @@ class ArmBatch:
         self._advance(drive)
 
     def read(self, sim: int) -> ArmState:
-        """What a real robot would report now."""
+        """What a real robot would report now, in the frame of its base."""
         reading = blank_state(len(self.arm.joints))
         kernels.read_arm(self._layout, self.world.state, self._live, self._weighed, sim, reading)
         reading.force[:] = self.loop.force[sim]
-        return reading
+        return self._to_base.apply(reading)
 
     def tip_velocity(self) -> np.ndarray:
         velocity = np.empty((self.count, 3))
@@ -142,11 +163,16 @@ class ArmBatch:
         if noise := self.conditions.force_noise:
             for sim in self.active.tolist():
                 self._error[:, sim] += self._noise[sim].normal(0, noise, (SUBSTEPS, 3))
+        peak = self.loop.peaks[:, kernels.FORCE, None]
         sensors = (self._layout.net_force, self._layout.contacts, self._sensors, *self.loop[1:])
         for error in self._error:
             drive()
+            if self.hardest_pose is not None:
+                pose, before = self.qpos.copy(), peak.copy()
             self.world.step(sims, stage=CURRENT)
             kernels.sense(*sensors, self.active, error)
+            if self.hardest_pose is not None:
+                np.copyto(self.hardest_pose, pose, where=peak > before)
             self._follow(sims)
 
     def _follow(self, sims: np.ndarray | list[int] | None) -> None:
@@ -173,7 +199,7 @@ def _layout(arm: Arm) -> kernels.Layout:
         dof=first,
         tip=arm.tip,
         root=int(arm.bodies[0]),
-        bodies_end=int(arm.bodies[-1]) + 1,
+        bodies_end=int(arm.links[-1]) + 1,
         net_force=int(model.sensor(NET_FORCE).adr[0]),
         contacts=int(model.sensor(CONTACTS).adr[0]),
         gravity=tuple(model.opt.gravity.tolist()),

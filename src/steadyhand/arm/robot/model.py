@@ -8,14 +8,16 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
-from steadyhand.arm.control.task_space import ArmGains
-from steadyhand.arm.robot import settings
-from steadyhand.arm.robot.contact import add_contact_sensors, set_stiffness
+from steadyhand.arm.control import guards
+from steadyhand.arm.control.frames import Pose
+from steadyhand.arm.control.task_space import TASK_AXES, TORQUE_RATE, ArmGains
+from steadyhand.arm.robot import contact, settings
 from steadyhand.errors import InputError
 
 PANDA = Path(__file__).with_name("panda.xml")
 MOST_JOINTS = 12
 SCALAR_JOINTS = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLIDE.value)
+JOINT_TRANSMISSIONS = (mujoco.mjtTrn.mjTRN_JOINT.value, mujoco.mjtTrn.mjTRN_JOINTINPARENT.value)
 # A pivot of the tip's mobility may fall to this share of its value at home before it is raised.
 SINGULAR_SHARE = 0.1
 
@@ -28,6 +30,8 @@ class Arm:
     tip: int  # site
     joints: np.ndarray
     home: np.ndarray  # qpos of the whole scene
+    base: Pose  # of the body that the first link is mounted on
+    guards: guards.Guards
     gains: ArmGains
     mobility: float  # 1/kg: the tip's acceleration for each newton at home, on its lightest axis
 
@@ -45,6 +49,11 @@ class Arm:
         root = self.model.body_rootid[self.model.site_bodyid[self.tip]]
         return np.flatnonzero(self.model.body_rootid == root)
 
+    @property
+    def links(self) -> np.ndarray:
+        """The bodies that the joints move."""
+        return contact.subtree(self.model, self.model.jnt_bodyid[self.joints[0]])
+
     def pose_at(self, position: np.ndarray, data: mujoco.MjData) -> np.ndarray:
         """The qpos near home that puts the tip at `position`. `data` is working memory."""
         data.qpos = self.home
@@ -56,32 +65,43 @@ class Arm:
         return data.qpos.copy()
 
 
-def load_arm(
-    path: Path,
-    tip: str = "tip",
-    stiffness: float | None = settings.STIFFNESS,
-    visuals: bool = False,
-) -> Arm:
-    """`stiffness` is in N/m; None keeps the file's contacts. Only drawing needs `visuals`."""
+def load_arm(path: Path, tip: str = "tip", stiffness: float = 0, visuals: bool = False) -> Arm:
+    """`stiffness` is of the arm's contacts, in N/m; 0 keeps the file's. Drawing needs `visuals`."""
     try:
         spec = mujoco.MjSpec.from_file(str(path))
         plain = spec.compile()
     except ValueError as error:
         raise InputError(f"MuJoCo cannot read {path}: {' '.join(str(error).split())}") from None
     site = site_id(plain, tip, "the tip")
-    body = plain.site_bodyid[site]
-    add_contact_sensors(spec, spec.bodies[body], spec.bodies[plain.body_rootid[body]])
+    tool = plain.site_bodyid[site]
+    joints = _chain(plain, tool, tip)
+    links = contact.subtree(plain, plain.jnt_bodyid[joints[0]])
+    contact.add_contact_sensors(spec, spec.bodies[tool], spec.bodies[links[0]])
+    if stiffness:
+        contact.separate_contacts(spec, plain, tool, links)
     spec.compiler.discardvisual = not visuals
     model = spec.compile()
-    model.opt.timestep = settings.PHYSICS_PERIOD
-    # Torques go straight to the joints, so position servos in the file do not fight them.
-    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
-    if stiffness is not None:
-        set_stiffness(model, body, stiffness)
-    joints = _chain(model, body, tip)
-    keys = [model.key(index).name for index in range(model.nkey)]
-    home = (model.key("home").qpos if "home" in keys else model.qpos0).copy()
-    return Arm(model, site, joints, home, *_gains(model, site, joints, home))
+    _prepare(model, links)
+    if stiffness:
+        contact.set_stiffness(model, tool, links, stiffness)
+    data, keys = mujoco.MjData(model), [model.key(index).name for index in range(model.nkey)]
+    data.qpos = model.key("home").qpos if "home" in keys else model.qpos0
+    mujoco.mj_forward(model, data)
+    mount = data.body(model.body_parentid[links[0]])
+    base = Pose(tuple(mount.xpos.tolist()), tuple(mount.xmat.tolist()))
+    gains, mobility = _gains(model, data, site, joints)
+    return Arm(model, site, joints, data.qpos.copy(), base, _guards(model, joints), gains, mobility)
+
+
+def _prepare(model: mujoco.MjModel, links: np.ndarray) -> None:
+    """The controller alone drives the joints and holds the arm up, and it needs the sensors."""
+    option, disable = model.opt, mujoco.mjtDisableBit
+    option.timestep = settings.PHYSICS_PERIOD
+    option.disableflags |= disable.mjDSBL_ACTUATION.value
+    option.disableflags &= ~disable.mjDSBL_SENSOR.value
+    model.body_gravcomp[links] = 0
+    if option.disableflags & disable.mjDSBL_GRAVITY.value:
+        option.gravity = 0
 
 
 def site_id(model: mujoco.MjModel, name: str, role: str) -> int:
@@ -119,38 +139,51 @@ def _chain(model: mujoco.MjModel, body: int, tip: str) -> np.ndarray:
 
 
 def _torque_limit(model: mujoco.MjModel, joint: int) -> float:
+    """MuJoCo numbers an actuator, its controls and its outputs separately."""
     ranges = [model.jnt_actfrcrange[joint]] if model.jnt_actfrclimited[joint] else []
-    on_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT.value
+    on_joint = np.isin(model.actuator_trntype, JOINT_TRANSMISSIONS)
     for actuator in np.flatnonzero(on_joint & (model.actuator_trnid[:, 0] == joint)):
-        gear = model.actuator_gear[actuator, 0]
-        is_motor = model.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_NONE.value
+        gear = model.actuator_gear[model.actuator_outadr[actuator], 0]
+        control = model.actuator_ctrladr[actuator]
+        is_motor = (
+            model.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_NONE.value
+            and model.actuator_gaintype[actuator] == mujoco.mjtGain.mjGAIN_FIXED.value
+        )
         if model.actuator_forcelimited[actuator]:
             ranges.append(gear * model.actuator_forcerange[actuator])
-        if is_motor and model.actuator_ctrllimited[actuator]:
+        if is_motor and model.actuator_ctrllimited[control]:
             gain = model.actuator_gainprm[actuator, 0]
-            ranges.append(gear * gain * model.actuator_ctrlrange[actuator])
+            ranges.append(gear * gain * model.actuator_ctrlrange[control])
     if not ranges or not np.abs(ranges).min() > 0:
         name = model.joint(joint).name or joint
         raise InputError(f"joint {name} needs a torque limit each way: give it an actuatorfrcrange")
     return float(np.abs(ranges).min())
 
 
+def _guards(model: mujoco.MjModel, joints: np.ndarray) -> guards.Guards:
+    slides = model.jnt_type[joints] == mujoco.mjtJoint.mjJNT_SLIDE.value
+    speed = np.where(slides, guards.SLIDE_SPEED_LIMIT, guards.HINGE_SPEED_LIMIT)
+    unlimited = [[-guards.UNLIMITED], [guards.UNLIMITED]]
+    ranges = np.where(model.jnt_limited[joints], model.jnt_range[joints].T, unlimited)
+    each = map(tuple, (speed.tolist(), *ranges.tolist()))
+    return guards.Guards(guards.FORCE_LIMIT, guards.POWER_LIMIT, *each)
+
+
 def _gains(
-    model: mujoco.MjModel, site: int, joints: np.ndarray, home: np.ndarray
+    model: mujoco.MjModel, data: mujoco.MjData, site: int, joints: np.ndarray
 ) -> tuple[ArmGains, float]:
-    data = mujoco.MjData(model)
-    data.qpos = home
-    mujoco.mj_forward(model, data)
+    """And the tip's mobility. `data` is at home."""
     jacobian, mass = tip_jacobian(model, data, site), np.zeros((model.nv, model.nv))
     mujoco.mj_fullM(model, data, mass)
     mobility = jacobian @ np.linalg.solve(mass, jacobian.T)
-    if np.linalg.cond(mobility[:3, :3]) > 1e4:
+    rows = TASK_AXES if len(joints) >= TASK_AXES else 3
+    if np.linalg.cond(mobility[:3, :3]) > 1e4 or np.linalg.cond(jacobian[:rows]) > 1e4:
         raise InputError(
-            "the tip cannot move in every direction from the arm's first pose: "
+            "the tip cannot move or turn in every direction from the arm's first pose: "
             'add a keyframe named "home" with the arm bent'
         )
     # An arm with fewer than six joints has pivots of zero, and gives up those turns.
-    least = np.diag(mobility).max() * np.array([1e-9] * 3 + [1e-2] * 3)
+    least = np.diag(mobility).max() * np.where(np.arange(TASK_AXES) < rows, 1e-9, 1e-2)
     pivots = np.diag(np.linalg.cholesky(mobility + np.diag(least))) ** 2
     gains = ArmGains(
         period=settings.PHYSICS_PERIOD,
@@ -162,8 +195,8 @@ def _gains(
         posture_frequency=settings.POSTURE_FREQUENCY,
         rotation=tuple(data.site_xmat[site].tolist()),
         least_mobility=tuple(np.maximum(SINGULAR_SHARE * pivots, least).tolist()),
-        posture=tuple(home[model.jnt_qposadr[joints]].tolist()),
+        posture=tuple(data.qpos[model.jnt_qposadr[joints]].tolist()),
         torque_limit=tuple(_torque_limit(model, joint) for joint in joints),
-        torque_rate=(settings.TORQUE_RATE,) * len(joints),
+        torque_rate=(TORQUE_RATE,) * len(joints),
     )
     return gains, float(np.diag(mobility)[:3].max())

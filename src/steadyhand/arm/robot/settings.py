@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from steadyhand.arm.control.levels import CONTROL_PERIOD
 from steadyhand.errors import InputError
+from steadyhand.simulation.registry import ARM_TASKS
 
 PHYSICS_PERIOD = 0.002  # s; the task-space law runs at every physics step
 SUBSTEPS = round(CONTROL_PERIOD / PHYSICS_PERIOD)
@@ -21,14 +22,18 @@ DEADBAND = 0.03  # N
 CORRECTION_LIMIT = 0.08  # m/s, on each axis of the low level's command
 TURN_FREQUENCY = 20.0  # rad/s
 POSTURE_FREQUENCY = 10.0  # rad/s
-TORQUE_RATE = 1000.0  # N m/s, the Panda's limit
 TORQUE_SHARE = 0.005  # of each joint's limit: the most that HIRO's low level adds to gravity's
 TARE_SAMPLES = 100
 
-STIFFNESS = 2000.0  # N/m
+STIFFNESS = 2000.0  # N/m, in the built-in tasks
 # Past this the 2 ms step cannot integrate the contact of a light object.
 MOST_STIFFNESS = 50_000.0
 MOST_FORCE_DELAY = 0.1  # s
+
+
+def default_stiffness(scene: str) -> float:
+    """A user's scene keeps its own contacts, which is written 0."""
+    return STIFFNESS if scene in ARM_TASKS else 0.0
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import gymnasium
 import numpy as np
 
 from steadyhand.arm.proof.plant import PANDA_MOBILITY, axis_pi, in_range, mobility_bound
-from steadyhand.arm.robot.settings import EXACT, STIFFNESS, Conditions
+from steadyhand.arm.robot.settings import EXACT, Conditions
+from steadyhand.arm.tasks.audit import Audit
 from steadyhand.arm.tasks.levels import blank_levels
 from steadyhand.arm.tasks.rollout import Rollout
 from steadyhand.arm.tasks.tally import Tally
@@ -31,14 +32,19 @@ class ArmEnv(gymnasium.Env):
         self,
         scene: str | Path = "peg-maze",
         tip: str = "tip",
-        stiffness: float | None = STIFFNESS,
+        stiffness: float | None = None,
         conditions: Conditions = EXACT,
+        render_mode: None = None,
     ) -> None:
+        if render_mode is not None:
+            raise InputError(
+                f"there is no render_mode {render_mode!r}: steadyhand play shows a run"
+            )
         self.task = arm_task(scene, tip, stiffness)
         levels = blank_levels(self.task, "core", axis_pi())
         self._rollout = Rollout(self.task, levels, 1, conditions)
-        proved = mobility_bound(self.task.arm) == PANDA_MOBILITY
-        self._in_range = proved and in_range(stiffness, conditions)
+        self._audit = Audit(self._rollout.batch)
+        self._proved = mobility_bound(self.task.arm) == PANDA_MOBILITY
         self.action_space = gymnasium.spaces.Box(-1, 1, (3,), np.float32)
         self.observation_space = gymnasium.spaces.Box(-_BOUND, _BOUND, levels.centre.shape)
 
@@ -53,15 +59,18 @@ class ArmEnv(gymnasium.Env):
         action = np.asarray(action, float)
         if action.shape != (3,) or not np.isfinite(action).all():
             raise InputError(f"an action must be three finite numbers, not {action}")
-        stretch, tally = self._rollout.follow(np.clip(action, -1, 1)[None]), Tally.empty(1)
+        rollout, audit, tally = self._rollout, self._audit, Tally.empty(1)
+        audit.clear()
+        stretch = rollout.follow(np.clip(action, -1, 1)[None], watch=audit)
+        covered = self._proved and in_range(audit.stiffness[0], rollout.batch.conditions)
         tally.add(stretch.peaks)
         success, ended = bool(stretch.success[0]), bool(stretch.ended[0])
         info = {
             "is_success": success,
             "diverged": bool(stretch.diverged[0]),
             # The subgoal depends on the state, so only the low level's tracking of it is proved.
-            "guarantee": "bounded tracking" if self._in_range else "none",
-            "in_region": self._in_range and not (tally.singular + tally.limited).any(),
+            "guarantee": "bounded tracking" if covered else "none",
+            "in_region": covered and not (tally.singular + tally.limited).any(),
             **tally.summary(),
         }
         return self._observe(), float(stretch.reward[0]), success, ended and not success, info

@@ -13,6 +13,7 @@ from steadyhand.arm.control.levels import Levels
 from steadyhand.arm.robot.batch import ArmBatch
 from steadyhand.arm.robot.kernels import FORCE
 from steadyhand.arm.robot.settings import CONTROL_PERIOD, EXACT, Conditions
+from steadyhand.arm.tasks.audit import Audit
 from steadyhand.arm.tasks.rollout import Rollout
 from steadyhand.arm.tasks.tally import Tally
 from steadyhand.arm.tasks.task import ArmTask
@@ -35,6 +36,8 @@ class Results(NamedTuple):
     diverged: np.ndarray
     seconds: np.ndarray
     cost: np.ndarray  # the integral of the distance to the goal, m s
+    stiffness: np.ndarray  # this and the next are an Audit's, in an evaluation
+    tripped: np.ndarray
     tally: Tally
 
 
@@ -59,19 +62,25 @@ def run_episodes(
     watch: Callable[[ArmBatch], None] | None = None,
 ) -> Results:
     count, period = len(indices), levels.horizon * CONTROL_PERIOD
-    (success, diverged), (seconds, cost) = np.zeros((2, count), bool), np.zeros((2, count))
-    results = Results(success, diverged, seconds, cost, Tally.empty(count))
+    success, diverged, tripped = np.zeros((3, count), bool)
+    seconds, cost, stiffness = np.zeros((3, count))
+    results = Results(success, diverged, seconds, cost, stiffness, tripped, Tally.empty(count))
     rollout = Rollout(task, levels, min(count, BATCH), conditions)
     batch = rollout.batch
+    audit = Audit(batch) if stream == Stream.EVALUATION else None
     row = np.arange(batch.count)  # of the results, for each slot
     for slot in row.tolist():
         rollout.restart(slot, episode_random(seed, stream, indices[slot]))
     while len(active := batch.active):
-        stretch, rows = rollout.follow(plan(rollout), watch=watch), row[active]
+        stretch, rows = rollout.follow(plan(rollout), watch=watch or audit), row[active]
         results.success[rows], results.diverged[rows] = (
             stretch.success[active],
             stretch.diverged[active],
         )
+        if audit:
+            stiffness[rows] = np.maximum(stiffness[rows], audit.stiffness[active])
+            tripped[rows] |= audit.tripped[active]
+            audit.clear()
         results.seconds[rows] += period
         results.cost[rows] -= period * stretch.reward[active]
         results.tally.add(stretch.peaks[:, active], rows)

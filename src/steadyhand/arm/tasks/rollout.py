@@ -88,9 +88,10 @@ class Rollout:
             if watch is not None:
                 watch(batch)
         self.steps += levels.horizon
-        distance = np.linalg.norm(np.array(tips) - self.task.goal, axis=-1)
+        path = np.array(tips)
+        distance = np.linalg.norm(path - self.task.goal, axis=-1)
         diverged = batch.diverged()
-        success = (distance < self.task.radius).any(axis=0) & ~diverged
+        success = self.task.goal_zone.contains(path).any(axis=0) & ~diverged
         return Stretch(
             inputs=np.array([sight[0] for sight in seen]),
             commands=np.array(commands),
@@ -120,11 +121,9 @@ class Rollout:
         return self.batch.world.state, self.batch.loop, self.low_state, self.steps
 
     def restore(self, snapshot: Any) -> None:
-        self.batch.world.state[:], loop, low_state, self.steps[:] = snapshot
-        for array, saved in zip(self.batch.loop, loop, strict=True):
-            array[:] = saved
+        state, loop, low_state, self.steps[:] = snapshot
+        self.batch.restore(state, loop)
         self.low_state = _own(low_state)
-        self.batch.refresh()
 
     def _sense_tip(self, goal: np.ndarray) -> tuple:
         batch, levels, gains = self.batch, self.levels, self.task.arm.gains

@@ -9,7 +9,8 @@ import mujoco
 import numpy as np
 
 from steadyhand.arm.robot.model import Arm, load_arm, site_id
-from steadyhand.arm.robot.settings import STIFFNESS
+from steadyhand.arm.robot.settings import default_stiffness
+from steadyhand.arm.tasks.zones import Zone
 from steadyhand.errors import InputError
 
 SCENES = {
@@ -24,26 +25,38 @@ MOST_OBJECT_COORDINATES = 64
 
 @dataclass(frozen=True)
 class ArmTask:
-    """The reward is minus the tip's distance to `goal`. Coming within `radius` is success."""
+    """The reward is minus the tip's distance to `goal`. Entering `goal_zone` is success."""
 
     name: str
     arm: Arm
-    goal: np.ndarray
-    radius: float
-    start: np.ndarray
-    spread: np.ndarray  # (3, 3): the start box's half-edges, as columns
+    stiffness: float  # N/m, of the arm's contacts; 0 for the scene's own
+    goal_zone: Zone
+    start_zone: Zone
     objects: np.ndarray  # the part of qpos that is not the arm's
     home_tip: np.ndarray
     seconds: float  # the time limit
 
+    @property
+    def goal(self) -> np.ndarray:
+        return self.goal_zone.centre
+
+    @property
+    def start(self) -> np.ndarray:
+        return self.start_zone.centre
+
     def draw_start(self, random: np.random.Generator) -> np.ndarray:
-        return self.start + self.spread @ random.uniform(-1, 1, 3)
+        return self.start_zone.draw(random)
 
 
 def arm_task(
-    scene: str | Path, tip: str = "tip", stiffness: float | None = STIFFNESS, visuals: bool = False
+    scene: str | Path, tip: str = "tip", stiffness: float | None = None, visuals: bool = False
 ) -> ArmTask:
-    """`scene` is "peg-maze", "peg-push" or an MJCF file with a spherical site named "goal"."""
+    """`scene` is "peg-maze", "peg-push" or an MJCF file with a site named "goal".
+
+    `stiffness` is of the arm's contacts, in N/m; 0 keeps the file's. The default is 2,000 for a
+    built-in task, and 0 for any other.
+    """
+    stiffness = default_stiffness(str(scene)) if stiffness is None else stiffness
     path = SCENES.get(str(scene), Path(scene))
     if not path.is_file():
         raise InputError(f"{scene} is no MJCF file, nor an arm task: {', '.join(SCENES)}")
@@ -51,11 +64,11 @@ def arm_task(
     model, data = arm.model, mujoco.MjData(arm.model)
     data.qpos = arm.home
     mujoco.mj_kinematics(model, data)
-    goal, home_tip = site_id(model, "goal", "the goal zone"), data.site_xpos[arm.tip].copy()
-    start, spread = home_tip, DEFAULT_START_SPREAD * np.eye(3)
-    if (box := mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_SITE, "start")) >= 0:
-        start = data.site_xpos[box].copy()
-        spread = data.site_xmat[box].reshape(3, 3) * model.site_size[box]
+    goal = Zone.of_site(model, data, site_id(model, "goal", "the goal zone"))
+    home_tip = data.site_xpos[arm.tip].copy()
+    start = Zone(home_tip, np.eye(3), np.full(3, DEFAULT_START_SPREAD))
+    if (site := mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_SITE, "start")) >= 0:
+        start = Zone.of_site(model, data, site)
     objects = np.setdiff1d(np.arange(model.nq), arm.positions)
     if len(objects) > MOST_OBJECT_COORDINATES:
         raise InputError(
@@ -63,8 +76,7 @@ def arm_task(
             f"the planner takes at most {MOST_OBJECT_COORDINATES}"
         )
     name = str(scene) if str(scene) in SCENES else path.stem
-    centre, radius = data.site_xpos[goal].copy(), float(model.site_size[goal, 0])
-    task = ArmTask(name, arm, centre, radius, start, spread, objects, home_tip, _seconds(model))
+    task = ArmTask(name, arm, stiffness, goal, start, objects, home_tip, _seconds(model))
     _require_free_start(task, data)
     return task
 
@@ -84,5 +96,5 @@ def _require_free_start(task: ArmTask, data: mujoco.MjData) -> None:
     if not np.linalg.norm(data.site_xpos[arm.tip] - task.start) < 1e-3:
         raise InputError('the tip cannot reach the site "start" from the pose "home"')
     touching = arm.model.geom_bodyid[data.contact.geom[data.contact.dist < 0]]
-    if np.isin(touching, arm.bodies).any():
+    if np.isin(touching, arm.links).any():
         raise InputError("the arm starts in contact: move the start, or exclude that contact")

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from steadyhand.arm.robot.settings import STIFFNESS, TORQUE_SHARE
+from steadyhand.arm.robot.settings import TORQUE_SHARE, default_stiffness
 from steadyhand.arm.training.methods import DEFAULT, method_named
 from steadyhand.errors import InputError
 from steadyhand.runs.config import MAX_SEED, MAX_STEPS, require_count
@@ -23,12 +23,14 @@ class ArmConfig:
     algorithm: str = DEFAULT
     steps: int | None = None  # of the low level
     tip: str = "tip"
-    stiffness: float = STIFFNESS  # N/m; 0 keeps the contacts as the file has them
+    stiffness: float | None = None  # N/m; 0 keeps the file's contacts
     stop_early: bool = True  # once every held-out episode succeeds
     validate_every: int = 50_000
     torque_share: float = TORQUE_SHARE  # for HIRO alone
 
     def __post_init__(self) -> None:
+        if self.stiffness is None:
+            object.__setattr__(self, "stiffness", default_stiffness(self.task))
         require_count("seed", self.seed, 0, MAX_SEED)
         require_count("validate_every", self.validate_every, 1, MAX_STEPS)
         if self.steps is not None:

@@ -27,11 +27,11 @@ def restore(
 ) -> tuple[ArmTask, Levels, ArmSettings]:
     """A run's task, under its saved gains. `stiffness` replaces the run's; 0 is the file's own."""
     levels, settings = unpack_arm(read_controller(folder))
-    stiffness = settings.stiffness if stiffness is None else stiffness or None
+    stiffness = settings.stiffness or 0 if stiffness is None else stiffness
     task = arm_task(settings.scene, settings.tip, stiffness, visuals)
     if (len(task.arm.joints), len(task.objects)) != (len(settings.gains.posture), settings.objects):
         raise InputError(f"the joints of {settings.scene} have changed since this run was trained")
-    arm = dataclasses.replace(task.arm, gains=settings.gains)
+    arm = dataclasses.replace(task.arm, gains=settings.gains, guards=settings.guards)
     return dataclasses.replace(task, arm=arm), levels, settings
 
 
@@ -49,7 +49,8 @@ def evaluate_arm(
     conditions, count = conditions or (ROUGH if shifted else EXACT), episodes or EPISODES
     results = run_on_all_cores(task, levels, seed, count, conditions)
     wins = int(results.success.sum())
-    stiffness = settings.stiffness if stiffness is None else stiffness or None
+    stiffest = float(results.stiffness.max())
+    covered = [levels.low_level == "core" and in_range(k, conditions) for k in results.stiffness]
     counts = results.tally.histogram.sum(axis=0).astype(int).tolist()
     return {
         "task": task.name,
@@ -64,11 +65,14 @@ def evaluate_arm(
         "cost_m_s": float(results.cost.mean()),
         "failed_episodes": np.flatnonzero(~results.success).tolist(),
         "diverged_episodes": np.flatnonzero(results.diverged).tolist(),
+        "guarded_episodes": np.flatnonzero(results.tripped).tolist(),
         "force_histogram": dict(zip(FORCE_BINS, counts, strict=True)),
-        "stiffness_N_per_m": stiffness,
+        "stiffness_N_per_m": task.stiffness or None,
+        "stiffest_contact_N_per_m": stiffest if np.isfinite(stiffest) else None,
         "conditions": dataclasses.asdict(conditions),
         # Even then only the low level is proved, and only between changes of contact.
-        "in_certified_range": levels.low_level == "core" and in_range(stiffness, conditions),
+        "in_certified_range": all(covered),
+        "uncertified_episodes": [index for index, inside in enumerate(covered) if not inside],
     }
 
 

@@ -10,6 +10,7 @@ from steadyhand.arm.control.levels import CONTROL_PERIOD
 from steadyhand.arm.control.storage import ArmSettings, pack_arm
 from steadyhand.arm.proof import certified
 from steadyhand.arm.proof.plant import mobility_bound
+from steadyhand.arm.tasks.motion import require_motion
 from steadyhand.arm.tasks.task import arm_task
 from steadyhand.arm.training.config import SETTINGS, arm_config
 from steadyhand.arm.training.job import ArmJob
@@ -29,8 +30,8 @@ def train_arm(
     out = Path(out)
     begun = RunFolder(out).begun(resume, SETTINGS)
     config = arm_config(task, begun | settings)
-    method, stiffness = METHODS[config.algorithm], config.stiffness or None
-    scene = arm_task(config.task, config.tip, stiffness)
+    method, scene = METHODS[config.algorithm], arm_task(config.task, config.tip, config.stiffness)
+    require_motion(scene)
     with RunFolder.open(out, dataclasses.asdict(config), resume) as folder:
         cases, notes = [], [method.why_uncertified or ""]
         if method.why_uncertified is None:
@@ -46,9 +47,11 @@ def train_arm(
             objects=len(scene.objects),
             periods=certified.INNER_PERIODS,
             gains=scene.arm.gains,
+            guards=scene.arm.guards,
             scene=config.task,
             tip=config.tip,
-            stiffness=stiffness,
+            stiffness=scene.stiffness or None,
+            base=scene.arm.base,
         )
         publish(out, pack_arm(scene.name, CONTROL_PERIOD, levels, described), cases, notes)
         write_report(out)

@@ -1,0 +1,37 @@
+"""Watching episodes for what the proof does not cover, and for what would stop a robot."""
+
+from __future__ import annotations
+
+import mujoco
+import numpy as np
+
+from steadyhand.arm.control.guards import excesses
+from steadyhand.arm.robot.batch import ArmBatch
+from steadyhand.arm.robot.contact import contact_stiffness, subtree
+from steadyhand.arm.robot.kernels import FORCE
+
+
+class Audit:
+    """Call it after each control step. It has a row for each simulation, until `clear`."""
+
+    def __init__(self, batch: ArmBatch) -> None:
+        arm, count = batch.arm, batch.count
+        self._poses = batch.hardest_pose = np.zeros_like(batch.qpos)
+        self._data, model = mujoco.MjData(arm.model), arm.model
+        self._roles = np.where(np.isin(model.geom_bodyid, arm.links), np.inf, 0)
+        self._roles[np.isin(model.geom_bodyid, subtree(model, model.site_bodyid[arm.tip]))] = 1
+        self.stiffness = np.zeros(count)  # N/m, the most that the arm has met
+        self.tripped = np.zeros(count, bool)  # whether a running controller's guard would have
+
+    def __call__(self, batch: ArmBatch) -> None:
+        arm, force = batch.arm, batch.loop.peaks[:, FORCE]
+        joints = batch.qpos[:, arm.positions], batch.qvel[:, arm.dofs]
+        power = (batch.loop.force * batch.tip_velocity()).sum(axis=1)
+        self.tripped |= np.max(excesses(arm.guards, force, power, *joints), axis=0) > 0
+        for sim in np.flatnonzero(force > 0).tolist():
+            self._data.qpos = self._poses[sim]
+            found = contact_stiffness(arm.model, self._data, self._roles)
+            self.stiffness[sim] = max(self.stiffness[sim], found)
+
+    def clear(self) -> None:
+        self.stiffness[:], self.tripped[:] = 0, False
