@@ -14,6 +14,7 @@ from steadyhand.arm.control.task_space import composite
 from steadyhand.arm.robot.batch import ArmBatch
 from steadyhand.arm.robot.settings import CONTROL_PERIOD, EXACT, Conditions
 from steadyhand.arm.tasks.task import ArmTask
+from steadyhand.controller.law import State
 
 
 class Stretch(NamedTuple):
@@ -54,7 +55,7 @@ class Rollout:
         self.steps[slot] = 0
         self.low_state = _own(self.low_state)
         fresh = arm_levels.start(np, self.levels, np.zeros(3))
-        for array, value in zip(self.low_state, fresh, strict=True):
+        for array, value in zip(_arrays(self.low_state), _arrays(fresh), strict=True):
             array[slot] = value
 
     def observe(self) -> np.ndarray:
@@ -151,6 +152,12 @@ class Rollout:
         return command
 
 
-def _own(state: Any) -> Any:
+def _arrays(state: State) -> list[np.ndarray]:
+    return [*state[:-1], *state.budget]
+
+
+def _own(state: State) -> State:
     """A copy whose fields share no memory, so that one slot can be written."""
-    return type(state)(*(np.array(field) for field in state))
+    return State._make(
+        [*map(np.array, state[:-1]), state.budget._make(map(np.array, state.budget))]
+    )
