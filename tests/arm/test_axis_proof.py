@@ -103,7 +103,7 @@ def test_switching_slopes_and_saturation_keep_the_proved_rate(cases):
         command = z * np.where(z * y > 0, 1.3, 0.7) + s * np.where(s * y > 0, 1.3, 0.7)
         memory, command = control.act(np, law, memory, signals, command, None)
         state = plant.model.graph.evaluate(np, [*state, *command.T, *given])[:3]
-        sizes.append(abs(state[0]) + abs(state[1]) + abs(memory.integral[:, 0]))
+        sizes.append(abs(state[0]) + abs(state[1]) + abs(memory.linear[:, 0]))
     assert (sizes[-1] < sizes[0] * rate**steps).all()
 
 

@@ -34,4 +34,4 @@ def test_the_actor_that_learns_is_the_law_that_ships(name):
     beyond_pi, push = np.split(np.asarray(action), 2, axis=1)
     command = control.core(law.core, z * scale, held * scale)
     np.testing.assert_allclose(beyond_pi + z + held, command / scale, atol=1e-4)
-    np.testing.assert_allclose(push, control.residual_action(np, law.residual, features), atol=1e-4)
+    np.testing.assert_allclose(push, law.residual.action(np, features), atol=1e-4)

@@ -7,6 +7,7 @@ import pytest
 from small_loops import first_order
 
 import steadyhand
+from steadyhand.controller.build import standard_features
 from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.experiments.peg_touch.task import peg_touch
 from steadyhand.learning.loop.environment import LoopEnvironment
@@ -53,10 +54,11 @@ def test_a_continuous_nonlinear_plant_is_integrated_accurately():
 def test_each_reset_of_the_learning_environment_is_a_new_plant_with_a_clear_integrator():
     task = Task(first_order(), segment=2)
     law, pool = pi_law(task.plant, [[3.0]], [[5.0]]), task.episodes(Draws(0, 0, 0, 500))
+    law = law._replace(features=standard_features(law.frame, law.linear))
     environment = jax.device_put(LoopEnvironment(Simulator.of(task), task.caution, law, pool, 4))
     (state, _), (other, _) = (environment.reset(jax.random.key(seed), 8) for seed in (0, 1))
     assert not np.allclose(state.episodes.dynamics, other.episodes.dynamics)
-    assert not state.memory.integral.any()
+    assert not state.memory.linear.any()
     for k in range(4):
         state, _, reward, terminated, truncated = environment.step(state, jnp.zeros((8, 1)), None)
         assert (reward < 0).all() and not terminated.any() and (truncated == (k == 3)).all()

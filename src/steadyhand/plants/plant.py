@@ -116,8 +116,9 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
     def facts(self) -> dict[str, str]:
         n, m, p = self.model.shape
         linear = "linear" if isinstance(self.model, LinearModel) else "nonlinear"
-        named = [f"{q.name} {q.low:g} to {q.high:g}" for q in self.model.parameters]
-        entries = len(self.factors) - len(named)
+        used = [q for q in self.model.used_parameters() if q.low < q.high]
+        named = [f"{q.name} {q.low:.10g} to {q.high:.10g}" for q in used]
+        entries = len(self.factors) - len(self.model.parameters)
         least, most = self.delay_min.min() * self.dt, self.delay_max.max() * self.dt
         delay = f"{least:g} to {most:g}" if least < most else f"{most:g}"
         return {
