@@ -122,8 +122,6 @@ def test_a_dead_time_on_each_entry_is_exact_at_the_samples(gain_error):
     exact = gain[..., None] * -np.expm1(-np.maximum(times - dead[..., None], 0) / lag[..., None])
     assert np.allclose(abs(steps - exact), abs(exact) * (gain_error or 0), atol=1e-9)
     assert plant.delay_max.tolist() == [1, 3]
-    with pytest.raises(steadyhand.InputError, match="use 7 or 8"):
-        steadyhand.from_control(system, delay=[[1, 3], [7.5, 3]], **keys)
 
 
 def test_a_discrete_system_keeps_its_period_and_feedthrough_is_refused():

@@ -52,6 +52,22 @@ def tracked_gain(plant: Plant, model: Linearisation, s: complex) -> np.ndarray:
     return model.c[plant.tracked] @ np.linalg.solve(s * np.eye(len(model.a)) - model.a, model.b)
 
 
+def equilibration(matrix: np.ndarray) -> np.ndarray:
+    """Factors on rows and columns that bring all entries near 1, so that rank ignores units.
+
+    They minimise the sum of log|entry|^2 over the entries that are not zero (Curtis and Reid).
+    """
+    rows, columns = np.nonzero(matrix)
+    which = np.hstack([np.eye(len(matrix))[rows], np.eye(matrix.shape[1])[columns]])
+    logs = np.linalg.lstsq(which, -np.log(abs(matrix[rows, columns])), rcond=1e-9)[0]
+    scale = np.exp(logs[: len(matrix), None] + logs[len(matrix) :])
+    for axis in (1, 0):
+        scale /= np.where(
+            matrix.any(axis, keepdims=True), abs(matrix * scale).max(axis, keepdims=True), 1
+        )
+    return scale
+
+
 def default_disturbances(plant: Plant) -> tuple[np.ndarray, np.ndarray]:
     """The load and the noise of a plant whose description states none."""
     whole = plant.model.bounds(*plant.everything, ranges(plant.factors), None)

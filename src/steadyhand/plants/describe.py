@@ -193,9 +193,9 @@ def _tracked(given: Any, measurements: tuple[Signal, ...]) -> np.ndarray:
     names = [signal.name for signal in measurements]
     if given is None:
         return np.arange(len(names))
-    items = list(given) if isinstance(given, list | tuple | range | np.ndarray) else [given]
     indices = [
-        names.index(item) if isinstance(item, str) and item in names else item for item in items
+        names.index(item) if isinstance(item, str) and item in names else item
+        for item in values.items(given)
     ]
     for index in indices:
         if isinstance(index, str) or values.number("tracked", index) % 1:

@@ -16,11 +16,13 @@ from steadyhand.plants.describe import KEYS, LinearKeys, describe, refuse_unknow
 from steadyhand.plants.models import LinearModel, Parameter
 from steadyhand.plants.plant import Plant
 from steadyhand.plants.recording import graph_of, symbols
-from steadyhand.plants.values import Matrix, Ranges
+from steadyhand.plants.transfer import transfer_model
+from steadyhand.plants.values import Matrix, Polynomials, Ranges
 
 MAX_TOML_BYTES = 32 * 2**20
 _STATE_SPACE = ("A", "B", "C", "A_error", "B_error", "C_error")
-_KEYS = (*_STATE_SPACE, "parameters", *KEYS)
+_TRANSFER = ("numerator", "denominator", "gain_error")
+_KEYS = (*_STATE_SPACE, *_TRANSFER, "parameters", *KEYS)
 
 
 def read_plant(path: str | Path) -> Plant:
@@ -47,14 +49,22 @@ def linear_plant(
     A_error: Matrix | None = None,
     B_error: Matrix | None = None,
     C_error: Matrix | None = None,
+    numerator: Polynomials | None = None,
+    denominator: Polynomials | None = None,
+    gain_error: Matrix | None = None,
     parameters: Ranges | None = None,
     **keys: Unpack[LinearKeys],
 ) -> Plant:
-    """x' = A x + B u, measured as y = C x. The arguments are the keys of a plant file.
+    """A plant in state space, or as a transfer function. The arguments are a plant file's keys.
 
-    An entry is a number, or a formula such as "-k/m" of `parameters`, which maps each name to
-    its (low, high). `C` is the identity by default. `A_error`, `B_error` and `C_error` are a ± on
-    each entry. All that is uncertain is constant.
+    x' = A x + B u is measured as y = C x, where `C` is the identity by default. `A_error`,
+    `B_error` and `C_error` are a ± on each entry.
+
+    `numerator` and `denominator` list coefficients, highest power first; for a transfer matrix
+    they are rows of such lists. `gain_error` is a relative ± on each entry: 0.1 is 10%.
+
+    An entry or a coefficient may be a formula, such as "-k/m", of `parameters`, which maps each
+    name to its (low, high). All that is uncertain is constant.
     """
     refuse_unknown(keys, _KEYS)
     uncertain = values.parameters(parameters)
@@ -64,14 +74,25 @@ def linear_plant(
                 f"{parameter.name} stands below [parameters], so it was read as a parameter: "
                 "move it above, or rename the parameter"
             )
-    matrices = dict(zip(_STATE_SPACE, (A, B, C, A_error, B_error, C_error), strict=True))
-    return describe(_state_space(matrices, uncertain), keys)
+    model = A, B, C, A_error, B_error, C_error, numerator, denominator, gain_error
+    given: dict[str, Any] = dict(zip((*_STATE_SPACE, *_TRANSFER), model, strict=True)) | dict(keys)
+    given = {key: value for key, value in given.items() if value is not None}
+    if numerator is None and denominator is None:
+        if gain_error is not None:
+            raise InputError("gain_error is for transfer functions: give B_error or C_error")
+        return describe(_state_space(given, uncertain), given)
+    for key in filter(given.__contains__, _STATE_SPACE):
+        raise InputError(f"a transfer function has no {key}: remove it. Its error is gain_error")
+    realised, timing = transfer_model(given, uncertain)
+    return describe(realised, given | timing)
 
 
 def _state_space(keys: Mapping[str, Any], parameters: tuple[Parameter, ...]) -> LinearModel:
     for key in ("A", "B"):
-        if keys[key] is None:
-            raise InputError(f"{key} is missing: the model is x' = A x + B u")
+        if key not in keys:
+            raise InputError(
+                f"{key} is missing: give A and B in x' = A x + B u, or numerator and denominator"
+            )
     texts: dict[str, dict[tuple[int, int], str]] = {"A": {}, "B": {}, "C": {}}
     a = values.matrix("A", keys["A"], texts["A"])
     n = len(a)
@@ -80,7 +101,7 @@ def _state_space(keys: Mapping[str, Any], parameters: tuple[Parameter, ...]) -> 
     if b.shape == (1, n) and n > 1:
         b, texts["B"] = b.T, {(j, i): text for (i, j), text in texts["B"].items()}
     values.shaped("B", b, (n, b.shape[1]), "a row for each state")
-    c = np.eye(n) if keys["C"] is None else values.matrix("C", keys["C"], texts["C"])
+    c = np.eye(n) if "C" not in keys else values.matrix("C", keys["C"], texts["C"])
     if c.shape[1] != n:
         raise InputError(f"C has {c.shape[1]} columns but must have {n}: one for each state")
 
@@ -91,7 +112,7 @@ def _state_space(keys: Mapping[str, Any], parameters: tuple[Parameter, ...]) -> 
     for key, part, (top, left) in (("A", a, (0, 0)), ("B", b, (0, n)), ("C", c, (n, 0))):
         place = np.s_[top : top + part.shape[0], left : left + part.shape[1]]
         nominal[place] = part
-        error[place] = _error(key, keys[f"{key}_error"], part.shape)
+        error[place] = _error(key, keys.get(f"{key}_error"), part.shape)
         for (i, j), text in texts[key].items():
             formulas[top + i, left + j] = values.formula(f"{key}[{i}][{j}]", text, named)
     where = np.array(list(formulas), np.int64).reshape(-1, 2)

@@ -21,16 +21,17 @@ _OPERATORS |= {ast.Pow: np.power}
 
 Vector = ArrayLike  # a list of numbers, or one number for all
 Matrix = ArrayLike | Sequence[Sequence[float | str]] | Mapping[str, object]
+Polynomials = ArrayLike | Sequence[Any]  # coefficients, or rows of lists of them
 Ranges = Mapping[str, ArrayLike]  # each name's (low, high), or its one known value
 
 
-def number(key: str, value: Any, infinite: bool = False) -> float:
+def number(key: str, value: Any, infinite: bool = False, largest: float = LARGEST) -> float:
     if hasattr(value, "dtype") and np.ndim(value) == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise InputError(f"{key} must be a number, not {str(value)[:40]!r}")
-    if not (abs(value) <= LARGEST or (infinite and abs(value) == np.inf)):
-        raise InputError(f"{key} must be a finite number within ±{LARGEST:g}, not NaN or beyond")
+    if not (abs(value) <= largest or (infinite and abs(value) == np.inf)):
+        raise InputError(f"{key} must be a finite number within ±{largest:g}, not NaN or beyond")
     return float(value)
 
 
@@ -42,16 +43,28 @@ def vector(
         if default is None:
             raise InputError(f"{key} is missing")
         return np.full(size, default, float)
-    items = listed(key, value, size)
-    return np.array([number(key, item, infinite) for item in items], float)
+    return np.array([number(key, item, infinite) for item in listed(key, value, size)], float)
 
 
 def listed(key: str, value: Any, size: int) -> list[Any]:
+    found = items(value) * (1 if is_list(value) else size)
+    if len(found) != size:
+        raise InputError(f"{key} must have {size} entries, not {len(found)}")
+    return found
+
+
+def items(value: Any) -> list[Any]:
+    """Those of a list or an array. Anything else is one item."""
     value = value.tolist() if hasattr(value, "tolist") else value
-    items = list(value) if isinstance(value, list | tuple) else [value] * size
-    if len(items) != size:
-        raise InputError(f"{key} must have {size} entries, not {len(items)}")
-    return items
+    return list(value) if is_list(value) else [value]
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+
+
+def is_nested(value: Any) -> bool:
+    return any(map(is_list, items(value)))
 
 
 def matrix(key: str, value: Any, formulas: dict[tuple[int, int], str] | None = None) -> np.ndarray:
@@ -59,7 +72,6 @@ def matrix(key: str, value: Any, formulas: dict[tuple[int, int], str] | None = N
     if isinstance(value, np.ndarray) and value.ndim == 2 and value.dtype.kind in "fi":
         number(key, abs(value).max(initial=0))
         return value.astype(float)
-    value = value.tolist() if hasattr(value, "tolist") else value
     shape, entries = _sparse(key, value) if isinstance(value, Mapping) else _dense(key, value)
     if not 0 < min(shape) <= max(shape) <= MAX_STATES:
         raise InputError(f"{key} must have from 1 to {MAX_STATES} rows and columns")
@@ -129,19 +141,15 @@ def formula(key: str, text: str, named: Mapping[str, Any]) -> Any:
             f"{key} = {text[:60]!r} is not a formula: use numbers with a decimal point, "
             f"parameters, + - * / **, and {', '.join(_FUNCTIONS)}"
         ) from None
-    return result if isinstance(result, Symbol) else number(key, result)
+    return result if isinstance(result, Symbol) else number(key, result, largest=1e150)
 
 
 _Entries = tuple[tuple[int, int], dict[tuple[int, int], Any]]
 
 
 def _dense(key: str, value: Any) -> _Entries:
-    rows = list(value) if isinstance(value, list | tuple) else [value]
-    if not any(isinstance(row, list | tuple | np.ndarray) for row in rows):
-        rows = [rows]
-    if not all(
-        isinstance(row, list | tuple | np.ndarray) and len(row) == len(rows[0]) for row in rows
-    ):
+    rows = items(value) if is_nested(value) else [items(value)]
+    if not all(is_list(row) and len(row) == len(rows[0]) for row in rows):
         raise InputError(f"the rows of {key} must be lists of equal length")
     entries = {
         (i, j): entry

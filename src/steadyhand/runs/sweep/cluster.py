@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
+from unittest import mock
 from urllib.parse import urlsplit
 
 from steadyhand.documents import write_atomically
@@ -29,7 +30,11 @@ def connected(address: str) -> Iterator[int]:
     try:
         if address != "auto":
             _require_listening(address)
-        session = ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        # Under `uv run`, Ray would upload the current folder. It reads the environment variable
+        # of this name only when first imported, which the caller may have done.
+        switch = "ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV"
+        with mock.patch(switch, False, create=True):
+            session = ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, ImportError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
     with session:
