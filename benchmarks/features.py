@@ -100,6 +100,7 @@ def wrap(folder, steps):
     size = len(steadyhand.load(folder).saved.inputs)
 
     class Lags(gymnasium.Env):
+        dt = steadyhand.load(folder).dt
         observation_space = action_space = gymnasium.spaces.Box(-1e3, 1e3, (size,), float)
 
         def reset(self, seed=None, options=None):
@@ -172,11 +173,11 @@ if __name__ == "__main__":  # one call from Python, for `in_python`
     verb, arguments, options = ast.literal_eval(sys.argv[1])
     function = globals().get(verb) or getattr(steadyhand, verb)
     if late := {
-        "train": "training",
-        "evaluate": "evaluation",
-        "fill_buffer": "gymnasium_training",
+        "train": "runs.training",
+        "evaluate": "runs.evaluation",
+        "fill_buffer": "environments.training",
     }.get(verb):
-        importlib.import_module(f"steadyhand.runs.{late}")
+        importlib.import_module(f"steadyhand.{late}")
     began = cpu_seconds()
     function(*arguments, **options)
     print(cpu_seconds() - began)

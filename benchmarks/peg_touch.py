@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from restless import Restless
 
 from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.runs.evaluation import contenders, scores_of
@@ -25,10 +26,12 @@ def row(name, task, law, note=""):
         scores = scores_of(task, {name: law}, "steps", shifted, EPISODES, 0)[name]
         cells += [f"{scores.cost.mean():.4f}", str(scores.failed(task).sum())]
     cells.append(f"{scores.peak[:, 1].max():.1f}")
-    for kind in ("moving", "noisy") if law.residual else ():
+    for noisy in (False, True) if law.residual else ():
         laws, ratios = {"whole": law, "core": law._replace(residual=None)}, []
         for shifted in (False, True):
-            scores = scores_of(task, laws, kind, shifted, 1024, 0)
+            scores = scores_of(
+                Restless(task.plant, task.segment, noisy=noisy), laws, "steps", shifted, 1024, 0
+            )
             ratios.append(f"{scores['whole'].cost.mean() / scores['core'].cost.mean():.2f}")
         cells.append(", ".join(ratios))
     print(f"| {' | '.join([name, *cells, *[''] * (7 - len(cells)), note])} |", flush=True)

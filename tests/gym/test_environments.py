@@ -7,7 +7,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import steadyhand
-from steadyhand.environments.registration import ENVIRONMENTS
+from steadyhand.catalogue import ENVIRONMENTS
 from steadyhand.experiments.peg_touch.task import DT, SHIFTED, TRAINING
 
 MAKE = (
@@ -25,12 +25,13 @@ def test_gymnasium_checker(name):
     "imports",
     [
         "import gymnasium, steadyhand",
-        "import steadyhand; assert 'gymnasium' not in sys.modules; import gymnasium",
-        "import steadyhand; importlib.util.find_spec('gymnasium'); import gymnasium.spaces",
+        "import steadyhand; assert dict(os.environ) == variables; import gymnasium",
+        "os.environ[PYGAME] = '1'; import steadyhand, gymnasium; assert os.environ[PYGAME] == '1'",
     ],
 )
-def test_ids_are_registered_in_either_order_and_no_hook_stays(imports):
-    before = "import sys, importlib.util; finders = list(sys.meta_path)"
+def test_ids_are_registered_in_either_order_with_no_hook_or_variable(imports):
+    before = "import os, sys; finders, PYGAME = list(sys.meta_path), 'PYGAME_HIDE_SUPPORT_PROMPT'"
+    before += "; os.environ.pop(PYGAME, None); variables = dict(os.environ)"
     program = f"{before}; {imports}; {MAKE}; assert sys.meta_path == finders"
     subprocess.run([sys.executable, "-W", "error", "-c", program], check=True)
 

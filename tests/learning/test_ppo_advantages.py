@@ -8,9 +8,9 @@ deal = jax.jit(minibatches, static_argnums=(2, 3))
 
 
 def test_advantages_stop_at_an_end_and_at_a_step_left_out():
-    surprise = np.float32([1, 2, 4, np.nan, 16, 32])[:, None]
-    carried = np.float32([0.5, 0, 0.5, np.nan, 0.5, 0.5])[:, None]
-    advantage = generalised_advantages(surprise, carried, np.isfinite(surprise))
+    td_error = np.float32([1, 2, 4, np.nan, 16, 32])[:, None]
+    decay = np.float32([0.5, 0, 0.5, np.nan, 0.5, 0.5])[:, None]
+    advantage = generalised_advantages(td_error, decay, np.isfinite(td_error))
     np.testing.assert_array_equal(advantage[:, 0], [2, 2, 4, np.nan, 32, 32])
 
 

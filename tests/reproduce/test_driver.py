@@ -9,6 +9,7 @@ import steadyhand
 from steadyhand.arm.tasks.tally import FORCE_BINS
 from steadyhand.cli.reproduce import command
 from steadyhand.experiments.reproduce import arm, driver
+from steadyhand.experiments.reproduce.findings import Result
 from steadyhand.runs.folder import RunFolder
 from steadyhand.runs.sweep.worker import Ending
 
@@ -52,6 +53,7 @@ def test_a_failed_run_publishes_nothing_and_is_all_that_is_tried_again(trained, 
     trained.broken = None
     rows = steadyhand.reproduce("peg-push", tmp_path, progress=False)
     assert trained[8:] == [("PPO/Control", 1, 3_000_000)]
+    assert rows[0].keys() < Result.__annotations__.keys()
     assert [row["seed"] for row in rows] == [0, 1] * 4
     assert [row["steps_to_90_percent"] for row in rows] == [200] * 2 + [None] * 6
     with pytest.raises(steadyhand.InputError, match="begun with quick = False"):

@@ -13,6 +13,7 @@ from steadyhand.controller.law import core
 from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.experiments.peg_touch.baselines import BaselineJob
 from steadyhand.experiments.peg_touch.task import SHIFTED, TRAINING
+from steadyhand.experiments.reproduce.findings import Result
 from steadyhand.experiments.reproduce.slopes import final_slopes, stability_margin
 from steadyhand.learning.policy import initial_weights
 from steadyhand.runs import saved
@@ -121,7 +122,7 @@ def test_every_method_and_the_pi_are_published(run, stand_in, tmp_path):
     assert asked == ["ppo-free", "ppo-free-shifted", "ppo-signs", "ppo", "gradient"]
     rows = list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))
     assert float(rows[0]["cost_shifted"]) == pytest.approx(result["shifted"]["cost"])
-    assert rows[2]["cost_shifted"] == ""
+    assert rows[2]["cost_shifted"] == "" and rows[0].keys() < Result.__annotations__.keys()
     assert rows[5]["method"] == "Robust PI"
     assert float(rows[5]["cost_training"]) == pytest.approx(result["training"]["pi"]["cost"])
     assert {path.name for path in tmp_path.glob("*.png")} == {"errors.png", "slopes.png"}

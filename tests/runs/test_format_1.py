@@ -78,6 +78,7 @@ def test_a_finished_run_resumes_to_the_same_controller(name, tmp_path):
         plant = runpy.run_path(str(FIXTURES.parents[1] / "examples" / "pendulum.py"))["plant"]
     steadyhand.train(plant, run, resume=True, progress=False)
     assert_repeats(steadyhand.load(run), calls_of(name))
+    assert steadyhand.evaluate(run, episodes=64)["cost"] == pytest.approx(RUNS[name][2], 1e-4)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from restless import Restless
 from small_loops import first_order
 
 import steadyhand
@@ -55,7 +56,7 @@ def test_each_reset_of_the_learning_environment_is_a_new_plant_with_a_clear_inte
     task = Task(first_order(), segment=2)
     law, pool = pi_law(task.plant, [[3.0]], [[5.0]]), task.episodes(Draws(0, 0, 0, 500))
     law = law._replace(features=standard_features(law.frame, law.linear))
-    environment = jax.device_put(LoopEnvironment(Simulator.of(task), task.caution, law, pool, 4))
+    environment = jax.device_put(LoopEnvironment(Simulator.of(task), task.penalties, law, pool, 4))
     (state, _), (other, _) = (environment.reset(jax.random.key(seed), 8) for seed in (0, 1))
     assert not np.allclose(state.episodes.dynamics, other.episodes.dynamics)
     assert not state.memory.linear.any()
@@ -73,6 +74,7 @@ def test_a_short_run_on_peg_touch_already_beats_the_robust_pi(tmp_path):
         ours, robust = scores_of(task, laws, "steps", shifted, 1024, 0).values()
         assert ours.cost.mean() < share * robust.cost.mean() and not ours.failed(task).any()
     laws = {"whole": laws["ours"], "core": laws["ours"]._replace(residual=None)}
-    for kind in ("moving", "noisy"):
-        whole, core = scores_of(task, laws, kind, True, 256, 0).values()
+    for noisy in (False, True):
+        restless = Restless(task.plant, task.segment, noisy=noisy)
+        whole, core = scores_of(restless, laws, "steps", True, 256, 0).values()
         assert whole.cost.mean() <= core.cost.mean()

@@ -13,7 +13,7 @@ MAX_BYTES = 2**20
 def _read(context: click.Context, _: click.Parameter, path: Path | None) -> None:
     if path is None:
         return
-    from steadyhand.documents import read_bounded  # it imports NumPy, and --help must be quick
+    from steadyhand.documents import read_bounded  # here, so that --help stays quick
 
     data = read_bounded(path, MAX_BYTES)
     try:

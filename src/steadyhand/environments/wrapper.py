@@ -6,11 +6,12 @@ import math
 import numbers
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, SupportsFloat
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from steadyhand.certificate.statement import Certificate
 from steadyhand.controller.runtime import Controller
@@ -19,7 +20,7 @@ from steadyhand.environments.guarantee import Coverage, guarantee
 from steadyhand.errors import ControllerFault, InputError
 from steadyhand.plants.plant import Plant
 
-Mapping = Callable[[Any], Any]
+Reader = Callable[[Any], ArrayLike]  # of the environment's observation, whatever its space
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -45,13 +46,13 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         self,
         env: gymnasium.Env,
         plant: str | Path | Plant,
-        measurement: Mapping,
-        reference: Any = None,
+        measurement: Reader,
+        reference: Reader | ArrayLike | None = None,
         *,
-        action: str = "residual",
-        command: Mapping | None = None,
-        state: Mapping | None = None,
-        first_command: Mapping | None = None,
+        action: Literal["residual", "subgoal"] = "residual",
+        command: Callable[[np.ndarray], ArrayLike] | None = None,
+        state: Reader | None = None,
+        first_command: Reader | None = None,
         dt: float | None = None,
         observe_env: bool = False,
     ) -> None:
@@ -104,7 +105,9 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         )
         return observation, info | guarantee(in_region, self._subgoals, self._budget)
 
-    def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
+    def step(
+        self, action: ArrayLike
+    ) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
         """An action beyond -1 to 1 is clipped. One with a NaN raises ControllerFault."""
         if self._signals is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
@@ -121,12 +124,14 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         claims = guarantee(in_region, self._subgoals, max(budget, self._budget))
         return observation, reward, terminated, truncated, info | claims | {"command": command}
 
-    def subgoal(self, action: Any) -> np.ndarray:
+    def subgoal(self, action: ArrayLike) -> np.ndarray:
         """The reference for which an action stands: -1 is `reference_min`, 1 `reference_max`."""
         low, high = self.reference_min, self.reference_max
         return np.clip(low + (high - low) * (self._bounded(action) + 1) / 2, low, high)
 
-    def save(self, folder: str | Path, layers: Sequence[tuple[Any, Any]] | None = None) -> Path:
+    def save(
+        self, folder: str | Path, layers: Sequence[tuple[ArrayLike, ArrayLike]] | None = None
+    ) -> Path:
         """Write the controller and its certificate, for `load`, `check` and `export`.
 
         `layers`, (weight, bias) pairs with a tanh after each, becomes the residual's network.
@@ -150,7 +155,7 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         state = None if self._state is None else np.array(self._state(seen), float, ndmin=1)
         return observation.clip(-_LARGEST, _LARGEST).astype(np.float32), y, r, state
 
-    def _bounded(self, action: Any) -> np.ndarray:
+    def _bounded(self, action: ArrayLike) -> np.ndarray:
         array, shape = np.array(action, float, ndmin=1), self.action_space.shape
         if array.shape != shape or np.isnan(array).any():
             raise ControllerFault(f"the action must have the shape {shape} and no NaN: {array}")

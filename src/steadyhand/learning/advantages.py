@@ -7,19 +7,20 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def generalised_advantages(surprise: Array, carried: Array, keep: Array) -> Array:
-    """A[t] = surprise[t] + carried[t] A[t + 1], on arrays of shape (steps, environments).
+def generalised_advantages(td_error: Array, decay: Array, keep: Array) -> Array:
+    """A[t] = td_error[t] + decay[t] A[t + 1], on arrays of shape (steps, environments).
 
+    td_error[t] = r[t] + gamma V[t + 1] - V[t]. The decay is gamma lambda, or 0 at an episode's end.
     A step that is not kept gets NaN, so it cannot be used by mistake, and passes nothing back.
     """
 
     def back(later: Array, now: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        surprise, carried, keep = now
-        advantage = jnp.where(keep, surprise + carried * later, 0.0)
+        td_error, decay, keep = now
+        advantage = jnp.where(keep, td_error + decay * later, 0.0)
         return advantage, jnp.where(keep, advantage, jnp.nan)
 
-    last = jnp.zeros_like(surprise[0])
-    return jax.lax.scan(back, last, (surprise, carried, keep), reverse=True)[1]
+    last = jnp.zeros_like(td_error[0])
+    return jax.lax.scan(back, last, (td_error, decay, keep), reverse=True)[1]
 
 
 def minibatches(key: Array, keep: Array, size: int, epochs: int) -> Array:

@@ -11,8 +11,8 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from steadyhand.errors import InputError
-from steadyhand.learning.chance import fast_key
 from steadyhand.learning.networks import PyTree
+from steadyhand.learning.randomness import fast_key
 
 Rows = Any  # a NumPy or a JAX array, with the batch on its leading axes
 
@@ -90,7 +90,7 @@ class Episodes(NamedTuple):
     score: Array  # (count,), the sum of rewards so far
 
 
-class Tally(NamedTuple):
+class EpisodeTotals(NamedTuple):
     """Totals over the episodes that ended."""
 
     episodes: Array
@@ -114,7 +114,7 @@ def start_episodes(environment: Environment, key: Array, count: int) -> Episodes
 
 def advance(
     environment: Environment, episodes: Episodes, action: Array, keys: Array, discount: float
-) -> tuple[Episodes, Transition, Array, Tally]:
+) -> tuple[Episodes, Transition, Array, EpisodeTotals]:
     """Step, then restart the episodes that ended, and only those. `keys` are two keys."""
     with jax.default_matmul_precision("highest"):
         step = environment.step(episodes.state, action, keys[0])
@@ -124,17 +124,17 @@ def advance(
     ended = step.terminated | step.truncated | diverged
     going = Episodes(step.state, step.observation, episodes.score + step.reward)
 
-    def restart() -> tuple[Episodes, Tally]:
+    def restart() -> tuple[Episodes, EpisodeTotals]:
         fresh = start_episodes(environment, keys[1], len(action))
         score = jnp.where(ended & ~diverged, going.score, 0.0).sum()
-        return select(ended, fresh, going), Tally(ended.sum(), score, diverged.sum())
+        return select(ended, fresh, going), EpisodeTotals(ended.sum(), score, diverged.sum())
 
-    episodes, tally = jax.lax.cond(ended.any(), restart, lambda: (going, empty_tally()))
+    episodes, tally = jax.lax.cond(ended.any(), restart, lambda: (going, no_episodes()))
     return episodes, transition, ended, tally
 
 
-def empty_tally() -> Tally:
-    return Tally(jnp.zeros((), int), jnp.zeros(()), jnp.zeros((), int))
+def no_episodes() -> EpisodeTotals:
+    return EpisodeTotals(jnp.zeros((), int), jnp.zeros(()), jnp.zeros((), int))
 
 
 def select(mask: Array, chosen: PyTree, other: PyTree) -> PyTree:

@@ -31,7 +31,11 @@ def start(weights: Any) -> GradientState:
 def descend(
     loss: Callable[[Any, Any], jax.Array], state: GradientState, batches: Any, decay_updates: Any
 ) -> tuple[GradientState, dict[str, jax.Array]]:
-    """One update for each of the stacked `batches`. A gradient that is not finite is skipped."""
+    """One update for each of the stacked `batches`. A gradient that is not finite is skipped.
+
+    Adam's rate at update k is LEARNING_RATE (e + (1 - e) (1 + cos(pi min(k / K, 1))) / 2), with
+    e = LEAST_SHARE and K = `decay_updates`.
+    """
 
     def update(old: GradientState, batch: Any) -> tuple[GradientState, Any]:
         with jax.default_matmul_precision("highest"):

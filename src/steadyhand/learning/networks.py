@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
+from steadyhand.controller.network import forward
+
 PyTree = Any
 Layers = tuple[tuple[Array, Array], ...]
 # (parameters, observations (batch, o)) -> actions (batch, a). Every leaf of `parameters` is
@@ -44,8 +46,5 @@ def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _network(activation: Callable[[Array], Array], layers: Layers, inputs: Array) -> Array:
-    for index, (weight, bias) in enumerate(layers):
-        inputs = jnp.matmul(inputs, weight, precision="highest") + bias
-        if index < len(layers) - 1:
-            inputs = activation(inputs)
-    return inputs
+    with jax.default_matmul_precision("highest"):
+        return forward(activation, layers, jnp.asarray(inputs))

@@ -18,7 +18,7 @@ def init_moments(parameters: PyTree) -> Moments:
     return _ADAM.init(ravel_pytree(parameters)[0])
 
 
-def descend(
+def adam_step(
     parameters: PyTree, moments: Moments, gradient: PyTree, rate: Array | float, max_norm: float
 ) -> tuple[PyTree, Moments, Array]:
     """One step, and whether it was skipped: a gradient that is not finite moves no parameter."""

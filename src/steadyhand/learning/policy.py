@@ -48,7 +48,10 @@ def initial_core(faces: np.ndarray, rng: np.random.Generator) -> CoreWeights:
 
 
 def bounded_core(xp: Namespace, weights: CoreWeights, faces: Array, scale: Array) -> Core:
-    """`faces` is `SlopeBox.faces`, and `scale` a typical command. The core is 0 at 0."""
+    """Each slope is low + (high - low) (1 + tanh w) / 2, between two of `SlopeBox.faces`.
+
+    `scale` is a typical command. The offsets are shifted so that the core is 0 at 0.
+    """
 
     def slopes(raw: Array, low: Array, high: Array) -> Array:
         return xp.clip(low + (high - low) * (1 + xp.tanh(raw)) / 2, low, high)

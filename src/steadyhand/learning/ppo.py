@@ -20,19 +20,19 @@ from jax import Array
 
 from steadyhand.errors import InputError
 from steadyhand.learning.advantages import generalised_advantages, minibatches
-from steadyhand.learning.chance import Stream, key_at, streams
 from steadyhand.learning.environment import (
     ActionSpace,
     Environment,
     Episodes,
+    EpisodeTotals,
     Rows,
-    Tally,
     Transition,
     advance,
 )
 from steadyhand.learning.networks import Actor, Layers, PyTree, as_pytree, init_layers, tanh_network
-from steadyhand.learning.optimiser import Moments, descend, init_moments
+from steadyhand.learning.optimiser import Moments, adam_step, init_moments
 from steadyhand.learning.precision import single_precision
+from steadyhand.learning.randomness import Stream, key_at, streams
 from steadyhand.learning.settings import PPOConfig
 
 Metrics = dict[str, Array]
@@ -51,7 +51,7 @@ class PPOState(NamedTuple):
     updates: Array
 
 
-class _Lesson(NamedTuple):
+class _Batch(NamedTuple):
     """A rollout, flattened and ready to learn from."""
 
     observation: Array
@@ -123,8 +123,8 @@ class PPO:
             raise InputError(f"PPO needs at least one iteration, not {iterations}.")
         history = []
         for _ in range(iterations):
-            state, lesson, episodes, tally = self._collect(state, environment, episodes)
-            state, losses = self._learn(state, lesson)
+            state, batch, episodes, tally = self._collect(state, environment, episodes)
+            state, losses = self._learn(state, batch)
             history.append((tally, losses))
         tally, losses = jax.tree.map(lambda *values: np.sum(values), *jax.device_get(history))
         return state, episodes, tally.metrics() | {k: v / iterations for k, v in losses.items()}
@@ -132,11 +132,11 @@ class PPO:
     @jax.jit
     def _collect(
         self, state: PPOState, environment: Environment, episodes: Episodes
-    ) -> tuple[PPOState, _Lesson, Episodes, Tally]:
-        def step(episodes: Episodes, chance: tuple[Array, Array]) -> tuple[Episodes, PyTree]:
-            action, sample = self._explore(state, episodes.observation, chance[0])
+    ) -> tuple[PPOState, _Batch, Episodes, EpisodeTotals]:
+        def step(episodes: Episodes, random: tuple[Array, Array]) -> tuple[Episodes, PyTree]:
+            action, sample = self._explore(state, episodes.observation, random[0])
             episodes, transition, ended, tally = advance(
-                environment, episodes, action, chance[1], self.config.discount
+                environment, episodes, action, random[1], self.config.discount
             )
             return episodes, (transition._replace(action=sample), ended, tally)
 
@@ -146,24 +146,24 @@ class PPO:
             key_at(state.keys, Stream.ENVIRONMENT, state.updates), (shape[0], 2)
         )
         episodes, (rollout, ended, tally) = jax.lax.scan(step, episodes, (draws, keys))
-        state, lesson = self._prepare(state, rollout, ended, None)
-        return state, lesson, episodes, jax.tree.map(jnp.sum, tally)
+        state, batch = self._prepare(state, rollout, ended, None)
+        return state, batch, episodes, jax.tree.map(jnp.sum, tally)
 
     @jax.jit
     def _prepare(
         self, state: PPOState, rollout: Transition, ended: Array, keep: Array | None
-    ) -> tuple[PPOState, _Lesson]:
+    ) -> tuple[PPOState, _Batch]:
         observation, next_observation, sample = (
             leaf.reshape(ended.size, -1)
             for leaf in (rollout.observation, rollout.next_observation, rollout.action)
         )
         log_density = self._log_density((state.actor, state.log_noise), observation, sample)
-        value, onward = self.value(state, observation), self.value(state, next_observation)
-        surprise = rollout.reward.ravel() + rollout.discount.ravel() * onward - value
-        sound = rollout.finite() & jnp.isfinite(log_density + surprise).reshape(ended.shape)
+        value, next_value = self.value(state, observation), self.value(state, next_observation)
+        td_error = rollout.reward.ravel() + rollout.discount.ravel() * next_value - value
+        sound = rollout.finite() & jnp.isfinite(log_density + td_error).reshape(ended.shape)
         keep = sound if keep is None else sound & keep
-        carried = jnp.where(ended, 0.0, self.config.gae_lambda * rollout.discount)
-        advantage = generalised_advantages(surprise.reshape(ended.shape), carried, keep).ravel()
+        decay = jnp.where(ended, 0.0, self.config.gae_lambda * rollout.discount)
+        advantage = generalised_advantages(td_error.reshape(ended.shape), decay, keep).ravel()
         state = _rescale_critic(state, jnp.sqrt(jnp.nanmean((value + advantage) ** 2)))
         target = (value + advantage) / state.value_scale
         advantage -= jnp.nanmean(advantage)
@@ -171,14 +171,14 @@ class PPO:
         key = key_at(state.keys, Stream.UPDATE, state.updates)
         rows = minibatches(key, keep.ravel(), self.config.minibatch_size, self.config.epochs)
         share = jnp.maximum(1 - state.updates / self.anneal_over, 0.0)
-        lesson = _Lesson(observation, sample, log_density, advantage, target, rows, share)
-        return state._replace(updates=state.updates + 1), lesson
+        batch = _Batch(observation, sample, log_density, advantage, target, rows, share)
+        return state._replace(updates=state.updates + 1), batch
 
-    def _learn(self, state: PPOState, lesson: _Lesson) -> tuple[PPOState, Metrics]:
+    def _learn(self, state: PPOState, batch: _Batch) -> tuple[PPOState, Metrics]:
         # JAX runs one thread's calls in order, so a second core needs a second thread.
         with ThreadPoolExecutor(1) as pool:
-            fitted = pool.submit(single_precision()(self._fit_critic), state, lesson)
-            (actor, log_noise), actor_moments, kl, skipped = self._fit_actor(state, lesson)
+            fitted = pool.submit(single_precision()(self._fit_critic), state, batch)
+            (actor, log_noise), actor_moments, kl, skipped = self._fit_actor(state, batch)
             critic, critic_moments, error, critic_skipped = fitted.result()
         state = state._replace(actor=actor, log_noise=log_noise, actor_moments=actor_moments)
         state = state._replace(critic=critic, critic_moments=critic_moments)
@@ -186,46 +186,47 @@ class PPO:
         return state, losses | {"skipped": skipped, "critic_skipped": critic_skipped}
 
     @jax.jit
-    def _fit_actor(self, state: PPOState, lesson: _Lesson) -> tuple[PyTree, Moments, Array, Array]:
+    def _fit_actor(self, state: PPOState, batch: _Batch) -> tuple[PyTree, Moments, Array, Array]:
+        """Maximise mean min(p A, clip(p, 1 ± clip_ratio) A), with p = pi(a) / pi_old(a)."""
         config = self.config
 
         def loss(policy: PyTree, rows: Array) -> tuple[Array, Array]:
-            log_density = self._log_density(policy, lesson.observation[rows], lesson.sample[rows])
-            log_ratio = log_density - lesson.log_density[rows]
-            ratio, advantage = jnp.exp(log_ratio), lesson.advantage[rows]
+            log_density = self._log_density(policy, batch.observation[rows], batch.sample[rows])
+            log_ratio = log_density - batch.log_density[rows]
+            ratio, advantage = jnp.exp(log_ratio), batch.advantage[rows]
             clipped = jnp.clip(ratio, 1 - config.clip_ratio, 1 + config.clip_ratio)
             gain = jnp.minimum(ratio * advantage, clipped * advantage).mean()
             return -gain - config.entropy_bonus * policy[1].sum(), (ratio - 1 - log_ratio).mean()
 
         policy = state.actor, state.log_noise
-        return self._fit(loss, policy, state.actor_moments, config.actor_learning_rate, lesson)
+        return self._fit(loss, policy, state.actor_moments, config.actor_learning_rate, batch)
 
     @jax.jit
-    def _fit_critic(self, state: PPOState, lesson: _Lesson) -> tuple[Layers, Moments, Array, Array]:
+    def _fit_critic(self, state: PPOState, batch: _Batch) -> tuple[Layers, Moments, Array, Array]:
         def loss(critic: Layers, rows: Array) -> tuple[Array, Array]:
-            value = tanh_network(critic, lesson.observation[rows])[:, 0]
-            error = ((value - lesson.target[rows]) ** 2).mean()
+            value = tanh_network(critic, batch.observation[rows])[:, 0]
+            error = ((value - batch.target[rows]) ** 2).mean()
             return error, error
 
         rate = self.config.critic_learning_rate
-        return self._fit(loss, state.critic, state.critic_moments, rate, lesson)
+        return self._fit(loss, state.critic, state.critic_moments, rate, batch)
 
     def _fit(
-        self, loss: Callable, parameters: PyTree, moments: Moments, rate: float, lesson: _Lesson
+        self, loss: Callable, parameters: PyTree, moments: Moments, rate: float, batch: _Batch
     ) -> tuple[PyTree, Moments, Array, Array]:
-        """A step for each minibatch. Also the mean of the loss's note, and the share skipped."""
+        """A step for each minibatch. Also the mean of the loss's metric, and the share skipped."""
         gradients = jax.vmap(jax.grad(loss, has_aux=True), in_axes=(None, 0))
 
         def step(carry: tuple[PyTree, Moments], rows: Array) -> tuple[PyTree, PyTree]:
             pieces = rows.reshape(-1, _PIECE_ROWS) if len(rows) % _PIECE_ROWS == 0 else rows[None]
-            gradient, note = jax.tree.map(lambda x: x.mean(axis=0), gradients(carry[0], pieces))
-            parameters, moments, skipped = descend(
-                *carry, gradient, rate * lesson.rate_share, self.config.max_gradient_norm
+            gradient, metric = jax.tree.map(lambda x: x.mean(axis=0), gradients(carry[0], pieces))
+            parameters, moments, skipped = adam_step(
+                *carry, gradient, rate * batch.rate_share, self.config.max_gradient_norm
             )
-            return (parameters, moments), (note, skipped)
+            return (parameters, moments), (metric, skipped)
 
-        carry, (notes, skipped) = jax.lax.scan(step, (parameters, moments), lesson.minibatches)
-        return *carry, notes.mean(), skipped.mean()
+        carry, (metrics, skipped) = jax.lax.scan(step, (parameters, moments), batch.minibatches)
+        return *carry, metrics.mean(), skipped.mean()
 
     def _mean(self, actor: PyTree, observation: Array) -> Array:
         if self.actor is None:
@@ -239,7 +240,7 @@ class PPO:
         return self.space.clip(mean + size * jnp.clip(noise, -limit, limit)), mean + size * noise
 
     def _log_density(self, policy: PyTree, observation: Array, sample: Array) -> Array:
-        """Up to a constant."""
+        """log pi(a) = -|(a - mean) / sigma|^2 / 2 - sum(log sigma), up to a constant."""
         actor, log_noise = policy
         deviation = self.config.noise * self.space.scale * jnp.exp(log_noise)
         draw = (sample - self._mean(actor, observation)) / deviation

@@ -17,7 +17,6 @@ import optax
 from jax import Array
 
 from steadyhand.learning import replay as buffer
-from steadyhand.learning.chance import Stream, key_at, streams
 from steadyhand.learning.environment import (
     ActionSpace,
     Environment,
@@ -25,7 +24,7 @@ from steadyhand.learning.environment import (
     Rows,
     Transition,
     advance,
-    empty_tally,
+    no_episodes,
 )
 from steadyhand.learning.networks import (
     Actor,
@@ -35,7 +34,8 @@ from steadyhand.learning.networks import (
     init_layers,
     relu_network,
 )
-from steadyhand.learning.optimiser import Moments, descend, init_moments
+from steadyhand.learning.optimiser import Moments, adam_step, init_moments
+from steadyhand.learning.randomness import Stream, key_at, streams
 from steadyhand.learning.replay import Replay
 from steadyhand.learning.settings import TD3Config
 
@@ -105,7 +105,7 @@ class TD3:
         config, space = self.config, self.space
         action = self.policy(state.actor, observation)
         draw = jax.random.normal(key_at(state.keys, Stream.ACT, step), action.shape)
-        action = self._disturb(action, draw, config.noise, config.noise_limit)
+        action = self._add_noise(action, draw, config.noise, config.noise_limit)
         if config.random_warmup:
             uniform = space.clip(space.centre + space.scale * jax.lax.erf(draw / math.sqrt(2)))
             action = jnp.where(state.replay.size < config.warmup, uniform, action)
@@ -126,7 +126,7 @@ class TD3:
         self, state: TD3State, environment: Environment, episodes: Episodes, iterations: int
     ) -> tuple[TD3State, Episodes, Metrics]:
         """`iterations` steps and their updates. How a run is cut into calls changes nothing."""
-        return self._train(_lighten(state), state.replay, environment, episodes, iterations)
+        return self._train(_without_replay(state), state.replay, environment, episodes, iterations)
 
     def due(self, replay: Replay, count: int) -> Array:
         return jnp.where(replay.size >= self.config.warmup, count, 0)
@@ -155,7 +155,9 @@ class TD3:
     def _update(
         self, state: TD3State, count: int, relabel: Relabel | None
     ) -> tuple[TD3State, Metrics]:
-        learned, totals = self._learn(_lighten(state), state.replay, count, relabel, _no_losses())
+        learned, totals = self._learn(
+            _without_replay(state), state.replay, count, relabel, _no_losses()
+        )
         return learned, _means(totals, learned.updates - state.updates)
 
     @jax.jit(donate_argnames="replay")
@@ -182,7 +184,7 @@ class TD3:
             return state._replace(steps=state.steps + 1), replay, episodes, tally, totals
 
         state, replay, episodes, tally, totals = jax.lax.fori_loop(
-            0, iterations, iteration, (start, replay, episodes, empty_tally(), _no_losses())
+            0, iterations, iteration, (start, replay, episodes, no_episodes(), _no_losses())
         )
         metrics = tally.metrics() | _means(totals, state.updates - start.updates)
         return state._replace(replay=replay), episodes, metrics
@@ -200,18 +202,19 @@ class TD3:
     def _fit_critics(
         self, state: TD3State, batch: Transition, noise: Array
     ) -> tuple[TD3State, Metrics]:
+        """Fit Q1 and Q2 to r + gamma min(Q1', Q2')(s+, actor'(s+) + noise), of the targets."""
         config = self.config
         action = self.policy(state.target_actor, batch.next_observation)
-        action = self._disturb(action, noise, config.target_noise, config.target_noise_limit)
-        onward = self._values(state.target_critics, batch.next_observation, action)
-        target = batch.reward + batch.discount * jnp.minimum(*onward)
+        action = self._add_noise(action, noise, config.target_noise, config.target_noise_limit)
+        next_value = self._values(state.target_critics, batch.next_observation, action)
+        target = batch.reward + batch.discount * jnp.minimum(*next_value)
 
         def loss(critics: tuple[Layers, Layers]) -> Array:
             first, second = self._values(critics, batch.observation, batch.action)
             return ((first - target) ** 2 + (second - target) ** 2).mean()
 
         cost, gradient = jax.value_and_grad(loss)(state.critics)
-        critics, moments, skipped = descend(
+        critics, moments, skipped = adam_step(
             state.critics, state.critic_moments, gradient, config.critic_learning_rate, math.inf
         )
         losses = dict(zip(_LOSSES, (cost, target.mean(), skipped), strict=True))
@@ -226,7 +229,7 @@ class TD3:
             return -self._values(state.critics[:1], observation, action)[0].mean()
 
         rate = jnp.where(state.updates > config.critic_warmup, config.actor_learning_rate, 0.0)
-        actor, moments, _ = descend(
+        actor, moments, _ = adam_step(
             state.actor, state.actor_moments, jax.grad(loss)(state.actor), rate, math.inf
         )
         target_actor, target_critics = optax.incremental_update(
@@ -244,11 +247,11 @@ class TD3:
         inputs = jnp.concatenate([observation, action], axis=-1)
         return [relu_network(critic, inputs)[..., 0] for critic in critics]
 
-    def _disturb(self, action: Array, draw: Array, size: float, limit: float) -> Array:
+    def _add_noise(self, action: Array, draw: Array, size: float, limit: float) -> Array:
         return self.space.clip(action + size * self.space.scale * jnp.clip(draw, -limit, limit))
 
 
-def _lighten(state: TD3State) -> TD3State:
+def _without_replay(state: TD3State) -> TD3State:
     """The state without its buffer, which a loop or a compiled call might copy."""
     return state._replace(replay=None)  # type: ignore[arg-type]
 

@@ -9,18 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from steadyhand.catalogue import BASELINES
 from steadyhand.errors import InputError
 from steadyhand.learning.settings import DEFAULT_STEPS
 
 if TYPE_CHECKING:
     from steadyhand.plants.plant import Plant
 
-# Uncertified, for comparison on peg-touch. Each stands with the reason why it has no proof.
-BASELINES = {
-    "ppo-free": "It is an unconstrained network.",
-    "ppo-free-shifted": "It is an unconstrained network, trained on the shifted range.",
-    "ppo-signs": "Only the signs of its slopes are constrained, which does not imply stability.",
-}
 ALGORITHMS = (*DEFAULT_STEPS, *BASELINES)
 SETTINGS = ("seed", "algorithm", "steps", "residual")
 MAX_STEPS = 2_000_000_000

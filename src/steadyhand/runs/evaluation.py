@@ -180,6 +180,6 @@ def _figures(task: Task, scores: Scores, load: Scores) -> Figures:
             "final_error": number(scores.final_error.mean(dtype=float)),
             "load_cost": number(load.mean_cost),
             "peak": named(plant.measurements, scores.peak.max(axis=0)),
-            "command_travel": named(plant.inputs, scores.activity.mean(axis=0, dtype=float)),
+            "command_travel": named(plant.inputs, scores.command_travel.mean(axis=0, dtype=float)),
             "time_uncovered": number(scores.outside.mean(dtype=float) * plant.dt),
         }

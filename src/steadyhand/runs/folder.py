@@ -108,7 +108,10 @@ class RunFolder:
         if len(arrays) == len(like) + 1 and np.array_equal(arrays[-1], len(rows)):
             arrays.pop()  # a loop's checkpoint in format 1 ends with the number of its rows
         if [array.shape for array in arrays] != [np.shape(array) for array in like]:
-            raise InputError(f"{path} does not fit this run's settings or this version")
+            raise InputError(
+                f"the learner's state in {path} does not fit this version or these settings, so "
+                "training cannot go on from it. The run is intact: train again with another --out"
+            )
         return arrays, rows
 
     def write_metrics(self, rows: list[Row]) -> None:

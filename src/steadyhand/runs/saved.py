@@ -5,21 +5,21 @@ from __future__ import annotations
 import dataclasses
 import shutil
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 
+from steadyhand.catalogue import TASK_CLASSES
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.storage import checked, publish
 from steadyhand.controller.law import Law
 from steadyhand.controller.storage import Monitor, SavedController, pack, read_controller
 from steadyhand.design.result import Design
 from steadyhand.errors import InputError
-from steadyhand.experiments.peg_touch.task import PegTouch
 from steadyhand.runs.comparing import same
 from steadyhand.simulation.task import Task
 
 PI_FOLDER = "pi"  # the certified PI from which training starts: a controller in its own right
-_TASKS = {kind.__name__: kind for kind in (Task, PegTouch)}
 
 
 def save(folder: Path, design: Design, law: Law) -> None:
@@ -66,7 +66,7 @@ def restore(folder: Path, task: Task | None = None) -> Design:
         case {"task": str(name), "segment": int(segment), "transform": str(transform)} if (
             segment > 0
         ):
-            task = task or _TASKS.get(name, Task)(plant)
+            task = task or resolve_name(TASK_CLASSES.get(name, TASK_CLASSES["Task"]))(plant)
             if name not in (_name_of(type(task)), type(task).__name__):  # format 1 has the latter
                 raise InputError(
                     f"{folder} was trained on a task of the class {name}, which is code and is not "
@@ -94,4 +94,5 @@ def require_own_pi(run: Path, its: object, runs: object) -> None:
 
 
 def _name_of(kind: type[Task]) -> str:
-    return kind.__name__ if kind in _TASKS.values() else f"{kind.__module__}.{kind.__name__}"
+    path = f"{kind.__module__}:{kind.__name__}"
+    return kind.__name__ if path in TASK_CLASSES.values() else path

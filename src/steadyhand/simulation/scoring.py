@@ -19,7 +19,7 @@ class Scores(NamedTuple):
     late_error: Array  # its largest value in the last tenth of the episode
     final_error: Array
     peak: Array  # (episodes, measurements): the farthest from the operating point
-    activity: Array  # (episodes, inputs): the command's total travel
+    command_travel: Array  # (episodes, inputs): the command's total travel
     outside: Array  # steps on which the measurement was outside what the certificate assumes
 
     @property
@@ -49,7 +49,7 @@ def _score(
             jnp.where(10 * k >= 9 * steps, jnp.maximum(so_far.late_error, sample.error), 0),
             sample.error,
             jnp.maximum(so_far.peak, abs(sample.output - simulator.y_point)),
-            so_far.activity + abs(sample.command - before[1].command),
+            so_far.command_travel + abs(sample.command - before[1].command),
             so_far.outside + ~inside,
         )
 

@@ -25,10 +25,10 @@ class PlantState(NamedTuple):
 class Sample(NamedTuple):
     """One step of each episode. `output` is the measurement without its noise."""
 
-    output: Array
-    reference: Array
-    command: Array
-    error: Array  # the weighted norm
+    output: np.ndarray | jax.Array
+    reference: np.ndarray | jax.Array
+    command: np.ndarray | jax.Array
+    error: np.ndarray | jax.Array  # the weighted norm
 
 
 class Simulator(eqx.Module):
@@ -72,9 +72,14 @@ class Simulator(eqx.Module):
         else:
             output = self._model(episodes, now.state, episodes.command)[1]
         held = jnp.where(k < episodes.switch, episodes.references[:, 0], episodes.references[:, 1])
-        return output, output + _cyclic(episodes.noise, k), held + _cyclic(episodes.wander, k)
+        return (
+            output,
+            output + _cyclic(episodes.noise, k),
+            held + _cyclic(episodes.reference_motion, k),
+        )
 
     def advance(self, episodes: Episodes, now: PlantState, k: Any, command: Array) -> PlantState:
+        """x+ = Ad x + Bd (u[k - delay] + load); a continuous nonlinear model by Runge-Kutta."""
         queue, n = now.queue, now.state.shape[-1]
         if self.longest_delay:
             queue = jnp.concatenate([command[:, None], queue], axis=1)
@@ -101,6 +106,7 @@ class Simulator(eqx.Module):
         return PlantState(jax.lax.fori_loop(0, self.substeps, substep, now.state), queue)
 
     def error(self, output: Array, reference: Array) -> Array:
+        """|W (r - y)|, the Euclidean norm."""
         weighted = (reference - output[:, self.tracked]) * self.error_weights
         return jnp.sqrt((weighted**2).sum(-1) + 1e-30)  # the gradient stays finite at zero
 

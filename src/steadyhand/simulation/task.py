@@ -14,8 +14,7 @@ from steadyhand.plants.plant import Plant, ranges
 
 # steps: what `evaluate` runs. training: the same, cut to where the learning is.
 # load: the reference rests at the operating point, and only the load and noise act.
-# moving, noisy: a reference that never rests.
-Kind = Literal["steps", "training", "load", "moving", "noisy"]
+Kind = Literal["steps", "training", "load"]
 NOISE_PERIOD = 251  # noise repeats after this many steps
 
 
@@ -28,18 +27,17 @@ class Episodes(NamedTuple):
     command: Any  # in force before the start
     references: Any  # (episodes, 2, tracked): before and after `switch`
     switch: Any
-    wander: Any  # (episodes, period, tracked), added to the reference
+    reference_motion: Any  # (episodes, period, tracked), added to the reference
     load: Any
     load_start: Any
     noise: Any  # (episodes, period, measurements)
 
 
-class Caution(NamedTuple):
-    """What training minds besides the error. The reported cost is the error alone."""
+class CostWeights(NamedTuple):
+    """The terms that training adds to the error. The reported cost is the error alone."""
 
     overshoot: Any = 0.5  # on the squared weighted excursion past the reference
-    activity: Any = 0.02  # on the squared move of the command, in its own scale
-    gain_spread: Any = 0.0  # the log of how far the residual's gain is varied between episodes
+    command_move: Any = 0.02  # on the squared move of the command, in its own scale
 
 
 class Draws:
@@ -65,7 +63,9 @@ class Task:
 
     # An episode fails if its error is above this in the last tenth of its length.
     failure_error = 0.2
-    caution = Caution()
+    penalties = CostWeights()
+    # Training multiplies the residual by exp(g) in each episode, with g uniform within ± this.
+    gain_spread = 0.0
 
     @property
     def error_weights(self) -> np.ndarray:
@@ -117,7 +117,7 @@ class Task:
             command=np.tile(plant.u_point, (count, 1)),
             references=draws.uniform(allowed.low, allowed.high, 2, t),
             switch=np.full((count, 1), self.segment),
-            wander=np.zeros((count, 1, t)),
+            reference_motion=np.zeros((count, 1, t)),
             load=draws.uniform(-plant.load, plant.load, m),
             load_start=np.full((count, 1), 0 if kind == "load" else self.segment * 3 // 2),
             noise=draws.uniform(
@@ -125,31 +125,20 @@ class Task:
             ),
         )
         episodes.noise[:, 0] *= kind != "load"  # so that no budget is granted at the start
-        episodes = self.stage(episodes, factors, draws, kind)
-        if kind in ("moving", "noisy"):
-            episodes = self._restless(episodes, draws, kind)
-        return episodes
+        return self.with_starts(episodes, factors, draws, kind)
 
-    def stage(self, episodes: Episodes, factors: np.ndarray, draws: Draws, kind: Kind) -> Episodes:
+    def with_starts(
+        self, episodes: Episodes, factors: np.ndarray, draws: Draws, kind: Kind
+    ) -> Episodes:
         """Set the starts and the references."""
         if kind != "load":
             return episodes
         rest = self.plant.y_point[self.plant.tracked]
         return episodes._replace(references=np.broadcast_to(rest, episodes.references.shape))
 
-    def _restless(self, episodes: Episodes, draws: Draws, kind: Kind) -> Episodes:
-        allowed, steps = self.reference_range, self.length(kind)
-        t = len(allowed.low)
-        if kind == "noisy":
-            wander = draws.uniform(-0.02, 0.02, steps, t)
-        else:
-            turns = draws.uniform(0.2, 2.0, 1, t) * np.arange(steps)[:, None] / self.segment
-            wander = 0.3 * np.sin(2 * np.pi * (turns + draws.uniform(0, 1, 1, t)))
-        inner = allowed.centre + (episodes.references - allowed.centre) * (1 - abs(wander).max())
-        return episodes._replace(references=inner, wander=wander * allowed.radius)
-
 
 def _dynamics(plant: Plant, factors: np.ndarray, stride: int) -> np.ndarray:
+    """[[Ad, Bd], [C, 0]] with a zero-order hold: [[Ad, Bd], [0, I]] = exp([[A, B], [0, 0]] T)."""
     if not isinstance(plant.model, LinearModel):
         return factors
     matrices = plant.model.matrices(factors)

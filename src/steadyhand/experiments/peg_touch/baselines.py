@@ -29,7 +29,7 @@ from steadyhand.learning.precision import single_precision
 from steadyhand.learning.settings import DEFAULT_STEPS
 from steadyhand.plants.intervals import Interval
 from steadyhand.runs import saved
-from steadyhand.runs.config import BASELINES, TrainConfig
+from steadyhand.runs.config import TrainConfig
 from steadyhand.runs.evaluation import outcome
 from steadyhand.runs.folder import Row
 from steadyhand.runs.job import keep_best
@@ -41,6 +41,11 @@ from steadyhand.simulation.scoring import score
 from steadyhand.simulation.task import Task
 
 STEPS = max(DEFAULT_STEPS.values())  # as many as any certified method has
+WHY_UNCERTIFIED = {
+    "ppo-free": "It is an unconstrained network.",
+    "ppo-free-shifted": "It is an unconstrained network, trained on the shifted range.",
+    "ppo-signs": "Only the signs of its slopes are constrained, which does not imply stability.",
+}
 
 
 class Tuning(NamedTuple):
@@ -123,7 +128,7 @@ def train_baseline(
 ) -> Outcome:
     if not isinstance(task, PegTouch):
         raise InputError(f"{config.algorithm} is an uncertified baseline, for peg-touch only")
-    pi, reason = out / saved.PI_FOLDER, BASELINES[config.algorithm]
+    pi, reason = out / saved.PI_FOLDER, WHY_UNCERTIFIED[config.algorithm]
     with opened(task, out, config, resume, progress) as (folder, start):
         job = BaselineJob(start, config)
         _, best = keep_best(job, folder, config.steps or STEPS, progress)

@@ -11,7 +11,7 @@ import numpy as np
 from steadyhand.plants.intervals import Interval
 from steadyhand.plants.nonlinear import nonlinear_plant
 from steadyhand.plants.tracing import in_contact
-from steadyhand.simulation.task import Caution, Draws, Episodes, Kind, Task
+from steadyhand.simulation.task import CostWeights, Draws, Episodes, Kind, Task
 
 DT = 0.01
 TRAINING = {"tau_x": (0.04, 0.08), "tau_z": (0.04, 0.08), "K_s": (5, 20)}
@@ -40,7 +40,8 @@ class PegTouch(Task):
 
     failure_error = 0.4
     # Peaks of force matter, and the controller must work well beyond its training range.
-    caution = Caution(overshoot=10.0, activity=0.6, gain_spread=0.4)
+    penalties = CostWeights(overshoot=10.0, command_move=0.6)
+    gain_spread = 0.4
 
     @property
     def error_weights(self) -> np.ndarray:
@@ -61,7 +62,9 @@ class PegTouch(Task):
     def length(self, kind: Kind) -> int:
         return self.segment if kind in ("training", "load") else 500
 
-    def stage(self, episodes: Episodes, factors: np.ndarray, draws: Draws, kind: Kind) -> Episodes:
+    def with_starts(
+        self, episodes: Episodes, factors: np.ndarray, draws: Draws, kind: Kind
+    ) -> Episodes:
         parameters = dict(zip(TRAINING, factors.T, strict=True))
         allowed = self.reference_range
         x, height = draws.uniform(-1, 1), draws.uniform(0, 0.1)

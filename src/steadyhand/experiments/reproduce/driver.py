@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from steadyhand.cores import usable_cores
 from steadyhand.errors import InputError
 from steadyhand.experiments.reproduce.experiments import Experiment, Method, experiment_named
-from steadyhand.experiments.reproduce.findings import Findings, Record, Run, Runs, publish
+from steadyhand.experiments.reproduce.findings import Findings, Result, Run, Runs, publish
 from steadyhand.runs.config import MAX_STEPS, require_count
 from steadyhand.runs.folder import RunFolder
 from steadyhand.runs.sweep.driver import run_all, sweep
@@ -26,7 +26,7 @@ def reproduce(
     extend_to: int | None = None,
     workers: int | None = None,
     progress: bool = True,
-) -> list[Record]:
+) -> list[Result]:
     """Run "robustness", "peg-maze" or "peg-push", and return the rows of `results.csv`.
 
     The same call continues after any interruption, and `seeds` may grow. With `extend_to`, the runs
@@ -100,7 +100,7 @@ def _failure(run: str, error: str) -> InputError:
     return InputError(f"a run failed, and the same command tries it again ({run}): {error}")
 
 
-def _publish(name: str, plan: Experiment, quick: bool, out: Path, runs: Runs) -> list[Record]:
+def _publish(name: str, plan: Experiment, quick: bool, out: Path, runs: Runs) -> list[Result]:
     findings = _findings(name, plan, runs)
     preface = (
         f"{len(runs)} methods on {plan.task}, each with {len(next(iter(runs.values())))} seed(s) "
@@ -111,7 +111,7 @@ def _publish(name: str, plan: Experiment, quick: bool, out: Path, runs: Runs) ->
     if quick:
         preface = f"This is the quick version: its runs are too short to compare. {preface}"
     publish(out, f"steadyhand: {name}{', quick' * quick}", preface, findings)
-    return findings.tables["results"]
+    return cast(list[Result], findings.tables["results"])
 
 
 def _findings(name: str, plan: Experiment, runs: Runs) -> Findings:

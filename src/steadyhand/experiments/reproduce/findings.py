@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 from matplotlib.figure import Figure
@@ -15,7 +15,33 @@ from steadyhand.runs.folder import Row, RunFolder
 from steadyhand.runs.report.page import Section, write_page
 from steadyhand.runs.sweep.plan import RESULT
 
-Record = dict[str, Any]  # one row of a table; None is a figure that diverged, or was never reached
+# A row of a table, by column. None is a figure that diverged, or was never reached.
+Record = dict[str, Any]
+
+
+class Result(TypedDict, total=False):
+    """A row of `results.csv`: one seed of one method. Each experiment has its own figures."""
+
+    method: str
+    seed: int | None  # None for the PI
+    certified: bool
+    steps: int
+    # Robustness:
+    cost_training: float | None
+    failures_training: int
+    final_error_training: float | None
+    cost_shifted: float | None
+    failures_shifted: int
+    final_error_shifted: float | None
+    peak_force_N_shifted: float | None
+    # The arm:
+    steps_to_90_percent: int | None
+    success_rate: float
+    success_rate_shifted: float
+    share_under_1N_in_training: float
+    peak_force_N_in_training: float
+    penetration_mm_in_training: float
+    contact_share_in_training: float
 
 
 class Run(NamedTuple):

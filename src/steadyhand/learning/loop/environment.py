@@ -17,7 +17,7 @@ from steadyhand.learning.environment import Step
 from steadyhand.learning.loop.objective import origin_at, step_cost
 from steadyhand.learning.policy import Policy, Weights, law_with
 from steadyhand.simulation.simulator import PlantState, Sample, Simulator, begin
-from steadyhand.simulation.task import Caution, Episodes
+from steadyhand.simulation.task import CostWeights, Episodes
 
 
 class Running(NamedTuple):
@@ -32,7 +32,7 @@ class LoopEnvironment(eqx.Module):
     """Each reset draws from `pool`, which the caller renews as training goes on."""
 
     simulator: Simulator
-    caution: Caution
+    penalties: CostWeights
     law: Law
     pool: Episodes
     length: Array
@@ -58,7 +58,7 @@ class LoopEnvironment(eqx.Module):
         sample = Sample(output, reference, command, self.simulator.error(output, reference))
         origin = origin_at(self.simulator, episodes, first_output, k)
         previous = jnp.where(k > 0, before.command, command)
-        cost = step_cost(self.simulator, self.caution, law, sample, origin, previous)
+        cost = step_cost(self.simulator, self.penalties, law, sample, origin, previous)
         over = running.k[:, 0] >= self.length
         return Step(running, self._observe(running), -cost, jnp.zeros_like(over), over)
 

@@ -1,4 +1,4 @@
-"""What every learner minimises on a loop: the error, with a price on overshoot and on activity."""
+"""What every learner minimises on a loop: the error, plus overshoot and the command's moves."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from steadyhand.controller.law import Array, Law
 from steadyhand.simulation.simulator import Sample, Simulator, simulate
-from steadyhand.simulation.task import Caution, Draws, Episodes, Task
+from steadyhand.simulation.task import CostWeights, Draws, Episodes, Task
 
 # An eighth of a batch runs the core alone and an eighth meets only the load, so that the core
 # stays good at the two jobs in which the residual never helps.
@@ -23,16 +23,25 @@ class Batch(NamedTuple):
 
 
 def step_cost(
-    simulator: Simulator, caution: Caution, law: Law, sample: Sample, origin: Array, before: Array
+    simulator: Simulator,
+    penalties: CostWeights,
+    law: Law,
+    sample: Sample,
+    origin: Array,
+    before: Array,
 ) -> Array:
-    """`origin` is where the tracked output set out from, and `before` the previous command."""
+    """|W (r - y)| + overshoot |W o|^2 + command_move c |(u - before) / command_scale|^2.
+
+    W holds the error's weights, and c is a typical weighted output. o is how far y lies outside the
+    span from `origin`, where it set out, to r.
+    """
     output = sample.output[..., simulator.tracked]
     low, high = jnp.minimum(origin, sample.reference), jnp.maximum(origin, sample.reference)
     excursion = (output - jnp.clip(output, low, high)) * simulator.error_weights
     move = (sample.command - before) / law.frame.command_scale
     typical = law.frame.measurement_scale[simulator.tracked] * simulator.error_weights
-    price = caution.activity * typical.mean()
-    return sample.error + caution.overshoot * (excursion**2).sum(-1) + price * (move**2).sum(-1)
+    weight = penalties.command_move * typical.mean()
+    return sample.error + penalties.overshoot * (excursion**2).sum(-1) + weight * (move**2).sum(-1)
 
 
 def origin_at(simulator: Simulator, episodes: Episodes, first_output: Array, k: Any) -> Array:
@@ -53,14 +62,19 @@ def batches(task: Task, seed: int, first: int, count: int, size: int) -> Batch:
         steps,
         load,
     )
-    spread = task.caution.gain_spread
+    spread = task.gain_spread
     gain = np.exp(Draws(seed, 4, first, count).uniform(-spread, spread, size, m))
     gain[:, -2 * aside :] = 0
     return Batch(episodes, gain)
 
 
-def batch_loss(simulator: Simulator, caution: Caution, law: Law, batch: Batch, steps: int) -> Array:
-    """Logarithms put the three jobs, and any plant's units, on one footing."""
+def batch_loss(
+    simulator: Simulator, penalties: CostWeights, law: Law, batch: Batch, steps: int
+) -> Array:
+    """log J(whole) + CORE_WEIGHT log J(core alone) + LOAD_WEIGHT log J(load alone).
+
+    Each J is a mean over its share of the batch. The logarithms take the plant's units out.
+    """
     episodes, aside = batch.episodes, max(len(batch.residual_gain) // 8, 1)
     if law.residual is not None:
         law = law._replace(
@@ -69,7 +83,7 @@ def batch_loss(simulator: Simulator, caution: Caution, law: Law, batch: Batch, s
     sample = simulate(simulator, law, episodes, steps)
     origin = origin_at(simulator, episodes, sample.output[0], jnp.arange(steps)[:, None, None])
     before = jnp.concatenate([sample.command[:1], sample.command[:-1]])
-    costs = step_cost(simulator, caution, law, sample, origin, before).sum(axis=0)
+    costs = step_cost(simulator, penalties, law, sample, origin, before).sum(axis=0)
     whole, core = costs[: -2 * aside].mean(), costs[-2 * aside : -aside].mean()
     load = sample.error[:, -aside:].sum(axis=0).mean() + 1e-4 * jax.lax.stop_gradient(whole)
     return jnp.log(whole) + CORE_WEIGHT * jnp.log(core) + LOAD_WEIGHT * jnp.log(load)

@@ -85,7 +85,7 @@ def with_core_of(pi: Law, law: Law) -> Law:
 
 
 def _clearly_better(mine: Scores, theirs: Scores) -> bool:
-    """By four standard errors, episode against episode: a lucky gain may be a loss elsewhere."""
+    """mean(d) > 4 std(d) / sqrt(n), with d the saving in each episode: so not by luck."""
     with np.errstate(all="ignore"):
         gain = theirs.cost.astype(float) - mine.cost
         return bool(gain.mean() > 4 * gain.std() / np.sqrt(len(gain)))

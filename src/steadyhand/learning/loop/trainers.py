@@ -18,7 +18,7 @@ from steadyhand.learning.ppo import PPO
 from steadyhand.learning.settings import DEFAULT_STEPS, PPOConfig, TD3Config
 from steadyhand.learning.td3 import TD3
 from steadyhand.simulation.simulator import Simulator
-from steadyhand.simulation.task import Caution, Draws, Task
+from steadyhand.simulation.task import CostWeights, Draws, Task
 from steadyhand.simulation.workload import workload
 
 CHUNKS = 24  # in a run of the default length
@@ -42,13 +42,13 @@ def trainer_for(task: Task, policy: Policy, algorithm: str, seed: int) -> Traine
 
 class _Loss(eqx.Module):
     simulator: Simulator
-    caution: Caution
+    penalties: CostWeights
     policy: Policy
     steps: int = eqx.field(static=True)
 
     def __call__(self, weights: Weights, batch: Batch) -> jax.Array:
         law = law_with(jnp, self.policy, weights)
-        return batch_loss(self.simulator, self.caution, law, batch, self.steps)
+        return batch_loss(self.simulator, self.penalties, law, batch, self.steps)
 
 
 class GradientTrainer:
@@ -59,7 +59,7 @@ class GradientTrainer:
         updates = 500 if shared else DEFAULT_STEPS["gradient"] / (self.size * length)
         self.updates = int(np.clip(updates, 240, 2400)) // CHUNKS
         self.chunk_steps = self.updates * self.size * length
-        self.loss = _Loss(Simulator.of(task), _numbers(task.caution), policy, length)
+        self.loss = _Loss(Simulator.of(task), _numbers(task.penalties), policy, length)
 
     def start(self) -> gradients.GradientState:
         # Left to itself, each array of zeros in it is compiled alone.
@@ -132,10 +132,10 @@ class ReinforcementTrainer:
         )
         length = np.array(task.length("training"))
         return LoopEnvironment(
-            self.simulator, _numbers(task.caution), self.policy.law, pool, length
+            self.simulator, _numbers(task.penalties), self.policy.law, pool, length
         )
 
 
-def _numbers(caution: Caution) -> Caution:
+def _numbers(penalties: CostWeights) -> CostWeights:
     """As arrays they are arguments of the compiled code, not constants in it."""
-    return Caution(*map(np.array, caution))
+    return CostWeights(*map(np.array, penalties))

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
 from steadyhand import documents
-from steadyhand.arm.training.config import arm_config
+from steadyhand.catalogue import ARM_CONFIG, ARM_TASKS, LOOP_TASKS
 from steadyhand.cores import usable_cores
 from steadyhand.errors import InputError
 from steadyhand.runs.comparing import same_plant
 from steadyhand.runs.config import MAX_EPISODES, require_count, require_settings
 from steadyhand.runs.folder import RunFolder
 from steadyhand.runs.sweep import cluster
-from steadyhand.runs.sweep.plan import MAX_RUNS, PLANT, RESULT, Trial, checked_grid, trials
+from steadyhand.runs.sweep.plan import MAX_RUNS, PLANT, RESULT, Trial, Value, checked_grid, trials
 from steadyhand.runs.sweep.report import write_report
-from steadyhand.runs.sweep.summary import summarise
+from steadyhand.runs.sweep.summary import Summary, summarise
 from steadyhand.runs.sweep.worker import Attempt, Ending
-from steadyhand.simulation.registry import ARM_TASKS, PEG_TOUCH, loop_task
+from steadyhand.simulation.registry import loop_task
 from steadyhand.simulation.task import Task
 
 if TYPE_CHECKING:
@@ -39,13 +40,13 @@ def sweep(
     out: str | Path,
     *,
     seeds: int | None = None,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Value | Sequence[Value]] | None = None,
     episodes: int | None = None,
     workers: int | None = None,
     ray: str | None = None,
     resume: bool = False,
     progress: bool = True,
-) -> dict[str, Any]:
+) -> Summary:
     """Train and evaluate every combination of `settings` with seeds 0 to `seeds` - 1.
 
     `settings` maps an option of `train` to a value or a list of them. On `resume`, what is left
@@ -66,12 +67,12 @@ def sweep(
     so_far = len(list(out.glob("runs/0-*/seed-*"))) if begun else 0
     plan = trials(name, grid, max(seeds or so_far or DEFAULT_SEEDS, so_far), episodes)
     for trial in plan:
-        if name is None or name == PEG_TOUCH:
+        if name is None or name in LOOP_TASKS:
             require_settings(trial.settings)
         else:
-            arm_config(name, trial.settings)
+            resolve_name(ARM_CONFIG)(name, trial.settings)
     title = plant.name if plant else name
-    config = {"sweep_of": title, "settings": grid, "episodes": episodes}
+    config: dict[str, object] = {"sweep_of": title, "settings": grid, "episodes": episodes}
     place = cluster.connected(ray) if ray else contextlib.nullcontext(usable_cores())
     with place as cores, RunFolder.open(out, config, resume):
         if plant is not None:
@@ -122,7 +123,7 @@ def run_all(
 
 def _resolve(task: str | Path | Plant) -> tuple[str | None, Plant | None]:
     """What to call the task in `train`, or else the plant, of which the sweep keeps a copy."""
-    if isinstance(task, str) and task in (PEG_TOUCH, *ARM_TASKS):
+    if isinstance(task, str) and task in (*LOOP_TASKS, *ARM_TASKS):
         return task, None
     if isinstance(task, str | Path) and Path(task).suffix == ".xml" and Path(task).is_file():
         return str(Path(task).resolve()), None

@@ -6,7 +6,6 @@ import csv
 import io
 import math
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,9 +14,8 @@ from matplotlib.figure import Figure
 from steadyhand.documents import write_atomically
 from steadyhand.runs.folder import RunFolder
 from steadyhand.runs.report.page import Section, write_page
-from steadyhand.runs.sweep.summary import FIGURES, RANGES
+from steadyhand.runs.sweep.summary import FIGURES, RANGES, Estimate, Summary
 
-Summary = dict[str, Any]
 MOST_PLOTTED = 20  # methods; the tables hold them all
 _CURVES = {"cost": "held-out cost", "success_rate": "held-out success rate"}
 
@@ -76,8 +74,8 @@ def plot_comparison(summary: Summary, key: str) -> Figure:
             axes.plot(values, np.full(len(values), row + 0.18), ".", color=f"C{row}", alpha=0.7)
             axes.plot(method[span][key]["interval"] or [np.nan] * 2, [row] * 2, color=f"C{row}")
             axes.plot(np.array(method[span][key]["mean"], float), row, "o", color=f"C{row}")
-        if key == "cost" and summary["pi_cost"][span] is not None:
-            axes.axvline(summary["pi_cost"][span], color="0.4", linestyle="--", label="PI")
+        if key == "cost" and (pi_cost := summary["pi_cost"][span]) is not None:
+            axes.axvline(pi_cost, color="0.4", linestyle="--", label="PI")
             axes.legend()
         axes.set(title=f"{span} range", xlabel=FIGURES[key], ylim=(len(methods) - 0.4, -0.6))
         axes.locator_params("x", nbins=5)
@@ -140,10 +138,10 @@ def _csv(summary: Summary) -> bytes:
     return text.getvalue().encode()
 
 
-def _estimate(figures: dict[str, Any] | None) -> str:
+def _estimate(figures: Estimate | None) -> str:
     if not figures or not figures["count"]:
         return ""
-    if figures["interval"] is None:
+    if figures["interval"] is None or figures["mean"] is None:
         return _number(figures["mean"])
     mean, margin = figures["mean"], figures["interval"][1] - figures["mean"]
     if margin <= 1e-9 * abs(mean):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 import msgspec
 import numpy as np
@@ -12,10 +12,11 @@ from scipy.special import stdtrit
 
 from steadyhand.documents import read_bounded
 from steadyhand.errors import InputError
-from steadyhand.runs.sweep.plan import RESULT, Trial
+from steadyhand.runs.sweep.plan import RESULT, Trial, Value
 from steadyhand.runs.sweep.worker import Ending
 
-RANGES = ("training", "shifted")
+Range = Literal["training", "shifted"]
+RANGES: tuple[Range, ...] = ("training", "shifted")
 # The figures of `evaluate` that are compared, where a task has them. The first is the headline.
 FIGURES = {
     "cost": "Mean cost",
@@ -30,6 +31,54 @@ FIGURES = {
 }
 
 
+class Estimate(TypedDict):
+    """A mean over seeds. One run that diverged leaves neither it nor its 95% interval."""
+
+    count: int
+    mean: float | None
+    interval: list[float] | None
+
+
+class Comparison(Estimate):
+    less_first: Estimate | None  # the difference from the first method, seed by seed
+
+
+class FinishedRun(TypedDict):
+    seed: int
+    folder: str  # within the sweep's
+    certified: bool
+    shortfall: str | None  # why it fails its own task, if it does
+    training: dict[str, float | None]  # by figure
+    shifted: dict[str, float | None]
+
+
+class FailedRun(TypedDict):
+    method: str
+    seed: int
+    error: str
+    refused: bool  # the plant has no proof
+
+
+class Method(TypedDict):
+    method: str  # the settings that vary, in words
+    settings: dict[str, Value]
+    runs: list[FinishedRun]
+    training: dict[str, Comparison]  # by figure
+    shifted: dict[str, Comparison]
+
+
+class Summary(TypedDict):
+    """What `summary.json` holds."""
+
+    task: str
+    figures: list[str]  # the keys of `evaluate` that are compared
+    episodes: int | None
+    cost_unit: str | None
+    pi_cost: dict[Range, float | None]
+    methods: list[Method]
+    failed: list[FailedRun]
+
+
 class _Result(msgspec.Struct):
     certified: bool
     training: dict[str, Any]
@@ -39,40 +88,49 @@ class _Result(msgspec.Struct):
 
 def summarise(
     out: Path, title: str, plan: Sequence[Trial], errors: Mapping[str, Ending]
-) -> dict[str, Any]:
-    methods: dict[str, dict[str, Any]] = {}
-    failed, about = [], {}
+) -> Summary:
+    methods = {
+        each.method: Method(
+            method=each.method, settings=each.settings, runs=[], training={}, shifted={}
+        )
+        for each in plan
+    }
+    failed, result = [], _Result(False, {}, {})
     for trial in plan:
-        blank = {"method": trial.method, "settings": trial.settings, "runs": []}
-        method, run = methods.setdefault(trial.method, blank), {"seed": trial.seed}
         if trial.folder in errors:
             error, _, refused = errors[trial.folder]
-            failed.append({"method": trial.method, **run, "error": error, "refused": refused})
+            failed.append(
+                FailedRun(method=trial.method, seed=trial.seed, error=error, refused=refused)
+            )
             continue
         result = _read(out / trial.folder / RESULT)
-        figures = {
-            span: {key: getattr(result, span)[key] for key in FIGURES if key in result.training}
-            for span in RANGES
-        }
-        verdict = {"certified": result.certified, "shortfall": result.shortfall}
-        method["runs"].append(run | {"folder": trial.folder} | verdict | figures)
-        about = {
-            "figures": list(figures["training"]),
-            "episodes": result.training.get("episodes"),
-            "cost_unit": result.training.get("units", {}).get("cost"),
-            "pi_cost": {span: getattr(result, span).get("pi", {}).get("cost") for span in RANGES},
-        }
-    first = next(iter(methods.values()))["runs"]
+        methods[trial.method]["runs"].append(
+            FinishedRun(
+                seed=trial.seed,
+                folder=trial.folder,
+                certified=result.certified,
+                shortfall=result.shortfall,
+                training=_compared(result.training),
+                shifted=_compared(result.shifted),
+            )
+        )
+    figures, first = list(_compared(result.training)), methods[plan[0].method]["runs"]
     for method in methods.values():
         for span in RANGES:
-            method[span] = {
-                key: _compare(method["runs"], first, span, key) for key in about.get("figures", ())
-            }
-    return {"task": title, "figures": [], **about, "methods": [*methods.values()], "failed": failed}
+            method[span] = {key: _compare(method["runs"], first, span, key) for key in figures}
+    return Summary(
+        task=title,
+        figures=figures,
+        episodes=result.training.get("episodes"),
+        cost_unit=result.training.get("units", {}).get("cost"),
+        pi_cost={span: getattr(result, span).get("pi", {}).get("cost") for span in RANGES},
+        methods=list(methods.values()),
+        failed=failed,
+    )
 
 
-def estimate(values: Sequence[float | None]) -> dict[str, Any]:
-    """The mean and Student's 95% interval for it. One run that diverged (None) leaves neither."""
+def estimate(values: Sequence[float | None]) -> Estimate:
+    """Student's interval: mean ± t(0.975, n - 1) s / sqrt(n)."""
     if not values or None in values:
         return {"count": len(values), "mean": None, "interval": None}
     numbers, count, interval = np.array(values, float), len(values), None
@@ -82,11 +140,17 @@ def estimate(values: Sequence[float | None]) -> dict[str, Any]:
     return {"count": count, "mean": float(numbers.mean()), "interval": interval}
 
 
-def _compare(runs: list[dict], first: list[dict], span: str, key: str) -> dict[str, Any]:
+def _compared(evaluation: dict[str, Any]) -> dict[str, float | None]:
+    return {key: evaluation[key] for key in FIGURES if key in evaluation}
+
+
+def _compare(
+    runs: list[FinishedRun], first: list[FinishedRun], span: Range, key: str
+) -> Comparison:
     own, base = ({run["seed"]: run[span][key] for run in group} for group in (runs, first))
     pairs = [(own[seed], base[seed]) for seed in own if seed in base]
-    difference = estimate([None if None in pair else pair[0] - pair[1] for pair in pairs])
-    return estimate(list(own.values())) | {"less_first": None if runs is first else difference}
+    difference = estimate([None if a is None or b is None else a - b for a, b in pairs])
+    return {**estimate(list(own.values())), "less_first": None if runs is first else difference}
 
 
 def _read(path: Path) -> _Result:

@@ -1,0 +1,35 @@
+# The public names. `__init__.py` reads this list, and imports each on first use.
+
+from steadyhand.api import certify as certify
+from steadyhand.api import evaluate as evaluate
+from steadyhand.api import replay as replay
+from steadyhand.api import train as train
+from steadyhand.arm.control.task_space import ArmState as ArmState
+from steadyhand.arm.training.play import play as play
+from steadyhand.certificate.statement import Certificate as Certificate
+from steadyhand.certificate.storage import check as check
+from steadyhand.controller.runtime import Controller as Controller
+from steadyhand.controller.runtime import load as load
+from steadyhand.design.analysis.linearised import closed_loop as closed_loop
+from steadyhand.design.refusal import Refusal as Refusal
+from steadyhand.design.synthesis.stepwise import StepwiseController as StepwiseController
+from steadyhand.environments.agent import Agent as Agent
+from steadyhand.environments.training import train_agent as train_agent
+from steadyhand.environments.wrapper import CertifiedLoop as CertifiedLoop
+from steadyhand.errors import ControllerFault as ControllerFault
+from steadyhand.errors import InputError as InputError
+from steadyhand.errors import NotCertified as NotCertified
+from steadyhand.errors import PoorResult as PoorResult
+from steadyhand.experiments.reproduce.driver import reproduce as reproduce
+from steadyhand.exports.folder import export as export
+from steadyhand.plants.from_control import from_control as from_control
+from steadyhand.plants.linear import linear_plant as linear_plant
+from steadyhand.plants.linear import read_plant as read_plant
+from steadyhand.plants.nonlinear import nonlinear_plant as nonlinear_plant
+from steadyhand.plants.plant import Plant as Plant
+from steadyhand.plants.tracing import in_contact as in_contact
+from steadyhand.runs.figures import LoopEvaluation as LoopEvaluation
+from steadyhand.runs.report.plots import plot_learning as plot_learning
+from steadyhand.runs.report.plots import plot_responses as plot_responses
+from steadyhand.runs.report.plots import plot_slopes as plot_slopes
+from steadyhand.runs.sweep.driver import sweep as sweep
