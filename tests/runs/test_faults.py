@@ -79,6 +79,15 @@ def test_a_write_that_fails_half_way_loses_nothing(tmp_path, size, steps):
     assert state[0] == len(rows) == steps
 
 
+def test_a_checkpoint_that_cannot_go_on_leaves_its_run_as_it_was(tmp_path):
+    run = shutil.copytree(SAVED, tmp_path / "run")
+    RunFolder(run).save([np.zeros(3)], [{"steps": 1}])
+    before = {path: path.read_bytes() for path in run.rglob("*.*")}
+    with pytest.raises(steadyhand.InputError, match=r"cannot go on.*intact"):
+        steadyhand.train(run / "template.toml", run, resume=True, steps=2_000_000, progress=False)
+    assert {path: path.read_bytes() for path in before} == before
+
+
 def test_a_read_only_folder_is_named_and_left_as_it_was(tmp_path, monkeypatch):
     run = shutil.copytree(SAVED, tmp_path / "run")
     run.chmod(0o555)

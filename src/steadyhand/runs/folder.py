@@ -37,6 +37,7 @@ class _ConfigFile(msgspec.Struct):
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._earlier_config: bytes | None = None  # if a resume has replaced it
 
     @classmethod
     @contextlib.contextmanager
@@ -108,6 +109,8 @@ class RunFolder:
         if len(arrays) == len(like) + 1 and np.array_equal(arrays[-1], len(rows)):
             arrays.pop()  # a loop's checkpoint in format 1 ends with the number of its rows
         if [array.shape for array in arrays] != [np.shape(array) for array in like]:
+            if self._earlier_config:
+                write_atomically(self.path / CONFIG, self._earlier_config)
             raise InputError(
                 f"the learner's state in {path} does not fit this version or these settings, so "
                 "training cannot go on from it. The run is intact: train again with another --out"
@@ -144,6 +147,7 @@ class RunFolder:
                     )
             if saved == given:
                 return
+            self._earlier_config = read_bounded(self.path / CONFIG)
         versions = {name: metadata.version(name) for name in _LIBRARIES}
         content = _ConfigFile(FORMAT_VERSION, config, platform.python_version(), versions)
         write_atomically(self.path / CONFIG, msgspec.json.format(msgspec.json.encode(content)))
