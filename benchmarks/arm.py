@@ -114,11 +114,12 @@ def _train(way):
     from steadyhand.arm.tasks.task import arm_task
     from steadyhand.arm.training.config import ArmConfig
     from steadyhand.arm.training.job import ArmJob
+    from steadyhand.arm.training.methods import method_named
     from steadyhand.cores import keep_jax_to_one_thread
 
     if way == "command":
         keep_jax_to_one_thread()
-    job = ArmJob(arm_task("peg-maze"), ArmConfig("peg-maze"))
+    job = ArmJob(arm_task("peg-maze"), ArmConfig("peg-maze"), method_named("TD3/C-TD3"))
     while job.steps < 20_000:
         job.iterate()
     done, start, cpu = job.steps, time.perf_counter(), time.process_time()

@@ -7,7 +7,7 @@ import dataclasses
 import sys
 
 from steadyhand.arm.robot.settings import ROUGH, Conditions
-from steadyhand.arm.training.evaluation import evaluate_arm
+from steadyhand.arm.training.evaluation import evaluate_arm, restore
 
 CASES = {
     "Rough": ROUGH,
@@ -35,7 +35,7 @@ def main(run, episodes="100"):
     row("Conditions", *COLUMNS)
     row(*["---"] * (1 + len(COLUMNS)))
     for label, conditions in CASES.items():
-        result = evaluate_arm(run, episodes=int(episodes), conditions=conditions)
+        result = evaluate_arm(restore(run), conditions, int(episodes))
         row(label, *(form.format(**result) for form in COLUMNS.values()))
 
 

@@ -23,7 +23,7 @@ def robosuite():
 
 def sb3(*steadyhands_path):
     """TD3 plans over the certified PI. For each subgoal it makes as many updates as the planner and
-    the scout together, with their batch and layers; it has no low level to train."""
+    the exploration policy together, with their batch and layers; it has no low level to train."""
     sys.path += steadyhands_path
     from stable_baselines3 import TD3
 

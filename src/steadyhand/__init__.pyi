@@ -1,15 +1,20 @@
 # The public names. `__init__.py` reads this list, and imports each on first use.
 
 from steadyhand.api import certify as certify
+from steadyhand.api import check as check
 from steadyhand.api import evaluate as evaluate
+from steadyhand.api import export as export
+from steadyhand.api import load as load
+from steadyhand.api import play as play
 from steadyhand.api import replay as replay
 from steadyhand.api import train as train
+from steadyhand.arm.control.controller import ArmController as ArmController
 from steadyhand.arm.control.task_space import ArmState as ArmState
-from steadyhand.arm.training.play import play as play
+from steadyhand.arm.robot.batch import ArmBatch as ArmBatch
+from steadyhand.arm.tasks.task import arm_task as arm_task
+from steadyhand.arm.training.evaluation import ArmEvaluation as ArmEvaluation
 from steadyhand.certificate.statement import Certificate as Certificate
-from steadyhand.certificate.storage import check as check
 from steadyhand.controller.runtime import Controller as Controller
-from steadyhand.controller.runtime import load as load
 from steadyhand.design.analysis.linearised import closed_loop as closed_loop
 from steadyhand.design.refusal import Refusal as Refusal
 from steadyhand.design.synthesis.stepwise import StepwiseController as StepwiseController
@@ -21,7 +26,6 @@ from steadyhand.errors import InputError as InputError
 from steadyhand.errors import NotCertified as NotCertified
 from steadyhand.errors import PoorResult as PoorResult
 from steadyhand.experiments.reproduce.driver import reproduce as reproduce
-from steadyhand.exports.folder import export as export
 from steadyhand.plants.from_control import from_control as from_control
 from steadyhand.plants.linear import linear_plant as linear_plant
 from steadyhand.plants.linear import read_plant as read_plant

@@ -1,24 +1,30 @@
-"""The verbs. Each imports what it needs when it is called, so that the cheap ones stay cheap."""
+"""The verbs. Each imports what it needs when it is called, so that the cheap ones stay cheap.
+
+This is the one place that knows of the loop, the arm and the experiments together.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal, Protocol
 
-from steadyhand.runs.config import (
-    BASELINES,
-    MAX_EPISODES,
-    MAX_SEED,
-    SETTINGS,
-    loop_config,
-    require_count,
-    require_settings,
-)
-from steadyhand.simulation.registry import ARM_TASKS, loop_task
+from steadyhand.catalogue import ARM_TASKS, BASELINES
+from steadyhand.errors import InputError, NotCertified, PoorResult
+from steadyhand.runs import config as loop_settings
+from steadyhand.runs.config import MAX_EPISODES, MAX_SEED, require_count
+from steadyhand.simulation.registry import loop_task
 
 if TYPE_CHECKING:
+    from steadyhand.arm.control.controller import ArmController
+    from steadyhand.arm.training.evaluation import ArmEvaluation
     from steadyhand.certificate.statement import Certificate
+    from steadyhand.controller.runtime import Controller
+    from steadyhand.controller.storage import SavedController
+    from steadyhand.exports.program import Interface
     from steadyhand.plants.plant import Plant
+    from steadyhand.runs.figures import LoopEvaluation
+    from steadyhand.runs.outcome import Outcome
     from steadyhand.simulation.simulator import Sample
 
 
@@ -49,56 +55,187 @@ def train(
     steps: int | None = None,
     resume: bool = False,
     progress: bool = True,
-    **options: Any,
+    residual: bool | None = None,
+    tip: str | None = None,
+    stiffness: float | None = None,
+    stop_early: bool | None = None,
+    validate_every: int | None = None,
+    torque_share: float | None = None,
 ) -> Path:
-    """Train on a built-in task, a plant file or a plant, and save the run in the new folder `out`.
+    """Train on a built-in task, a plant file, a plant or an arm's MJCF scene. Returns `out`.
 
     A setting that is left out has its default, or on `resume` the value that the run began with.
-    A loop takes the option `residual=False`; the arm's options are in `docs/arm.md`.
+
+    Args:
+        out: A new folder for the run, or with `resume` the run to continue.
+        algorithm: For a loop "gradient" (the default), "ppo" or "td3". For an arm, a method.
+        steps: Of training. The default depends on the task and the algorithm.
+        residual: For a loop. False trains the core alone.
+        tip: For an arm: the site at its tip, by default "tip".
+        stiffness: Of an arm's contacts, in N/m. 0 keeps the scene's own, as a user's scene does.
+        stop_early: For an arm: stop once every held-out episode succeeds, as by default.
+        validate_every: For an arm, in steps.
+        torque_share: For HIRO: the share of each torque limit that its network may use.
+
+    Raises:
+        NotCertified: There is no proof.
+        PoorResult: The run is saved, but after the default budget it fails its own task.
     """
+    settings = {
+        "seed": seed,
+        "algorithm": algorithm,
+        "steps": steps,
+        "residual": residual,
+        "tip": tip,
+        "stiffness": stiffness,
+        "stop_early": stop_early,
+        "validate_every": validate_every,
+        "torque_share": torque_share,
+    }
+    if shortfall := run_training(task, Path(out), settings, resume, progress).shortfall:
+        raise PoorResult(shortfall)
+    return Path(out)
+
+
+def run_training(
+    task: str | Path | Plant,
+    out: Path,
+    settings: Mapping[str, object],
+    resume: bool,
+    progress: bool,
+) -> Outcome:
+    """`train`, returning what the run says of itself. A setting of None is left out."""
     from steadyhand.runs.folder import RunFolder
 
-    out, given = Path(out), {"seed": seed, "algorithm": algorithm, "steps": steps, **options}
-    given = {key: value for key, value in given.items() if value is not None}
+    given = {key: value for key, value in settings.items() if value is not None}
     if is_arm(task):
         from steadyhand.arm.training.training import train_arm
+        from steadyhand.experiments.hiro.method import METHODS
 
         _use_jax()
-        train_arm(str(task), out, resume=resume, progress=progress, **given)
-        return out
-    given = RunFolder(out).begun(resume, SETTINGS) | given
-    require_settings(given)
+        return train_arm(str(task), out, given, resume, progress, METHODS)
+    given = RunFolder(out).begun(resume, loop_settings.SETTINGS) | given
+    require_settings(task, given)
     resolved = loop_task(task)
-    config = loop_config(resolved.plant, given)
+    config = loop_settings.loop_config(resolved.plant, given)
     _use_jax()
     if config.algorithm in BASELINES:
         from steadyhand.experiments.peg_touch.baselines import train_baseline
 
-        train_baseline(resolved, out, config, resume, progress)
-        return out
+        return train_baseline(resolved, out, config, resume, progress)
     from steadyhand.runs.training import train_loop
 
-    train_loop(resolved, out, config, resume, progress)
-    return out
+    return train_loop(resolved, out, config, resume, progress)
+
+
+def require_settings(task: object, settings: Mapping[str, object]) -> None:
+    """Refuse an unknown setting of `train` for this task, or a bad value, without starting it."""
+    if is_arm(task):
+        from steadyhand.arm.training.config import arm_config
+        from steadyhand.arm.training.methods import method_named
+        from steadyhand.experiments.hiro.method import METHODS
+
+        method_named(arm_config(str(task), settings).algorithm, METHODS)
+    else:
+        loop_settings.require_settings(settings)
+
+
+def check(folder: str | Path) -> Certificate:
+    """Derive the certificate in a run folder again, from its plant and its controller's arrays.
+
+    Raises NotCertified with the condition that fails, and InputError if a file cannot be read.
+    """
+    from steadyhand.certificate import storage
+
+    def outer(saved: SavedController, plants: Sequence[Plant]) -> tuple[str, ...]:
+        return _kind(saved, NotCertified).verify(saved, plants)
+
+    return storage.check(folder, outer)
+
+
+def load(
+    folder: str | Path, dt: float | None = None, residual: bool = True, *, force: bool = False
+) -> Controller | ArmController:
+    """The controller in a run folder. It needs only NumPy, msgspec and safetensors.
+
+    Args:
+        dt: Your loop's period. One that the certificate does not cover is refused.
+        residual: With False only the core runs, which contracts at every instant.
+        force: Load a run that was saved with no proof, which otherwise raises NotCertified.
+            A proof is not derived again here: `check` does that.
+    """
+    from steadyhand.controller.storage import UNCERTIFIED, read_controller
+
+    saved = read_controller(folder)
+    kind = _kind(saved)
+    if not force and (UNCERTIFIED in saved.settings or kind.is_baseline(saved)):
+        raise NotCertified(f"the run in {folder} has no proof. To load it, pass force=True")
+    return kind.running(saved, dt, residual)
 
 
 def evaluate(
     folder: str | Path, *, shifted: bool = False, episodes: int | None = None, seed: int = 0
-) -> dict[str, Any]:
-    """Simulate a run's controller. The result is plain data: see `docs/reference.md`."""
+) -> LoopEvaluation | ArmEvaluation:
+    """Simulate a run's controller. The result is plain data, which JSON can hold.
+
+    Args:
+        shifted: Draw a loop's plants from a wider range than training saw, or make an arm rough.
+        episodes: By default 8,000 for a small loop, and 100 for an arm.
+        seed: Episode k of a seed is the same for every controller.
+    """
     from steadyhand.controller.storage import read_controller
 
     require_count("seed", seed, 0, MAX_SEED)
     if episodes is not None:
         require_count("episodes", episodes, 1, MAX_EPISODES)
-    if read_controller(folder).kind == "arm":
-        from steadyhand.arm.training.evaluation import evaluate_arm
+    return _kind(read_controller(folder)).evaluate(Path(folder), shifted, episodes, seed)
 
-        return evaluate_arm(Path(folder), shifted=shifted, episodes=episodes, seed=seed)
-    from steadyhand.runs.evaluation import evaluate_loop
 
-    _use_jax()
-    return evaluate_loop(Path(folder), shifted, episodes, seed)
+def export(
+    folder: str | Path,
+    out: str | Path,
+    format: Literal["c", "onnx"] = "c",
+    *,
+    name: str = "controller",
+    dt: float | None = None,
+    residual: bool = True,
+    outside_agent: bool = False,
+    force: bool = False,
+) -> list[Path]:
+    """Write a run's controller into the folder `out`, overwriting nothing. Returns the new files.
+
+    Args:
+        name: Begins the names of the files and of the C symbols.
+        dt: Your loop's period, which the certificate must cover. An arm's default is 1 ms.
+        residual: With False only the core is exported.
+        outside_agent: An input takes the place of the residual's network, as in `CertifiedLoop`.
+        force: Export a run whose check fails, which otherwise raises NotCertified.
+    """
+    from steadyhand.exports.folder import write_export
+
+    def interface(saved: SavedController) -> Interface:
+        return _kind(saved).interface(saved, dt, residual, outside_agent)
+
+    remark = "" if residual else " The residual is left out."
+    return write_export(Path(folder), Path(out), format, name, force, check, interface, remark)
+
+
+def play(
+    folder: str | Path,
+    video: str | Path | None = None,
+    *,
+    episode: int = 0,
+    seed: int = 0,
+    shifted: bool = False,
+) -> None:
+    """Show one episode of an arm's `evaluate`; or write it to `video`, a new .mp4 or .gif."""
+    from steadyhand.arm.training.evaluation import restore
+    from steadyhand.arm.training.play import play_arm
+    from steadyhand.experiments.hiro.control import LOW_LEVELS
+
+    require_count("episode", episode, 0, MAX_EPISODES)
+    require_count("seed", seed, 0, MAX_SEED)
+    play_arm(restore(folder, visuals=True, low_levels=LOW_LEVELS), video, episode, seed, shifted)
 
 
 def replay(folder: str | Path, episode: int, *, shifted: bool = False, seed: int = 0) -> Sample:
@@ -115,6 +252,102 @@ def replay(folder: str | Path, episode: int, *, shifted: bool = False, seed: int
 
 def is_arm(task: object) -> bool:
     return task in ARM_TASKS or (isinstance(task, str | Path) and str(task).endswith(".xml"))
+
+
+class _Kind(Protocol):
+    """What the verbs need of each kind of saved controller."""
+
+    def is_baseline(self, saved: SavedController) -> bool:
+        """Whether its method has no proof. Format 1 has no other mark of an uncertified run."""
+
+    def verify(self, saved: SavedController, plants: Sequence[Plant]) -> tuple[str, ...]:
+        """See `certificate.storage.OuterLayers`."""
+
+    def running(
+        self, saved: SavedController, dt: float | None, residual: bool
+    ) -> Controller | ArmController: ...
+
+    def interface(
+        self, saved: SavedController, dt: float | None, residual: bool, outside_agent: bool
+    ) -> Interface: ...
+
+    def evaluate(
+        self, folder: Path, shifted: bool, episodes: int | None, seed: int
+    ) -> LoopEvaluation | ArmEvaluation: ...
+
+
+class _Loop:
+    def is_baseline(self, saved: SavedController) -> bool:
+        return "baseline" in saved.settings
+
+    def verify(self, saved: SavedController, plants: Sequence[Plant]) -> tuple[str, ...]:
+        return ()
+
+    def running(self, saved: SavedController, dt: float | None, residual: bool) -> Controller:
+        from steadyhand.controller.runtime import running
+
+        return running(saved, dt, residual)
+
+    def interface(
+        self, saved: SavedController, dt: float | None, residual: bool, outside_agent: bool
+    ) -> Interface:
+        from steadyhand.exports.loop import loop_interface
+
+        return loop_interface(self.running(saved, dt, residual), outside_agent)
+
+    def evaluate(
+        self, folder: Path, shifted: bool, episodes: int | None, seed: int
+    ) -> LoopEvaluation:
+        from steadyhand.runs.evaluation import evaluate_loop
+
+        _use_jax()
+        return evaluate_loop(folder, shifted, episodes, seed)
+
+
+class _Arm:
+    def is_baseline(self, saved: SavedController) -> bool:
+        from steadyhand.arm.control.tracking import CORE
+
+        return saved.settings.get("low_level") != CORE.name
+
+    def verify(self, saved: SavedController, plants: Sequence[Plant]) -> tuple[str, ...]:
+        from steadyhand.arm.proof.axis import verify_arm
+
+        return verify_arm(saved, plants)
+
+    def running(self, saved: SavedController, dt: float | None, residual: bool) -> ArmController:
+        from steadyhand.arm.control.controller import ArmController
+        from steadyhand.experiments.hiro.control import LOW_LEVELS
+
+        return ArmController(saved, dt, LOW_LEVELS)
+
+    def interface(
+        self, saved: SavedController, dt: float | None, residual: bool, outside_agent: bool
+    ) -> Interface:
+        from steadyhand.arm.export import DEFAULT_PERIOD, arm_interface
+
+        if outside_agent:
+            raise InputError("an arm's export holds its own planner: it takes no outside agent")
+        return arm_interface(self.running(saved, DEFAULT_PERIOD if dt is None else dt, residual))
+
+    def evaluate(
+        self, folder: Path, shifted: bool, episodes: int | None, seed: int
+    ) -> ArmEvaluation:
+        from steadyhand.arm.robot.settings import EXACT, ROUGH
+        from steadyhand.arm.training.evaluation import evaluate_arm, restore
+        from steadyhand.experiments.hiro.control import LOW_LEVELS
+
+        run = restore(folder, low_levels=LOW_LEVELS)
+        return evaluate_arm(run, ROUGH if shifted else EXACT, episodes, seed)
+
+
+_KINDS: dict[str, _Kind] = {"loop": _Loop(), "arm": _Arm()}
+
+
+def _kind(saved: SavedController, error: type[Exception] = InputError) -> _Kind:
+    if saved.kind not in _KINDS:
+        raise error(f"the controller is of an unknown kind, {saved.kind!r}")
+    return _KINDS[saved.kind]
 
 
 def _use_jax() -> None:

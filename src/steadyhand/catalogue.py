@@ -18,7 +18,7 @@ TASK_CLASSES = {
 BASELINES = ("ppo-free", "ppo-free-shifted", "ppo-signs")  # uncertified algorithms for a loop
 
 ARM_TASKS = ("peg-maze", "peg-push")
-ARM_CONFIG = "steadyhand.arm.training.config:arm_config"  # it refuses bad settings
+ARM_CONFIG = "steadyhand.api:require_settings"  # it refuses bad settings
 
 ENVIRONMENTS = {
     "steadyhand/PegTouch-v0": (f"{_PEG_TOUCH}.environment:PegTouchEnv", {}),

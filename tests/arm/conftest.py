@@ -105,7 +105,7 @@ def forms(tmp_path_factory):
 
     def make(run, dt=0.001, force=False):
         library, session = built(run, dt=dt, force=force)
-        controller = steadyhand.load(run, dt)
+        controller = steadyhand.load(run, dt, force=force)
         c_state, onnx_state = np.zeros((2, *session.get_inputs()[0].shape))
 
         def python(arm, objects=()):

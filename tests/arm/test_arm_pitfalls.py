@@ -8,6 +8,7 @@ import steadyhand
 from steadyhand.arm.tasks.task import arm_task
 from steadyhand.arm.training import job as jobs
 from steadyhand.arm.training.config import ArmConfig
+from steadyhand.arm.training.methods import method_named
 
 
 def test_training_does_not_depend_on_how_often_it_is_validated(short_push, monkeypatch):
@@ -16,11 +17,11 @@ def test_training_does_not_depend_on_how_often_it_is_validated(short_push, monke
 
     def trained(every):
         config = ArmConfig("", 0, "TD3/Control", 800, stop_early=False, validate_every=every)
-        job = jobs.ArmJob(task, config)
-        state = job.initial_state()
+        job = jobs.ArmJob(task, config, method_named(config.algorithm))
+        state = job.start()[0]
         while job.steps < 800:
-            state, _ = job.advance(state)
-        planner, _, simulations, progress, _ = state
+            state = job.advance(state, 0)[0]
+        planner, _, simulations, progress = state
         return [np.array(leaf) for leaf in jax.tree.leaves((planner, simulations, progress.visits))]
 
     np.testing.assert_equal(trained(200), trained(800))

@@ -5,18 +5,22 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 import steadyhand
-from steadyhand import documents
+from steadyhand import api, documents
 from steadyhand.arm.robot.batch import ArmBatch
 from steadyhand.arm.tasks.episodes import Stream, episode_random, replay
-from steadyhand.arm.training import report, trackers, training
+from steadyhand.arm.training import config, report, trackers
 from steadyhand.arm.training.evaluation import restore
-from steadyhand.arm.training.methods import METHODS
+from steadyhand.certificate import storage
+from steadyhand.cli.main import main
 from steadyhand.controller.storage import read_controller
+from steadyhand.errors import PoorResult
+from steadyhand.experiments.hiro.control import LOW_LEVELS
 
 QUIET = {"progress": False, "stop_early": False}
 
@@ -29,6 +33,15 @@ def command(*arguments, **environment):
         text=True,
         env={k: v for k, v in os.environ.items() if "DISPLAY" not in k} | environment,
     )
+
+
+def exit_status(monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["steadyhand", *map(str, arguments)])
+    monkeypatch.setattr("gc.set_threshold", lambda count: None)
+    monkeypatch.setattr("steadyhand.cli.train.keep_jax_to_one_thread", lambda: None)
+    with pytest.raises(SystemExit) as ending:
+        main()
+    return ending.value.code
 
 
 def follow(controller, task, steps):
@@ -45,45 +58,68 @@ def follow(controller, task, steps):
 def test_a_baseline_learns_on_peg_push_and_is_uncertified(
     method, short_push, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(training, "write_report", lambda folder: None)
+    monkeypatch.setattr(report, "write_report", lambda *arguments: None)
     monkeypatch.setattr(trackers, "TIP_CONFIG", replace(trackers.TIP_CONFIG, critic_warmup=0))
     runs = [tmp_path / "early", tmp_path / "late"]
     for folder, steps in zip(runs, (1, 5200 if method == "HIRO" else 13_000), strict=True):
         steadyhand.train(short_push, folder, algorithm=method, steps=steps, **QUIET)
     early, late = (read_controller(folder).arrays for folder in runs)
     assert not np.array_equal(early["planner.weight0"], late["planner.weight0"])
-    if METHODS[method].learns_low_level:
+    if "Control" not in method:
         assert not np.array_equal(early["tracker.weight0"], late["tracker.weight0"])
     with pytest.raises(steadyhand.NotCertified, match="no proof"):
         steadyhand.check(runs[1])
+    with pytest.raises(steadyhand.NotCertified, match="force=True"):
+        steadyhand.load(runs[1])
     assert not steadyhand.evaluate(runs[1], episodes=1)["in_certified_range"]
-    task, levels, _ = restore(runs[1])
-    loaded = follow(steadyhand.load(runs[1], 0.002), task, 30)
+    task, levels, _ = restore(runs[1], low_levels=LOW_LEVELS)
+    loaded = follow(steadyhand.load(runs[1], 0.002, force=True), task, 30)
     np.testing.assert_allclose(loaded, replay(task, levels, 0, 0).tip[:30], atol=1e-9)
 
 
 def test_resuming_in_a_new_process_is_exact(short_push, tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "write_report", lambda folder: None)
+    monkeypatch.setattr(report, "write_report", lambda *arguments: None)
     whole, halves = tmp_path / "whole", tmp_path / "halves"
-    monkeypatch.setattr(training, "publish", lambda *arguments: None)
     for folder, steps in ((whole, 26_800), (halves, 13_400)):
         steadyhand.train(short_push, folder, steps=steps, validate_every=13_400, **QUIET)
     done = command("train", short_push, "--out", halves, "--resume", "--steps", 26_800)
     assert done.returncode == 0, done.stderr
-    assert "Certified" in done.stdout
+    assert "Certified" in done.stdout and "it succeeds in 0%" in done.stdout
     first, second = (load_file(folder / "checkpoint.safetensors") for folder in (whole, halves))
     assert all(np.array_equal(first[key], second[key]) for key in first)
     assert "Making or breaking contact" in (halves / "report.html").read_text()
 
 
 def test_a_resumed_hiro_run_keeps_its_torque_share(short_push, tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "write_report", lambda folder: None)
+    monkeypatch.setattr(report, "write_report", lambda *arguments: None)
     run = tmp_path / "run"
     steadyhand.train(short_push, run, algorithm="HIRO", steps=1, torque_share=0.03, **QUIET)
     steadyhand.train(short_push, run, resume=True, progress=False)
-    assert restore(run)[1].torque_scale[0] == pytest.approx(0.03 * 87)
+    assert restore(run, low_levels=LOW_LEVELS)[1].torque_scale[0] == pytest.approx(0.03 * 87)
     with pytest.raises(steadyhand.InputError, match=r"begun with torque_share = 0\.03"):
         steadyhand.train(short_push, run, resume=True, torque_share=0.01)
+
+
+def test_an_arm_that_never_succeeds_is_saved_and_exits_3(short_push, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(report, "write_report", lambda *arguments: None)
+    monkeypatch.setattr(config, "OTHER_STEPS", 400)
+    with pytest.raises(PoorResult, match="no held-out episode"), jax.enable_x64():
+        steadyhand.train(short_push, tmp_path / "run", algorithm="TD3/TD3", **QUIET)
+    assert (tmp_path / "run" / "controller.json").exists()
+    assert exit_status(monkeypatch, "train", short_push, "--out", tmp_path / "run", "--resume") == 3
+    printed = capsys.readouterr()
+    assert "it succeeds in 0%" in printed.out and "after 400 steps" in printed.err
+
+
+def test_an_internal_error_has_a_status_of_its_own(pretrained, monkeypatch, capsys):
+    monkeypatch.setattr(api, "check", lambda folder: 1 / 0)
+    assert exit_status(monkeypatch, "check", pretrained / "peg-maze") == 70
+    assert "ZeroDivisionError" in capsys.readouterr().err
+
+
+def test_a_check_of_the_law_alone_does_not_pass_an_arm(pretrained):
+    with pytest.raises(steadyhand.InputError, match="of a loop"):
+        storage.check(pretrained / "peg-maze")
 
 
 def test_a_users_own_arm_learns_its_task(six_axis, tmp_path, monkeypatch):

@@ -159,7 +159,7 @@ def test_a_proof_does_not_pass_for_an_arm_that_runs_otherwise(changes, words, pr
     with pytest.raises(NotCertified, match=words):
         steadyhand.check(tmp_path)
     with pytest.raises((NotCertified, steadyhand.InputError), match=words):
-        publish(tmp_path, saved, cases)
+        publish(tmp_path, saved, cases, outer=model_of.verify_arm)
 
 
 def test_the_mobility_is_read_from_the_proved_plant(pretrained):

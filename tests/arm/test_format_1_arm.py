@@ -41,4 +41,7 @@ def test_it_is_checked_and_evaluated(name, run):
     else:
         with pytest.raises(steadyhand.NotCertified, match="unconstrained"):
             steadyhand.check(run)
+        (run / "certificate.json").unlink()  # as on a machine that only runs controllers
+        with pytest.raises(steadyhand.NotCertified, match="force"):
+            steadyhand.load(run)
     assert steadyhand.evaluate(run, episodes=2)["cost_m_s"] == pytest.approx(COSTS[name], rel=1e-3)

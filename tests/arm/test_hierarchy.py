@@ -5,16 +5,18 @@ import pytest
 
 from steadyhand.arm.control.levels import network
 from steadyhand.arm.proof.certified import BOX
-from steadyhand.arm.proof.plant import axis_pi
 from steadyhand.arm.tasks.levels import blank_levels
 from steadyhand.arm.tasks.rollout import Rollout
 from steadyhand.arm.tasks.task import arm_task
 from steadyhand.arm.training import job as jobs
 from steadyhand.arm.training import planners
 from steadyhand.arm.training.config import ArmConfig
-from steadyhand.arm.training.hierarchy import Wander, cell_of
-from steadyhand.arm.training.trackers import with_low_level
+from steadyhand.arm.training.exploration import HeldAction, cell_of
+from steadyhand.arm.training.methods import METHODS
+from steadyhand.arm.training.trackers import with_core
 from steadyhand.experiments.hiro import relabelling as hiro
+from steadyhand.experiments.hiro.control import JOINTS
+from steadyhand.experiments.hiro.method import in_joint_space
 from steadyhand.learning.networks import init_layers
 from steadyhand.learning.policy import CoreWeights
 
@@ -38,31 +40,33 @@ def test_relabelling_recovers_a_planted_goal_and_keeps_a_right_one():
 
 
 def test_hiros_absolute_target_stays_fixed_as_the_arm_moves(maze):
-    levels = blank_levels(maze, "joints", axis_pi())
+    levels = in_joint_space(blank_levels(maze, JOINTS), maze, ArmConfig(""))
     tracker = jax.device_get(init_layers(jax.random.PRNGKey(0), (24, 7)))
     rollout, joints = Rollout(maze, levels._replace(tracker=tracker), 1), []
     rollout.restart(0, np.random.default_rng(0))
     action, first = np.full((1, 7), 0.2), rollout.batch.qpos.copy()
-    stretch = rollout.follow(action, watch=lambda batch: joints.append(batch.qpos.copy()))
-    targets = np.array([first, *joints]) + levels.reach * stretch.inputs[..., :7]
+    segment = rollout.follow(action, watch=lambda batch: joints.append(batch.qpos.copy()))
+    targets = np.array([first, *joints]) + levels.reach * segment.inputs[..., :7]
     assert abs(joints[-1] - first).max() > 1e-3
     np.testing.assert_allclose(targets - (first + levels.reach * action), 0, atol=1e-12)
 
 
 def test_a_time_limit_is_no_failure_at_either_level(short_push, monkeypatch):
     """Episodes end after two subgoals, yet the planner's value is that of going on for ever."""
-    monkeypatch.setattr(jobs, "FORESIGHT", -0.5 / np.log(0.9))
+    monkeypatch.setattr(jobs, "DISCOUNT_HORIZON", -0.5 / np.log(0.9))
     job = jobs.ArmJob(
-        arm_task(short_push, stiffness=2000), ArmConfig("", steps=14_000, stop_early=False)
+        arm_task(short_push, stiffness=2000),
+        ArmConfig("", steps=14_000, stop_early=False),
+        METHODS[0],
     )
-    (planner, low, *_), row = job.advance(job.initial_state())
+    (planner, low, *_), checkpoint, row = job.advance(job.start()[0], 0)
     assert row["episodes"] == 280
     stored = jax.tree.map(lambda rows: np.array(rows[:560]), planner.planner.replay.rows)
     np.testing.assert_allclose(stored.discount, 0.9, 1e-6)
     np.testing.assert_allclose(low.replay.rows.discount[: low.replay.size], 0.9, 1e-6)
     # No transition joins two episodes: each moves by less than a subgoal's reach.
     assert np.linalg.norm((stored.next_observation - stored.observation)[:, :3], axis=1).max() < 0.5
-    learner, levels = job._planner, job.best(job.initial_state())
+    learner, levels = job._planner, job.levels(checkpoint.weights)
     rows = learner.state.planner.replay.rows
     rewarded = learner.state.planner.replay._replace(
         rows=rows._replace(reward=jnp.ones_like(rows.reward))
@@ -78,20 +82,20 @@ def test_a_time_limit_is_no_failure_at_either_level(short_push, monkeypatch):
 @pytest.mark.parametrize("size", [0.1, 1e3, 1e30])
 def test_any_weights_of_the_low_level_keep_to_the_box(size, maze):
     weights = CoreWeights(*np.random.default_rng(0).normal(0, size, (3, 3, 3, 1)))
-    core = with_low_level(blank_levels(maze, "core", axis_pi()), weights).law.core
+    core = with_core(blank_levels(maze), weights).law.core
     slopes = np.array([core.proportional, core.integral])
     assert BOX.faces.min() <= slopes.min() < slopes.max() <= BOX.faces.max()
 
 
-def test_wandering_holds_an_action_for_its_mean_time():
-    random, wander, changes = (
+def test_a_random_action_is_held_for_its_mean_time():
+    random, held, changes = (
         np.random.default_rng(0),
-        Wander(np.zeros((500, 3)), np.zeros(500, int)),
+        HeldAction(np.zeros((500, 3)), np.zeros(500, int)),
         [],
     )
     for _ in range(60):
-        before, wander = wander, wander.renew(random, 1.0, 4.0)
-        changes.append((before.action != wander.action).any(axis=1).mean())
+        before, held = held, held.renew(random, 1.0, 4.0)
+        changes.append((before.action != held.action).any(axis=1).mean())
     assert np.mean(changes[1:]) == pytest.approx(1 / 4, rel=0.05)
 
 

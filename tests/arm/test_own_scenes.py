@@ -17,7 +17,7 @@ from steadyhand.arm.tasks.environment import ArmEnv
 from steadyhand.arm.tasks.episodes import Stream, episode_random, replay
 from steadyhand.arm.tasks.motion import require_motion
 from steadyhand.arm.tasks.task import arm_task
-from steadyhand.arm.training import training
+from steadyhand.arm.training import report
 from steadyhand.arm.training.evaluation import restore
 from steadyhand.controller.storage import read_controller
 from steadyhand.errors import InputError
@@ -44,7 +44,7 @@ def press(path, **options):
 def test_a_turned_and_raised_base_is_the_frame_of_the_signals(
     six_axis_with, tmp_path, forms, started, monkeypatch
 ):
-    monkeypatch.setattr(training, "write_report", lambda *arguments: None)
+    monkeypatch.setattr(report, "write_report", lambda *arguments: None)
     path = six_axis_with(
         *(
             '<body pos="0 0 .1">\n      <joint name="pan"',

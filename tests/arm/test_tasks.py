@@ -8,7 +8,6 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 from scripted_paths import Script
 
-from steadyhand.arm.proof.plant import axis_pi
 from steadyhand.arm.robot.batch import ArmBatch
 from steadyhand.arm.robot.settings import ROUGH
 from steadyhand.arm.tasks import episodes
@@ -22,7 +21,7 @@ from steadyhand.errors import InputError
 
 
 def scripted(task, straight):
-    script, levels = Script(task, 3, straight), blank_levels(task, "core", axis_pi())
+    script, levels = Script(task, 3, straight), blank_levels(task)
     return run_episodes(
         task, levels, 0, Stream.EVALUATION, range(3), plan=lambda r: script.act(r.batch.tip)
     )
@@ -69,7 +68,7 @@ def test_the_shortest_way_through_the_maze_is_long_and_leads_away(maze):
 
 
 def test_the_hood_keeps_the_peg_from_going_over_the_walls(maze):
-    rollout = Rollout(maze, blank_levels(maze, "core", axis_pi()), 1)
+    rollout = Rollout(maze, blank_levels(maze), 1)
     rollout.restart(0, np.random.default_rng(0))
     for action in [[0, 1, 0]] * 5 + [[0.6, 0, 0.8]] * 8:
         rollout.follow(np.array([action]))
@@ -104,7 +103,7 @@ def test_an_episode_is_the_same_in_any_batch_and_on_any_threads(pretrained, monk
 
 
 def test_a_restart_clears_its_own_slot_alone(maze):
-    rollout = Rollout(maze, blank_levels(maze, "core", axis_pi()), 2)
+    rollout = Rollout(maze, blank_levels(maze), 2)
     for slot in range(2):
         rollout.restart(slot, np.random.default_rng(slot))
     for _ in range(3):
@@ -121,15 +120,13 @@ def test_a_simulation_that_diverges_fails_its_episode(maze, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)  # MuJoCo logs its warning to a file
     # MuJoCo puts a diverged arm back at qpos0, which here would count as the goal.
     everywhere = maze.goal_zone._replace(half_size=np.full(3, 10.0))
-    rollout = Rollout(
-        dataclasses.replace(maze, goal_zone=everywhere), blank_levels(maze, "core", axis_pi()), 2
-    )
+    rollout = Rollout(dataclasses.replace(maze, goal_zone=everywhere), blank_levels(maze), 2)
     for slot in range(2):
         rollout.restart(slot, np.random.default_rng(slot))
     rollout.batch.qvel[0] = np.nan
-    stretch = rollout.follow(np.zeros((2, 3)))
-    assert stretch.diverged.tolist() == [True, False]
-    assert stretch.success.tolist() == [False, True]
+    segment = rollout.follow(np.zeros((2, 3)))
+    assert segment.diverged.tolist() == [True, False]
+    assert segment.success.tolist() == [False, True]
     rollout.restart(0, np.random.default_rng(0))
     assert rollout.follow(np.zeros((2, 3))).success.all()
 

@@ -59,8 +59,8 @@ def test_delays_that_differ_are_not_stated_as_one_range():
         ({"time_unit": "min"}, "period"),
         ({"inputs": (Signal("u0", "kV"),)}, "signals"),
         ({"measurements": (Signal("another"),)}, "signals"),
-        ({"kind": "arm"}, "malformed"),
-        ({"kind": "new"}, "not an arm's"),
+        ({"kind": "arm"}, "not the core"),
+        ({"kind": "new"}, "unknown kind"),
     ],
 )
 def test_a_certificate_speaks_only_of_a_controller_with_its_units(change, condition, tmp_path):

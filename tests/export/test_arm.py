@@ -10,11 +10,13 @@ import steadyhand
 from steadyhand import documents
 from steadyhand.arm.control.levels import CONTROL_PERIOD
 from steadyhand.arm.control.storage import ArmSettings, pack_arm
-from steadyhand.arm.proof.plant import axis_pi
 from steadyhand.arm.robot.batch import ArmBatch
 from steadyhand.arm.robot.kernels import FORCE
 from steadyhand.arm.tasks.levels import blank_levels
 from steadyhand.arm.tasks.task import EPISODE_SECONDS, arm_task
+from steadyhand.arm.training.config import ArmConfig
+from steadyhand.experiments.hiro.control import LOW_LEVELS
+from steadyhand.experiments.hiro.method import in_joint_space
 
 PRETRAINED = Path(__file__).parents[2] / "pretrained" / "peg-maze"
 PERIOD = 0.001
@@ -52,7 +54,9 @@ def test_the_compiled_c_solves_the_maze(runners, tmp_path):
 
 
 def save_random_levels(folder, task, low_level):
-    rng, levels = np.random.default_rng(0), blank_levels(task, low_level, axis_pi())
+    rng, levels = np.random.default_rng(0), blank_levels(task, LOW_LEVELS[low_level])
+    if low_level == "joints":
+        levels = in_joint_space(levels, task, ArmConfig(""))
 
     def layers(inputs, outputs):
         shapes = (inputs, 8), (8, outputs)
@@ -86,7 +90,10 @@ def save_random_levels(folder, task, low_level):
 def test_numpy_c_and_onnx_agree(scene, low_level, runners, tmp_path):
     task, statuses = arm_task(scene), []
     save_random_levels(tmp_path, task, low_level)
-    python, c = steadyhand.load(tmp_path, PERIOD), InC(tmp_path, tmp_path, runners, force=True)
+    python, c = (
+        steadyhand.load(tmp_path, PERIOD, force=True),
+        InC(tmp_path, tmp_path, runners, force=True),
+    )
     session = runners.session(steadyhand.export(tmp_path, tmp_path, "onnx", force=True)[0])
     batch, offset = simulation(task), np.array([0.1, -0.2, 0.05])
     python.tare([offset])

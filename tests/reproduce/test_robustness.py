@@ -40,7 +40,9 @@ def test_a_baseline_learns_and_is_never_called_certified(run, tmp_path):
         with pytest.raises(steadyhand.NotCertified, match="unconstrained network"):
             verb(run)
     assert "Proved" not in (run / "report.html").read_text()
-    controller = steadyhand.load(run)
+    with pytest.raises(steadyhand.NotCertified, match="force=True"):
+        steadyhand.load(run)
+    controller = steadyhand.load(run, force=True)
     for _ in range(400):
         controller.step([0.1, -1.0], [0.5, -1.0])
     assert not controller.in_region

@@ -15,6 +15,7 @@ from steadyhand.controller.cycle import FAULT, OK, OUTSIDE_REGION, branch, sound
 from steadyhand.controller.law import Array
 from steadyhand.exports.program import Function, Interface, Port, layout, trace
 
+DEFAULT_PERIOD = 0.001  # s, a Panda's
 STATUSES = {
     "OK": (OK, "The torque is good."),
     "OUTSIDE_REGION": (OUTSIDE_REGION, "A singularity or a torque limit changed the torque."),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,6 @@ import msgspec
 import numpy as np
 
 from steadyhand import documents
-from steadyhand.arm.control import storage as arm_storage
-from steadyhand.arm.proof import axis
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.condition import require
 from steadyhand.certificate.proof import Claims, Proof
@@ -39,28 +37,47 @@ class SavedCertificate(msgspec.Struct, frozen=True, eq=False):
     cases: tuple[SavedCase, ...]
 
 
+# Verifies that proofs of these plants hold for all that a controller runs round its law, or raises
+# NotCertified. Returns what is left unproved.
+OuterLayers = Callable[[SavedController, Sequence[Plant]], tuple[str, ...]]
+
+
+def law_alone(controller: SavedController, _: Sequence[Plant]) -> tuple[str, ...]:
+    if controller.kind != "loop":
+        raise InputError(
+            f"this needs the controller of a loop, not of the kind {controller.kind!r}"
+        )
+    return ()
+
+
 def publish(
     folder: Path,
     controller: SavedController,
     cases: Sequence[tuple[Plant, Proof]],
     notes: Sequence[str] = (),
+    outer: OuterLayers = law_alone,
 ) -> None:
     """Save a controller with its proofs, after checking them. With no case it is uncertified."""
-    proved = _derive(controller, cases).cases if cases else ()
+    proved = _derive(controller, cases, outer).cases if cases else ()
+    if not cases:  # a machine that only runs controllers has no certificate to look at
+        marked = controller.settings | {controllers.UNCERTIFIED: " ".join(notes)}
+        controller = msgspec.structs.replace(controller, settings=marked)
     saved = tuple(SavedCase(case.plant, case.claims, case.proof) for case in proved)
     checksum = documents.write(folder, controllers.NAME, controller)
     documents.write(folder, NAME, SavedCertificate(checksum, tuple(notes), saved), _INLINE)
 
 
-def check(folder: str | Path) -> Certificate:
+def check(folder: str | Path, outer: OuterLayers = law_alone) -> Certificate:
     """Derive the certificate in a run folder again, from its plant and its controller's arrays.
 
     Raises NotCertified with the condition that fails, and InputError if a file cannot be read.
     """
-    return checked(folder)[1]
+    return checked(folder, outer)[1]
 
 
-def checked(folder: str | Path) -> tuple[SavedController, Certificate]:
+def checked(
+    folder: str | Path, outer: OuterLayers = law_alone
+) -> tuple[SavedController, Certificate]:
     """`check`, with the very controller that it checked: the folder may change afterwards."""
     controller = documents.inspect(
         controllers.finished(Path(folder)), controllers.NAME, SavedController
@@ -68,10 +85,7 @@ def checked(folder: str | Path) -> tuple[SavedController, Certificate]:
     certificate = documents.inspect(Path(folder), NAME, SavedCertificate)
     saved, content = controller.content, certificate.content
     require(len(content.cases), "the run has no proof. " + " ".join(content.notes))
-    try:
-        derived = _derive(saved, [(case.plant, case.proof) for case in content.cases])
-    except InputError as error:
-        raise NotCertified(str(error)) from None
+    derived = _derive(saved, [(case.plant, case.proof) for case in content.cases], outer)
     for stated, case in zip(content.cases, derived.cases, strict=True):
         for name, follows in _follow(stated.claims, case.claims):
             require(follows, f"claims: the saved {name} is wrong")
@@ -85,19 +99,22 @@ def checked(folder: str | Path) -> tuple[SavedController, Certificate]:
     return saved, dataclasses.replace(derived, notes=notes, checksum=certificate.checksum)
 
 
-def _derive(controller: SavedController, cases: Sequence[tuple[Plant, Proof]]) -> Certificate:
+def _derive(
+    controller: SavedController, cases: Sequence[tuple[Plant, Proof]], outer: OuterLayers
+) -> Certificate:
     """What the proofs establish of all that this controller runs, and not only of its law."""
-    law, plants = controller.law, [plant for plant, _ in cases]
+    plants = [plant for plant, _ in cases]
     for plant in plants:
         same = (controller.dt, controller.time_unit) == (plant.dt, plant.time_unit)
         require(same, "period: the controller and the plant differ")
         same = (controller.inputs, controller.measurements) == (plant.inputs, plant.measurements)
         require(same, "signals: their names or units in the controller and the plant differ")
-    notes: tuple[str, ...] = ()
-    if controller.kind != "loop":
-        settings = arm_storage.unpack_arm(controller)[1]
-        notes = axis.not_proved(settings, axis.require_own_axis(settings, plants))
-    proved = (ProvedCase(plant, proof, verify(plant, law, proof)) for plant, proof in cases)
+    notes = outer(controller, plants)
+    try:
+        law = controller.law
+        proved = [ProvedCase(plant, proof, verify(plant, law, proof)) for plant, proof in cases]
+    except InputError as error:
+        raise NotCertified(str(error)) from None
     return Certificate(law, tuple(proved), notes)
 
 

@@ -6,12 +6,13 @@ import atexit
 import gc
 import importlib
 import sys
+import traceback
 from typing import NoReturn
 
 import click
 
 from steadyhand.cli.config_file import config_option
-from steadyhand.errors import NotCertified, SteadyhandError
+from steadyhand.errors import NotCertified, PoorResult, SteadyhandError
 
 # Each is the module in this package whose `command` it is.
 COMMANDS = ("init", "certify", "train", "check", "evaluate", "play", "sweep", "reproduce", "export")
@@ -28,7 +29,8 @@ def steadyhand() -> None:
       steadyhand check runs/peg
       steadyhand init plant.toml && steadyhand certify plant.toml
 
-    Exit status: 0 success, 1 not certified, 2 bad input, 130 interrupted.
+    Exit status: 0 success, 1 not certified, 2 bad input, 3 trained but poor, 70 internal error,
+    130 interrupted.
     """
 
 
@@ -45,10 +47,14 @@ def main() -> NoReturn:
         _stop("Interrupted. What was saved is intact: add --resume to continue a run.", 130)
     except NotCertified as error:
         _stop(f"Not certified: {error}", 1)
+    except PoorResult as error:
+        _stop(f"Poor result: {error}.", 3)
     except (SteadyhandError, OSError) as error:
         _stop(f"Error: {error}", 2)
-    except MemoryError:  # left alone, its status would mean "not certified"
+    except MemoryError:
         _stop("Error: there is not enough memory for this.", 2)
+    except Exception:  # left alone, its status would mean "not certified"
+        _stop(f"{traceback.format_exc()}Internal error: this is a fault in steadyhand.", 70)
     sys.exit(0)
 
 

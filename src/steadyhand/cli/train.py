@@ -1,11 +1,11 @@
 from pathlib import Path
-from typing import Any
 
 import click
 
 import steadyhand
-from steadyhand.api import is_arm
+from steadyhand.api import is_arm, run_training
 from steadyhand.cores import keep_jax_to_one_thread
+from steadyhand.errors import PoorResult
 
 
 @click.command()
@@ -26,7 +26,9 @@ from steadyhand.cores import keep_jax_to_one_thread
 @click.option("--residual/--no-residual", default=None, help="The fading residual. Default: on.")
 @click.option("--tip", help="For an MJCF scene: the site at the arm's tip. Default: tip.")
 @click.option(
-    "--stiffness", type=float, help="Of an arm's contacts, N/m; 0: the file's own. Default: 2000."
+    "--stiffness",
+    type=float,
+    help="Of an arm's contacts, N/m; 0: the file's own. Default: 0, or 2000 for a built-in task.",
 )
 @click.option(
     "--stop-early/--no-stop-early",
@@ -39,7 +41,7 @@ from steadyhand.cores import keep_jax_to_one_thread
 )
 @click.option("--resume", is_flag=True, help="Continue the run in --out; --steps may extend it.")
 @click.option("--progress/--no-progress", default=True, help="Show a progress bar.")
-def command(task: str, out: Path, **settings: Any) -> None:
+def command(task: str, out: Path, resume: bool, progress: bool, **settings: object) -> None:
     """Train a certified controller for TASK.
 
     TASK is a plant file, peg-touch, peg-maze, peg-push, or an arm's scene as an .xml file.
@@ -53,9 +55,12 @@ def command(task: str, out: Path, **settings: Any) -> None:
     """
     if is_arm(task):  # the physics has the other core
         keep_jax_to_one_thread()
-    steadyhand.train(task, out, **settings)
+    outcome = run_training(task, out, settings, resume, progress)
     try:
         click.echo(repr(steadyhand.check(out)))
     except steadyhand.NotCertified as reason:  # a baseline that was asked for by name
         click.echo(f"Not certified: {reason}")
+    click.echo(outcome.summary)
     click.echo(f"Saved in {out}. The report is {out / 'report.html'}.")
+    if outcome.shortfall:
+        raise PoorResult(outcome.shortfall)

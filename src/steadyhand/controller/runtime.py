@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
-from steadyhand.arm.control.controller import ArmController
 from steadyhand.controller import cycle
 from steadyhand.controller import law as control
 from steadyhand.controller.faults import as_signal, require_finite
-from steadyhand.controller.storage import SavedController, read_controller
+from steadyhand.controller.storage import SavedController
 from steadyhand.errors import ControllerFault, InputError
 
 
@@ -103,24 +101,12 @@ class Controller:
         )
 
 
-def load(folder: str | Path, dt: float | None = None, residual: bool = True) -> Any:
-    """The controller in a run folder. Give your loop's period as `dt` to have it compared.
-
-    With `residual=False` only the core runs, which contracts at every instant.
-    """
-    return running(read_controller(folder), dt, residual)
-
-
-def running(saved: SavedController, dt: float | None = None, residual: bool = True) -> Any:
-    if saved.kind == "arm":
-        return ArmController(saved, dt)
+def running(saved: SavedController, dt: float | None = None, residual: bool = True) -> Controller:
     if dt is not None and not math.isclose(dt, saved.dt, rel_tol=1e-9):
         raise InputError(
             f"the controller is certified for a period of {saved.dt:g} {saved.time_unit}, "
             f"not {dt:g}: run it at that period, or train again with dt = {dt:g}"
         )
-    if saved.kind != "loop":
-        raise InputError(f"the controller is of an unknown kind, {saved.kind!r}")
     return Controller(saved, residual)
 
 

@@ -17,6 +17,7 @@ from steadyhand.errors import InputError
 from steadyhand.signals import Signal
 
 NAME = "controller"
+UNCERTIFIED = "uncertified"  # the key in the settings of a controller that was saved with no proof
 _PARTS: dict[str, Any] = {"frame": Frame, "linear": Linear, "core": Core}
 _PARTS |= {"rate_limit": RateLimit, "residual": Residual, "features": LinearMap, "wrap": Wrap}
 _LAYERS = ("residual.weights", "residual.biases")

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from time import monotonic
-from types import SimpleNamespace
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import jax
 from tqdm import tqdm
@@ -79,19 +78,3 @@ def keep_best(
                 saved_at = monotonic()
     folder.write_metrics(rows)
     return state, best
-
-
-def run_job(job: Any, folder: RunFolder, *options: Any) -> tuple[Any, Any]:
-    """For the arm's job, which keeps its own best. This goes once that uses `keep_best`."""
-
-    class Nothing(NamedTuple):
-        @property
-        def rank(self) -> tuple[float]:
-            return (float("nan"),)
-
-    def advance(state: Any, chunk: int) -> tuple[Any, None, Row]:
-        state, row = job.advance(state)
-        return state, None, row
-
-    adapted = SimpleNamespace(start=lambda: (job.initial_state(), Nothing()), advance=advance)
-    return keep_best(adapted, folder, *options)

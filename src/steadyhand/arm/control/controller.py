@@ -5,15 +5,16 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Sized
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from steadyhand.arm.control import cycle as arm_cycle
 from steadyhand.arm.control.frames import Pose
 from steadyhand.arm.control.guards import CAUSES
 from steadyhand.arm.control.storage import unpack_arm
 from steadyhand.arm.control.task_space import ArmState, blank_state
+from steadyhand.arm.control.tracking import LOW_LEVELS, LowLevels
 from steadyhand.controller.cycle import OK
 from steadyhand.controller.faults import as_signal, require_finite
 from steadyhand.controller.storage import SavedController
@@ -27,9 +28,11 @@ class ArmController:
     or 2 once a guard has stopped the arm. A bad signal raises ControllerFault and changes nothing.
     """
 
-    def __init__(self, saved: SavedController, dt: float | None = None) -> None:
+    def __init__(
+        self, saved: SavedController, dt: float | None = None, low_levels: LowLevels = LOW_LEVELS
+    ) -> None:
         self.saved = saved
-        self.levels, self.settings = unpack_arm(saved)
+        self.levels, self.settings = unpack_arm(saved, low_levels)
         periods = self.settings.periods
         self.dt = periods[0] if dt is None else dt
         if not any(math.isclose(self.dt, period) for period in periods):
@@ -58,7 +61,7 @@ class ArmController:
         """Why a guard has stopped the arm. It brakes until `reset`."""
         return CAUSES.get(int(self.memory.stop))
 
-    def reset(self, command: Any = None) -> None:
+    def reset(self, command: ArrayLike | None = None) -> None:
         """Begin an episode, keeping the tare. Torque moves on from `command`, or from gravity's."""
         memory = arm_cycle.blank(self.gains, self.levels)
         if command is not None:
@@ -67,13 +70,13 @@ class ArmController:
         self.memory = memory._replace(force_offset=self.memory.force_offset)
         self.status = OK
 
-    def tare(self, readings: Any) -> None:
+    def tare(self, readings: ArrayLike) -> None:
         """Zero the force sensor, from `readings` (count, 3) taken at rest and out of contact."""
         count = len(readings) if isinstance(readings, Sized) else 0
         offset = _signal("force", readings, (max(count, 1), 3)).mean(axis=0)
         self.memory = self.memory._replace(force_offset=offset)
 
-    def step(self, arm: ArmState, objects: Any = ()) -> np.ndarray:
+    def step(self, arm: ArmState, objects: ArrayLike = ()) -> np.ndarray:
         """The joint torques in N m. `objects` holds the scene's other joint positions."""
         fields = zip(ArmState._fields, arm, self._like, strict=True)
         arm = ArmState(*(_signal(name, value, like.shape) for name, value, like in fields))
@@ -95,7 +98,7 @@ class ArmController:
         )
 
 
-def _signal(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _signal(name: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     array = as_signal(name, value, shape)
     require_finite(**{name: array})
     return array.copy()  # the memory keeps some, and a caller may reuse its buffer

@@ -11,10 +11,9 @@ import numpy as np
 
 from steadyhand.arm.control import guards
 from steadyhand.arm.control import levels as arm_levels
-from steadyhand.arm.control import task_space as arm_law
 from steadyhand.arm.control.frames import Pose
-from steadyhand.arm.control.levels import CONTROL_PERIOD, Levels
-from steadyhand.arm.control.task_space import ArmGains, ArmState, Scratch
+from steadyhand.arm.control.levels import CONTROL_PERIOD, Levels, Motion
+from steadyhand.arm.control.task_space import ArmGains, ArmState
 from steadyhand.controller.cycle import FAULT, OK, OUTSIDE_REGION, blank_state, branch, sound
 from steadyhand.controller.law import Array, State
 
@@ -35,14 +34,14 @@ class Memory(NamedTuple):
     force_offset: Array  # (3,) what the sensor reads with no contact
     subgoal: Array
     low_level: State
-    correction: Array  # or for HIRO, torques
+    correction: Array  # the low level's command
     torque: Array  # the command
     stop: Array  # 0, or from a guard's trip until the next reset, a key of guards.CAUSES
 
 
 def blank(gains: ArmGains, levels: Levels) -> Memory:
     joints = len(gains.posture)
-    size = joints if levels.low_level == "joints" else 3
+    size = len(levels.low_level.position(np.zeros(3), np.zeros(joints)))
     low_level = blank_state(levels.law, 3)
     counters = np.zeros(()), np.zeros(()), np.zeros(())
     commands = np.zeros(size), np.zeros(joints)
@@ -90,16 +89,7 @@ def _control(
         lambda: (memory.low_level, memory.correction),
     )
     torque = memory.torque.copy()
-    if levels.low_level == "joints":
-        changed = arm_law.limit_torque(np, gains, correction + arm.gravity, torque)
-    else:
-        work = Scratch(
-            *(np.zeros_like(arm.mass, shape=a.shape) for a in arm_law.scratch(len(torque)))
-        )
-        singular, limited = arm_law.task_space_step(
-            np, gains, arm, subgoal, correction, torque, work
-        )
-        changed = singular + limited
+    changed = levels.low_level.torque(gains, arm, subgoal, correction, torque)
     ticks = (memory.ticks + 1) * (memory.ticks + 1 < round(CONTROL_PERIOD / gains.period))
     steps = memory.steps + (ticks == 0)
     after = memory._replace(
@@ -114,18 +104,15 @@ def _control(
 
 
 def _plan(levels: Levels, arm: ArmState, objects: Array) -> Array:
-    inputs = arm_levels.planner_inputs(np, levels, arm.tip_position, objects, arm.joint_position)
-    here = arm.joint_position if levels.low_level == "joints" else arm.tip_position
-    return arm_levels.subgoal(np, levels, here, arm_levels.plan(np, levels, inputs))
+    tip, joints = arm.tip_position, arm.joint_position
+    inputs = arm_levels.planner_inputs(np, levels, tip, objects, joints)
+    return arm_levels.subgoal(np, levels, tip, joints, arm_levels.plan(np, levels, inputs))
 
 
 def _track(
     gains: ArmGains, levels: Levels, state: State, arm: ArmState, subgoal: Array
 ) -> tuple[State, Array]:
-    if levels.low_level == "joints":
-        seen = subgoal, arm.joint_position, arm.joint_velocity, arm.force
-        inputs = arm_levels.joint_inputs(np, levels, *seen)
-        return state, levels.torque_scale * arm_levels.network(np, levels.tracker, inputs)
     velocity = arm.jacobian[:3] @ arm.joint_velocity
-    y = arm_law.composite(np, gains, arm.tip_position, velocity, arm.force, subgoal)
-    return arm_levels.correct(np, levels, state, arm_levels.sense(np, levels, state, y))
+    motion = Motion(arm.tip_position, velocity, arm.force, arm.joint_position, arm.joint_velocity)
+    sensed = levels.low_level.sense(gains, levels, state, motion, subgoal)
+    return levels.low_level.act(levels, state, sensed, 0.0)[:2]

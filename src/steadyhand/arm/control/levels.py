@@ -1,60 +1,104 @@
 """The two levels above the task-space law, for NumPy and JAX. Leading axes are a batch.
 
 Every `horizon` control periods the planner sets a subgoal within `reach` of the tip. Every control
-period the low level turns each axis of the composite variable into a correction. The three axes
-are alike, so one single-channel law serves them all, each with a state of its own.
-
-HIRO plans and tracks in joint space instead, and its low level gives torques.
+period a low level tracks that subgoal.
 """
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from steadyhand.controller import law as control
-from steadyhand.controller.law import Array, Law, Namespace
+from steadyhand.arm.control.task_space import ArmGains, ArmState
+from steadyhand.controller.arrays import Array, Namespace
+from steadyhand.controller.law import Law, Signals, State
+from steadyhand.controller.network import Layers, forward
 
-Layers = tuple[tuple[Array, Array], ...]
-LowLevel = Literal["core", "network", "none", "joints"]
+if TYPE_CHECKING:
+    from steadyhand.arm.robot.batch import ArmBatch
 
 CONTROL_PERIOD = 0.02  # s, of the low level
-# HIRO's networks see joint angles, speeds and forces in these units.
-JOINT_SCALE, JOINT_SPEED_SCALE, FORCE_SCALE = 0.2, 0.3, 5.0
+
+
+class Motion(NamedTuple):
+    """What a low level may read, in the scene's frame."""
+
+    tip: Array
+    tip_velocity: Array
+    force: Array
+    joints: Array
+    speeds: Array
+
+
+class Sensed(NamedTuple):
+    inputs: Array  # of the low level's network
+    error: Array  # what the low level should bring to zero, over its scale
+    signals: Signals | None  # of the law, if it runs
+
+
+class LowLevel(Protocol):
+    """What stands between the planner's subgoal and the torques. It keeps no state of its own."""
+
+    @property
+    def name(self) -> str:
+        """As it is saved."""
+
+    def position(self, tip: Array, joints: Array) -> Array:
+        """The coordinates in which a subgoal is set. A command has as many."""
+
+    def planner_view(self, tip: Array, objects: Array, joints: Array) -> list[Array]:
+        """Those of these that the planner sees."""
+
+    def sense(
+        self, gains: ArmGains, levels: Levels, state: State, motion: Motion, subgoal: Array
+    ) -> Sensed: ...
+
+    def act(
+        self, levels: Levels, state: State, sensed: Sensed, noise: Array
+    ) -> tuple[State, Array, Array]:
+        """The next state, the command, and the command as a share of its limit, like `noise`."""
+
+    def torque(
+        self, gains: ArmGains, arm: ArmState, subgoal: Array, command: Array, torque: Array
+    ) -> Array:
+        """Replace the last `torque` with the next. Positive if a limit or a singularity acted."""
+
+    def drive(self, batch: ArmBatch, subgoal: Array, command: Array) -> None:
+        """The same for one control period of a simulation."""
 
 
 class Levels(NamedTuple):
     planner: Layers
-    centre: Array  # of the planner's inputs: the tip, the objects' joints, and for HIRO the arm's
+    centre: Array  # of the planner's inputs
     scale: Array
-    frequencies: Array  # (inputs, waves)
-    reach: float  # m, or for HIRO rad
+    frequencies: Array  # (inputs, features)
+    reach: float  # of a subgoal
     horizon: int
     low_level: LowLevel
-    law: Law  # its core runs only if `low_level` is "core"
+    law: Law
     tracker: Layers  # the low level's unconstrained network, if it has one
-    torque_scale: Array  # N m for each unit of HIRO's output
+    torque_scale: Array  # N m for each unit of that network's output, if it gives torques
 
 
 def network(xp: Namespace, layers: Layers, inputs: Array) -> Array:
     """A low level's network, with outputs from -1 to 1."""
-    return xp.tanh(_layers(xp, layers, inputs))
+    return xp.tanh(_relu_network(xp, layers, inputs))
 
 
 def planner_network(xp: Namespace, layers: Layers, features: Array) -> Array:
-    """A point in the unit ball. Unlike tanh on each axis, it can still turn at full length."""
-    raw = _layers(xp, layers, features)
+    """a / sqrt(1 + |a|^2), in the unit ball. Unlike tanh, it can still turn at full length."""
+    raw = _relu_network(xp, layers, features)
     return raw / xp.sqrt(1 + (raw * raw).sum(axis=-1, keepdims=True))
 
 
 def planner_inputs(
     xp: Namespace, levels: Levels, tip: Array, objects: Array, joints: Array
 ) -> Array:
-    parts = [tip, objects, joints] if levels.low_level == "joints" else [tip, objects]
-    return (xp.concatenate(parts, axis=-1) - levels.centre) / levels.scale
+    seen = xp.concatenate(levels.low_level.planner_view(tip, objects, joints), axis=-1)
+    return (seen - levels.centre) / levels.scale
 
 
 def planner_features(xp: Namespace, frequencies: Array, inputs: Array) -> Array:
-    """Fixed waves beside the inputs let a small network tell the two sides of a wall apart."""
+    """[x, sin(x B), cos(x B)]: Fourier features let a small network tell a wall's sides apart."""
     phases = inputs @ frequencies
     return xp.concatenate([inputs, xp.sin(phases), xp.cos(phases)], axis=-1)
 
@@ -63,57 +107,11 @@ def plan(xp: Namespace, levels: Levels, inputs: Array) -> Array:
     return planner_network(xp, levels.planner, planner_features(xp, levels.frequencies, inputs))
 
 
-def subgoal(xp: Namespace, levels: Levels, position: Array, action: Array) -> Array:
-    """Where `action` points from the tip, or for HIRO from the joint angles: within `reach`."""
+def subgoal(xp: Namespace, levels: Levels, tip: Array, joints: Array, action: Array) -> Array:
+    """position + reach action / max(|action|, 1)"""
     length = xp.sqrt((action * action).sum(axis=-1, keepdims=True))
-    return position + levels.reach * action / xp.maximum(length, 1.0)
+    return levels.low_level.position(tip, joints) + levels.reach * action / xp.maximum(length, 1.0)
 
 
-def start(xp: Namespace, levels: Levels, like: Array) -> control.State:
-    """The low level at rest, for a composite variable shaped `like`."""
-    zero = xp.zeros_like(like[..., None])
-    return control.start(xp, levels.law, zero, zero)
-
-
-def sense(xp: Namespace, levels: Levels, state: control.State, composite: Array) -> control.Signals:
-    y = composite[..., None]
-    return control.sense(xp, levels.law, state, y, xp.zeros_like(y))
-
-
-def tracker_inputs(xp: Namespace, law: Law, signals: control.Signals) -> Array:
-    """(..., 3, 2): what the core sees on each axis, in command scales."""
-    both = xp.concatenate([signals.proportional, signals.integral], axis=-1)
-    return both / law.frame.command_scale
-
-
-def correct(
-    xp: Namespace, levels: Levels, state: control.State, signals: control.Signals, noise: Array = 0
-) -> tuple[control.State, Array]:
-    """The next state and the correction (..., 3) in m/s. `noise` is a share of the limit."""
-    law = levels.law
-    if levels.low_level == "none":
-        return state, xp.zeros_like(signals.integral[..., 0])
-    if levels.low_level == "core":
-        command = control.core(law.core, signals.proportional, signals.integral)
-    else:
-        inputs = tracker_inputs(xp, law, signals)
-        command = law.frame.command_max * network(xp, levels.tracker, inputs)
-    command = command + noise * law.frame.command_max
-    state, command = control.act(xp, law, state, signals, command, None)
-    return state, command[..., 0]
-
-
-def joint_inputs(
-    xp: Namespace, levels: Levels, goal: Array, joints: Array, speeds: Array, force: Array
-) -> Array:
-    """What HIRO's low level sees. The relative goal comes first, so relabelling can replace it."""
-    home = levels.centre[-joints.shape[-1] :]
-    parts = [(goal - joints) / levels.reach, (joints - home) / JOINT_SCALE]
-    return xp.concatenate([*parts, speeds / JOINT_SPEED_SCALE, xp.tanh(force / FORCE_SCALE)], -1)
-
-
-def _layers(xp: Namespace, layers: Layers, inputs: Array) -> Array:
-    for weight, bias in layers[:-1]:
-        inputs = xp.maximum(inputs @ weight + bias, 0.0)
-    weight, bias = layers[-1]
-    return inputs @ weight + bias
+def _relu_network(xp: Namespace, layers: Layers, inputs: Array) -> Array:
+    return forward(lambda values: xp.maximum(values, 0.0), layers, inputs)

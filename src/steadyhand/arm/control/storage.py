@@ -11,8 +11,10 @@ import numpy as np
 from steadyhand.arm.control import levels as arm_levels
 from steadyhand.arm.control.frames import Pose
 from steadyhand.arm.control.guards import FORCE_LIMIT, HINGE_SPEED_LIMIT, POWER_LIMIT, Guards
-from steadyhand.arm.control.levels import CONTROL_PERIOD, Layers, Levels, LowLevel
+from steadyhand.arm.control.levels import CONTROL_PERIOD, Levels
 from steadyhand.arm.control.task_space import TASK_AXES, TORQUE_RATE, ArmGains
+from steadyhand.arm.control.tracking import LOW_LEVELS, LowLevels
+from steadyhand.controller.network import Layers
 from steadyhand.controller.storage import SavedController, pack
 from steadyhand.errors import InputError
 from steadyhand.signals import Signal
@@ -28,7 +30,7 @@ _PANDA_RANGES = (
 
 class ArmSettings(msgspec.Struct, frozen=True):
     method: str
-    low_level: LowLevel
+    low_level: str
     reach: float
     horizon: int
     objects: int  # how many coordinates of movable things the planner reads
@@ -53,7 +55,9 @@ def pack_arm(name: str, dt: float, levels: Levels, settings: ArmSettings) -> Sav
     return SavedController(name, dt, "s", *signals, arrays, kind=KIND, settings=plain)
 
 
-def unpack_arm(saved: SavedController) -> tuple[Levels, ArmSettings]:
+def unpack_arm(
+    saved: SavedController, low_levels: LowLevels = LOW_LEVELS
+) -> tuple[Levels, ArmSettings]:
     if saved.kind != KIND:
         raise InputError(f"{saved.name} is not an arm's controller")
     try:
@@ -63,7 +67,7 @@ def unpack_arm(saved: SavedController) -> tuple[Levels, ArmSettings]:
             tracker=_layers(saved.arrays, "tracker"),
             reach=settings.reach,
             horizon=settings.horizon,
-            low_level=settings.low_level,
+            low_level=low_levels[settings.low_level],
             law=saved.law,
             **{key: saved.arrays[f"levels.{key}"] for key in _SCALES},
         )
@@ -104,7 +108,7 @@ def _require_fit(levels: Levels, settings: ArmSettings) -> None:
     inputs = arm_levels.planner_inputs(np, levels, *map(np.zeros, (3, settings.objects, joints)))
     action = arm_levels.plan(np, levels, inputs)
     lengths += [len(action)]
-    planned = joints if levels.low_level == "joints" else 3
+    planned = len(levels.low_level.position(np.zeros(3), np.zeros(joints)))
     if lengths != [9, TASK_AXES, joints, joints, joints, planned] or levels.horizon < 1:
         raise ValueError("its sizes do not fit each other")
     if {len(part) for part in settings.guards[2:]} != {joints}:

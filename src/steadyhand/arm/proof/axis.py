@@ -25,9 +25,12 @@ from typing import NamedTuple
 import numpy as np
 
 from steadyhand.arm.control.levels import CONTROL_PERIOD
-from steadyhand.arm.control.storage import ArmSettings
+from steadyhand.arm.control.storage import ArmSettings, unpack_arm
+from steadyhand.arm.control.tracking import CORE
 from steadyhand.certificate.condition import require
 from steadyhand.controller.law import Array
+from steadyhand.controller.storage import SavedController
+from steadyhand.errors import InputError, NotCertified
 from steadyhand.plants.models import NonlinearModel, Parameter
 from steadyhand.plants.plant import Plant
 from steadyhand.plants.recording import record
@@ -89,10 +92,20 @@ class Axis(NamedTuple):
         return v + self.approach * x + felt * (x + lag)
 
 
+def verify_arm(saved: SavedController, plants: Sequence[Plant]) -> tuple[str, ...]:
+    """That proofs of these plants are proofs of this arm. Returns what they leave unproved."""
+    is_core = saved.settings.get("low_level") == CORE.name
+    require(is_core, "arm: its low level is not the core that is proved")
+    try:
+        settings = unpack_arm(saved)[1]
+    except InputError as error:
+        raise NotCertified(str(error)) from None
+    return not_proved(settings, require_own_axis(settings, plants))
+
+
 def require_own_axis(settings: ArmSettings, plants: Sequence[Plant]) -> float:
     """That the proved plants are this arm's axis at each of its periods. Returns their mobility."""
     gains, unlike = settings.gains, "arm: the proved plant is not the axis under the saved gains"
-    require(settings.low_level == "core", "arm: its low level is not the core that is proved")
     passive = {q.name: q.high for q in plants[0].model.parameters}.get("passive", 0)
     active = _HEAVY * gains.bandwidth * gains.compliance
     require(0 < passive < 1 and active > 0, unlike)

@@ -39,9 +39,9 @@ class ArmBatch:
             model.dof_solimp[arm.dofs, :2] = 0.99  # or a stuck joint creeps
         self.world = Batch(model, count, 1, persistent=True)
         # With wrong masses, the controller's dynamics come from a second batch in the same state.
-        self._belief = Batch(arm.model, count, 1) if conditions.mass_error else self.world
-        self._live = kernels.Dynamics(*map(self._belief.bind, kernels.Dynamics._fields))
-        self._weighed = (self._belief if conditions.gravity_error else self.world).bind("cinert")
+        self._nominal = Batch(arm.model, count, 1) if conditions.mass_error else self.world
+        self._live = kernels.Dynamics(*map(self._nominal.bind, kernels.Dynamics._fields))
+        self._weighed = (self._nominal if conditions.gravity_error else self.world).bind("cinert")
         self._sensors = self.world.bind("sensordata")
         self._layout = _layout(arm)
         joints = len(arm.joints)
@@ -176,9 +176,9 @@ class ArmBatch:
             self._follow(sims)
 
     def _follow(self, sims: np.ndarray | list[int] | None) -> None:
-        if self._belief is not self.world:
-            self._belief.state[:] = self.world.state
-            self._belief.forward(sims, CURRENT)
+        if self._nominal is not self.world:
+            self._nominal.state[:] = self.world.state
+            self._nominal.forward(sims, CURRENT)
 
 
 def _layout(arm: Arm) -> kernels.Layout:

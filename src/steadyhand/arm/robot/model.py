@@ -54,8 +54,9 @@ class Arm:
         """The bodies that the joints move."""
         return contact.subtree(self.model, self.model.jnt_bodyid[self.joints[0]])
 
-    def pose_at(self, position: np.ndarray, data: mujoco.MjData) -> np.ndarray:
+    def pose_at(self, position: np.ndarray, data: mujoco.MjData | None = None) -> np.ndarray:
         """The qpos near home that puts the tip at `position`. `data` is working memory."""
+        data = data or mujoco.MjData(self.model)
         data.qpos = self.home
         for _ in range(4):
             jacobian = tip_jacobian(self.model, data, self.tip)[:, self.dofs]

@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 
 from steadyhand.arm.control.levels import CONTROL_PERIOD
+from steadyhand.catalogue import ARM_TASKS
 from steadyhand.errors import InputError
-from steadyhand.simulation.registry import ARM_TASKS
 
 PHYSICS_PERIOD = 0.002  # s; the task-space law runs at every physics step
 SUBSTEPS = round(CONTROL_PERIOD / PHYSICS_PERIOD)
@@ -22,7 +22,6 @@ DEADBAND = 0.03  # N
 CORRECTION_LIMIT = 0.08  # m/s, on each axis of the low level's command
 TURN_FREQUENCY = 20.0  # rad/s
 POSTURE_FREQUENCY = 10.0  # rad/s
-TORQUE_SHARE = 0.005  # of each joint's limit: the most that HIRO's low level adds to gravity's
 TARE_SAMPLES = 100
 
 STIFFNESS = 2000.0  # N/m, in the built-in tasks

@@ -7,8 +7,9 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from numpy.typing import ArrayLike
 
-from steadyhand.arm.proof.plant import PANDA_MOBILITY, axis_pi, in_range, mobility_bound
+from steadyhand.arm.proof.plant import PANDA_MOBILITY, in_range, mobility_bound
 from steadyhand.arm.robot.settings import EXACT, Conditions
 from steadyhand.arm.tasks.audit import Audit
 from steadyhand.arm.tasks.levels import blank_levels
@@ -41,7 +42,7 @@ class ArmEnv(gymnasium.Env):
                 f"there is no render_mode {render_mode!r}: steadyhand play shows a run"
             )
         self.task = arm_task(scene, tip, stiffness)
-        levels = blank_levels(self.task, "core", axis_pi())
+        levels = blank_levels(self.task)
         self._rollout = Rollout(self.task, levels, 1, conditions)
         self._audit = Audit(self._rollout.batch)
         self._proved = mobility_bound(self.task.arm) == PANDA_MOBILITY
@@ -55,25 +56,25 @@ class ArmEnv(gymnasium.Env):
         self._rollout.restart(0, self.np_random)
         return self._observe(), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         action = np.asarray(action, float)
         if action.shape != (3,) or not np.isfinite(action).all():
             raise InputError(f"an action must be three finite numbers, not {action}")
         rollout, audit, tally = self._rollout, self._audit, Tally.empty(1)
         audit.clear()
-        stretch = rollout.follow(np.clip(action, -1, 1)[None], watch=audit)
+        segment = rollout.follow(np.clip(action, -1, 1)[None], watch=audit)
         covered = self._proved and in_range(audit.stiffness[0], rollout.batch.conditions)
-        tally.add(stretch.peaks)
-        success, ended = bool(stretch.success[0]), bool(stretch.ended[0])
+        tally.add(segment.peaks)
+        success, ended = bool(segment.success[0]), bool(segment.ended[0])
         info = {
             "is_success": success,
-            "diverged": bool(stretch.diverged[0]),
+            "diverged": bool(segment.diverged[0]),
             # The subgoal depends on the state, so only the low level's tracking of it is proved.
             "guarantee": "bounded tracking" if covered else "none",
             "in_region": covered and not (tally.singular + tally.limited).any(),
             **tally.summary(),
         }
-        return self._observe(), float(stretch.reward[0]), success, ended and not success, info
+        return self._observe(), float(segment.reward[0]), success, ended and not success, info
 
     def _observe(self) -> np.ndarray:
         return np.clip(self._rollout.observe()[0], -_BOUND, _BOUND).astype(np.float32)

@@ -72,19 +72,19 @@ def run_episodes(
     for slot in row.tolist():
         rollout.restart(slot, episode_random(seed, stream, indices[slot]))
     while len(active := batch.active):
-        stretch, rows = rollout.follow(plan(rollout), watch=watch or audit), row[active]
+        segment, rows = rollout.follow(plan(rollout), watch=watch or audit), row[active]
         results.success[rows], results.diverged[rows] = (
-            stretch.success[active],
-            stretch.diverged[active],
+            segment.success[active],
+            segment.diverged[active],
         )
         if audit:
             stiffness[rows] = np.maximum(stiffness[rows], audit.stiffness[active])
             tripped[rows] |= audit.tripped[active]
             audit.clear()
         results.seconds[rows] += period
-        results.cost[rows] -= period * stretch.reward[active]
-        results.tally.add(stretch.peaks[:, active], rows)
-        for slot in active[stretch.ended[active]].tolist():
+        results.cost[rows] -= period * segment.reward[active]
+        results.tally.add(segment.peaks[:, active], rows)
+        for slot in active[segment.ended[active]].tolist():
             row[slot] = row.max() + 1
             if row[slot] < count:
                 rollout.restart(slot, episode_random(seed, stream, indices[row[slot]]))

@@ -8,7 +8,6 @@ import dataclasses
 import mujoco
 import numpy as np
 
-from steadyhand.arm.proof.plant import axis_pi
 from steadyhand.arm.tasks.audit import Audit
 from steadyhand.arm.tasks.levels import blank_levels
 from steadyhand.arm.tasks.rollout import Rollout
@@ -25,20 +24,20 @@ def require_motion(task: ArmTask) -> None:
     model = copy.copy(task.arm.model)
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT.value
     task = dataclasses.replace(task, arm=dataclasses.replace(task.arm, model=model))
-    levels, ways = blank_levels(task, "core", axis_pi()), np.vstack([np.eye(3), -np.eye(3)])
+    levels, ways = blank_levels(task), np.vstack([np.eye(3), -np.eye(3)])
     rollout = Rollout(task, levels, 6)
     audit, tally = Audit(rollout.batch), Tally.empty(6)
     for slot in range(6):
         rollout.restart(slot, np.random.default_rng(0))
     subgoals = rollout.batch.tip + levels.reach * ways
-    stretch = rollout.follow(ways, watch=audit)
-    tally.add(stretch.peaks)
+    segment = rollout.follow(ways, watch=audit)
+    tally.add(segment.peaks)
     progress = 1 - np.linalg.norm(subgoals - rollout.batch.tip, axis=1) / levels.reach
-    moved = (progress > LEAST_PROGRESS) & ~stretch.diverged & ~audit.tripped
+    moved = (progress > LEAST_PROGRESS) & ~segment.diverged & ~audit.tripped
     for axis in np.flatnonzero(~(moved[:3] | moved[3:])):
         often = levels.horizon / 2
         causes = {
-            "the simulation diverges: check the masses, and add armature": stretch.diverged[axis],
+            "the simulation diverges: check the masses, and add armature": segment.diverged[axis],
             'it starts near a singularity: change the keyframe "home"': tally.singular[axis]
             > often,
             "its torque limits are too low": tally.limited[axis] > often,

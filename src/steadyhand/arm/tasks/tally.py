@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -11,6 +11,17 @@ from steadyhand.arm.robot.kernels import FORCE, LIMITED, PENETRATION, SINGULAR
 # The first bin of the histogram is no contact at all; the last is open.
 FORCE_EDGES = np.array([1e-9, 0.25, 0.5, 0.75, 1.0, 2.0, 5.0, 10.0, 50.0])  # N
 FORCE_BINS = ["steps_no_contact", *(f"steps_from_{edge:.2f}N" for edge in FORCE_EDGES)]
+
+
+class ContactFigures(TypedDict):
+    """Each share is of the control steps."""
+
+    share_under_1N: float
+    peak_force_N: float
+    penetration_mm: float
+    contact_share: float
+    singular_share: float
+    torque_limited_share: float
 
 
 class Tally(NamedTuple):
@@ -40,7 +51,7 @@ class Tally(NamedTuple):
         self.singular[rows] += (peaks[..., SINGULAR] > 0).sum(axis=0)
         self.limited[rows] += (peaks[..., LIMITED] > 0).sum(axis=0)
 
-    def summary(self) -> dict[str, float]:
+    def summary(self) -> ContactFigures:
         counts = self.histogram.sum(axis=0)
         steps = max(counts.sum(), 1)
         return {

@@ -1,4 +1,4 @@
-"""The settings of an arm's training run. This imports no JAX, so bad ones are refused at once."""
+"""The settings of an arm's training run."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from steadyhand.arm.robot.settings import TORQUE_SHARE, default_stiffness
-from steadyhand.arm.training.methods import DEFAULT, method_named
+from steadyhand.arm.robot.settings import default_stiffness
 from steadyhand.errors import InputError
 from steadyhand.runs.config import MAX_SEED, MAX_STEPS, require_count
 
@@ -20,13 +19,13 @@ OTHER_STEPS = 1_500_000
 class ArmConfig:
     task: str  # a built-in task, or the path of an MJCF file
     seed: int = 0
-    algorithm: str = DEFAULT
+    algorithm: str = "TD3/C-TD3"
     steps: int | None = None  # of the low level
     tip: str = "tip"
     stiffness: float | None = None  # N/m; 0 keeps the file's contacts
     stop_early: bool = True  # once every held-out episode succeeds
     validate_every: int = 50_000
-    torque_share: float = TORQUE_SHARE  # for HIRO alone
+    torque_share: float = 0.005  # of each joint's limit, for a low level that gives torques
 
     def __post_init__(self) -> None:
         if self.stiffness is None:
@@ -46,11 +45,14 @@ class ArmConfig:
                 raise InputError(f"{name} must be {wording}, not {getattr(self, name)!r}")
         if not 0 < self.torque_share <= 1:
             raise InputError(f"torque_share must be above 0 and at most 1, not {self.torque_share}")
-        object.__setattr__(self, "algorithm", method_named(self.algorithm).name)
 
     @property
     def budget(self) -> int:
-        return self.steps or DEFAULT_STEPS.get(self.task, OTHER_STEPS)
+        return self.steps or self.default_budget
+
+    @property
+    def default_budget(self) -> int:
+        return DEFAULT_STEPS.get(self.task, OTHER_STEPS)
 
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(ArmConfig) if field.name != "task")

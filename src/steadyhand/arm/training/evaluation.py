@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, final
 
 import numpy as np
 from scipy.special import betaincinv
 
 from steadyhand.arm.control.levels import Levels
 from steadyhand.arm.control.storage import ArmSettings, unpack_arm
+from steadyhand.arm.control.tracking import CORE, LOW_LEVELS, LowLevels
 from steadyhand.arm.proof.plant import in_range
-from steadyhand.arm.robot.settings import EXACT, ROUGH, Conditions
+from steadyhand.arm.robot.settings import EXACT, Conditions
 from steadyhand.arm.tasks.episodes import run_on_all_cores
-from steadyhand.arm.tasks.tally import FORCE_BINS
+from steadyhand.arm.tasks.tally import FORCE_BINS, ContactFigures
 from steadyhand.arm.tasks.task import ArmTask, arm_task
 from steadyhand.controller.storage import read_controller
 from steadyhand.errors import InputError
@@ -22,35 +23,61 @@ from steadyhand.errors import InputError
 EPISODES = 100
 
 
+class ArmRun(NamedTuple):
+    task: ArmTask
+    levels: Levels
+    settings: ArmSettings
+
+
+@final
+class ArmEvaluation(ContactFigures):
+    """What `evaluate` returns for an arm. Episodes are listed by their indices."""
+
+    task: str
+    method: str
+    episodes: int
+    seed: int
+    success_rate: float
+    success_interval: list[float]  # at 95%
+    mean_time_s: float
+    worst_time_s: float
+    cost_m_s: float  # the mean integral of the distance to the goal
+    failed_episodes: list[int]
+    diverged_episodes: list[int]
+    guarded_episodes: list[int]  # in which a guard would have stopped a running controller
+    force_histogram: dict[str, int]
+    stiffness_N_per_m: float | None  # as it was set; None for the scene's own contacts
+    stiffest_contact_N_per_m: float | None  # as it was met; None if a link touched something
+    conditions: dict[str, float]
+    # Even in range only the low level is proved, and only between changes of contact.
+    in_certified_range: bool
+    uncertified_episodes: list[int]
+
+
 def restore(
-    folder: str | Path, stiffness: float | None = None, visuals: bool = False
-) -> tuple[ArmTask, Levels, ArmSettings]:
+    folder: str | Path,
+    stiffness: float | None = None,
+    visuals: bool = False,
+    low_levels: LowLevels = LOW_LEVELS,
+) -> ArmRun:
     """A run's task, under its saved gains. `stiffness` replaces the run's; 0 is the file's own."""
-    levels, settings = unpack_arm(read_controller(folder))
+    levels, settings = unpack_arm(read_controller(folder), low_levels)
     stiffness = settings.stiffness or 0 if stiffness is None else stiffness
     task = arm_task(settings.scene, settings.tip, stiffness, visuals)
     if (len(task.arm.joints), len(task.objects)) != (len(settings.gains.posture), settings.objects):
         raise InputError(f"the joints of {settings.scene} have changed since this run was trained")
     arm = dataclasses.replace(task.arm, gains=settings.gains, guards=settings.guards)
-    return dataclasses.replace(task, arm=arm), levels, settings
+    return ArmRun(dataclasses.replace(task, arm=arm), levels, settings)
 
 
 def evaluate_arm(
-    folder: str | Path,
-    *,
-    shifted: bool = False,
-    episodes: int | None = None,
-    seed: int = 0,
-    conditions: Conditions | None = None,
-    stiffness: float | None = None,
-) -> dict[str, Any]:
-    """`shifted` is the conditions ROUGH: wrong masses, joint friction, and a noisy, late force."""
-    task, levels, settings = restore(folder, stiffness)
-    conditions, count = conditions or (ROUGH if shifted else EXACT), episodes or EPISODES
+    run: ArmRun, conditions: Conditions = EXACT, episodes: int | None = None, seed: int = 0
+) -> ArmEvaluation:
+    (task, levels, settings), count = run, episodes or EPISODES
     results = run_on_all_cores(task, levels, seed, count, conditions)
     wins = int(results.success.sum())
     stiffest = float(results.stiffness.max())
-    covered = [levels.low_level == "core" and in_range(k, conditions) for k in results.stiffness]
+    covered = [levels.low_level == CORE and in_range(k, conditions) for k in results.stiffness]
     counts = results.tally.histogram.sum(axis=0).astype(int).tolist()
     return {
         "task": task.name,
@@ -70,7 +97,6 @@ def evaluate_arm(
         "stiffness_N_per_m": task.stiffness or None,
         "stiffest_contact_N_per_m": stiffest if np.isfinite(stiffest) else None,
         "conditions": dataclasses.asdict(conditions),
-        # Even then only the low level is proved, and only between changes of contact.
         "in_certified_range": all(covered),
         "uncertified_episodes": [index for index, inside in enumerate(covered) if not inside],
     }

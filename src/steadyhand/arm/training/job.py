@@ -1,4 +1,4 @@
-"""Training both levels at once, and keeping the best pair on held-out episodes."""
+"""Training both levels at once, and scoring each pair on held-out episodes."""
 
 from __future__ import annotations
 
@@ -8,26 +8,23 @@ import jax
 import numpy as np
 
 from steadyhand.arm.control.levels import Levels
-from steadyhand.arm.proof.plant import axis_pi
 from steadyhand.arm.robot.settings import CONTROL_PERIOD
 from steadyhand.arm.tasks.episodes import Stream, episode_random, run_episodes
 from steadyhand.arm.tasks.levels import blank_levels
-from steadyhand.arm.tasks.rollout import Rollout, Stretch
+from steadyhand.arm.tasks.rollout import Rollout, Segment
 from steadyhand.arm.tasks.tally import FORCE_BINS, Tally
 from steadyhand.arm.tasks.task import ArmTask
 from steadyhand.arm.training.config import ArmConfig
-from steadyhand.arm.training.hierarchy import CELLS, Trace, cell_of
-from steadyhand.arm.training.methods import METHODS
-from steadyhand.arm.training.planners import Outcome, PPOPlanner, TD3Planner
-from steadyhand.arm.training.trackers import Tracker, with_low_level
-from steadyhand.experiments.hiro.relabelling import Tracked
+from steadyhand.arm.training.exploration import CELLS, Extras, Tracked, cell_of
+from steadyhand.arm.training.methods import Method
+from steadyhand.arm.training.planners import Experience
 from steadyhand.learning.environment import Transition
 from steadyhand.runs.folder import Row
 
 ENVS = 8
 # The rest of the held-out episodes run only if at most one of the first few fails.
 FIRST_EPISODES, VALIDATION_EPISODES = 8, 64
-FORESIGHT = 50.0  # s: the planner's discount is 1/e this far ahead
+DISCOUNT_HORIZON = 50.0  # s: the planner's discount is 1/e this far ahead
 REWARD_SCALE = 20.0  # for each metre second
 CELL_SIZE = 0.7  # in the planner's inputs
 
@@ -40,38 +37,40 @@ class Progress(NamedTuple):
     successes: np.ndarray
     visits: np.ndarray
     tally: Tally
-    best_score: np.ndarray  # held-out successes, then minus the cost
+
+
+class Checkpoint(NamedTuple):
+    score: np.ndarray  # held-out successes, then minus the cost
+    weights: Any  # the planner's and the low level's
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        return tuple((-self.score).tolist())
 
 
 class ArmJob:
-    def __init__(self, task: ArmTask, config: ArmConfig) -> None:
-        method, seed = METHODS[config.algorithm], config.seed
-        self.task, self.seed, self._config = task, seed, config
-        self._blank = blank_levels(task, method.low_level, axis_pi(), seed, config.torque_share)
+    def __init__(self, task: ArmTask, config: ArmConfig, method: Method) -> None:
+        self.task, self.seed, self._config, self._method = task, config.seed, config, method
+        blank = blank_levels(task, method.low_level, self.seed)
+        self._blank = method.rescale(blank, task, config) if method.rescale else blank
         self._rollout = Rollout(task, self._blank, ENVS)
         counters = np.array(0), np.array(0), np.array(0)
-        visits, worst = np.zeros(CELLS, np.float32), np.array([-1.0, 0.0])
-        self._progress = Progress(*counters, visits, Tally.empty(ENVS), worst)
+        self._progress = Progress(*counters, np.zeros(CELLS, np.float32), Tally.empty(ENVS))
         for slot in range(ENVS):
             self._restart(slot)
-        keys, stretch = jax.random.split(jax.random.PRNGKey(seed)), self._rollout.blank_stretch()
-        self._tracker = (
-            Tracker(self._blank, stretch, keys[0], seed) if method.learns_low_level else None
-        )
+        keys = jax.random.split(jax.random.PRNGKey(self.seed))
+        segment, learner = self._rollout.blank_segment(), method.tracker
+        self._tracker = learner(self._blank, segment, keys[0], self.seed) if learner else None
         inputs = self._rollout.observe()
         action = np.zeros((ENVS, self._rollout.action_size))
-        example = jax.tree.map(lambda rows: rows[0], self._transition(inputs, action, stretch))
-        planner = TD3Planner if method.planner == "td3" else PPOPlanner
-        self._planner = planner(self._blank, example, ENVS, keys[1])
-        self._best = self._weights()
+        example = jax.tree.map(lambda rows: rows[0], self._transition(inputs, action, segment))
+        self._planner: Any = method.planner(self._blank, example, ENVS, keys[1])
 
-    def initial_state(self) -> Any:
-        """Also the state now: the arrays are the job's own, and `advance` changes them."""
-        low = self._tracker.state if self._tracker else ()
-        return self._planner.state, low, self._rollout.snapshot(), self._progress, self._best
+    def start(self) -> tuple[Any, Checkpoint]:
+        return self._state(), Checkpoint(np.array([-1.0, 0.0]), self._weights())
 
-    def advance(self, state: Any) -> tuple[Any, Row]:
-        self._planner.state, low, snapshot, self._progress, self._best = state
+    def advance(self, state: Any, chunk: int) -> tuple[Any, Checkpoint, Row]:
+        self._planner.state, low, snapshot, self._progress = state
         if self._tracker:
             self._tracker.state = low
         self._rollout.restore(snapshot)
@@ -79,49 +78,50 @@ class ArmJob:
         until = min((self.steps // every + 1) * every, self._config.budget)
         while self.steps < until:
             self.iterate()
-        row = {"steps": self.steps, **self._validate(), **self._exploration()}
-        return self.initial_state(), row
+        checkpoint, row = self._validate()
+        return self._state(), checkpoint, {"steps": self.steps, **row, **self._exploration()}
 
     @property
     def steps(self) -> int:
         return int(self._progress.subgoals) * ENVS * self._blank.horizon
 
-    def best(self, state: Any) -> Levels:
-        return self._levels(state[-1])
+    def levels(self, weights: Any) -> Levels:
+        levels = self._blank._replace(planner=weights[0])
+        return self._tracker.install(levels, weights[1]) if self._tracker else levels
 
     def iterate(self) -> None:
         """One subgoal in each simulation, while JAX learns from all that came before it."""
         rollout, planner, tracker = self._rollout, self._planner, self._tracker
         progress = self._progress
         random = episode_random(self.seed, Stream.NOISE, int(progress.subgoals))
-        rollout.levels, inputs = self._levels(self._weights()), rollout.observe()
+        rollout.levels, inputs = self.levels(self._weights()), rollout.observe()
         action = planner.act(rollout.levels, inputs, random)
-        planner.learn(rollout.levels, progress.visits)
+        planner.learn(rollout.levels, progress.visits, self._method.relabel)
         if tracker:
             tracker.learn()
-        stretch = rollout.follow(action, tracker.noise(random) if tracker else None)
-        transition = self._transition(inputs, action, stretch)
+        segment = rollout.follow(action, tracker.noise(random) if tracker else None)
+        transition = self._transition(inputs, action, segment)
         np.add.at(progress.visits, transition.extra.cell, 1)
-        outcome = Outcome(transition, stretch.ended, ~stretch.diverged, stretch.success)
-        planner.remember(outcome, progress.visits)
+        experience = Experience(transition, segment.ended, ~segment.diverged, segment.success)
+        planner.remember(experience, progress.visits)
         if tracker:
-            tracker.remember(stretch)
-        progress.tally.add(stretch.peaks)
+            tracker.remember(segment)
+        progress.tally.add(segment.peaks)
         progress.subgoals[...] += 1
-        progress.successes[...] += stretch.success.sum()
-        for slot in np.flatnonzero(stretch.ended):
+        progress.successes[...] += segment.success.sum()
+        for slot in np.flatnonzero(segment.ended):
             self._restart(int(slot))
 
-    def _transition(self, inputs: np.ndarray, action: np.ndarray, stretch: Stretch) -> Transition:
+    def _transition(self, inputs: np.ndarray, action: np.ndarray, segment: Segment) -> Transition:
         after, seconds = self._rollout.observe(), self._blank.horizon * CONTROL_PERIOD
-        tracked: Any = None
-        if self._blank.low_level == "joints":
-            tracked = Tracked._make(part.swapaxes(0, 1) for part in stretch[:2])
-        trace = Trace(cell_of(after[:, : 3 + len(self.task.objects)], CELL_SIZE), tracked)
+        tracked = None
+        if self._method.relabel:
+            tracked = Tracked._make(part.swapaxes(0, 1) for part in segment[:2])
+        extras = Extras(cell_of(after[:, : 3 + len(self.task.objects)], CELL_SIZE), tracked)
         # Success is the one end with no future. At the time limit the value goes on.
-        discount = np.exp(-seconds / FORESIGHT) * ~stretch.success
-        reward = REWARD_SCALE * seconds * stretch.reward
-        return Transition(inputs, action, reward, after, discount, trace)
+        discount = np.exp(-seconds / DISCOUNT_HORIZON) * ~segment.success
+        reward = REWARD_SCALE * seconds * segment.reward
+        return Transition(inputs, action, reward, after, discount, extras)
 
     def _restart(self, slot: int) -> None:
         episodes = self._progress.episodes
@@ -131,29 +131,29 @@ class ArmJob:
     def _weights(self) -> Any:
         return self._planner.layers, self._tracker.weights if self._tracker else ()
 
-    def _levels(self, weights: Any) -> Levels:
-        return with_low_level(self._blank._replace(planner=weights[0]), weights[1])
+    def _state(self) -> Any:
+        """The arrays are the job's own, and `advance` changes them."""
+        low = self._tracker.state if self._tracker else ()
+        return self._planner.state, low, self._rollout.snapshot(), self._progress
 
-    def _validate(self) -> Row:
+    def _validate(self) -> tuple[Checkpoint, Row]:
         weights = self._weights()
-        held_out = self.task, self._levels(weights), self.seed, Stream.VALIDATION
+        held_out = self.task, self.levels(weights), self.seed, Stream.VALIDATION
         first = run_episodes(*held_out, range(FIRST_EPISODES))
         success = first.success
         if success.sum() >= FIRST_EPISODES - 1:
             rest = run_episodes(*held_out, range(FIRST_EPISODES, VALIDATION_EPISODES))
             success = np.append(success, rest.success)
-        score = [float(success.sum()), -float(first.cost.mean())]
-        if score > self._progress.best_score.tolist():
-            self._progress.best_score[:], self._best = score, weights
-        return {
+        cost = float(first.cost.mean())
+        return Checkpoint(np.array([success.sum(), -cost]), weights), {
             "success_rate": float(success.mean()),
             "validation_episodes": len(success),
-            "cost": -score[1],
+            "cost": cost,
             "done": self._config.stop_early and success.sum() == VALIDATION_EPISODES,
         }
 
     def _exploration(self) -> Row:
-        """Over all of training so far, noise and scouts included."""
+        """Over all of training so far, noise and exploration included."""
         progress = self._progress
         return {
             "episodes": int(progress.episodes) - ENVS,

@@ -1,39 +1,47 @@
-"""The methods by name: the planner's algorithm, then the low level. This file imports no JAX."""
+"""The methods by name: the planner's algorithm, then the low level."""
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from steadyhand.arm.control.levels import LowLevel
+import jax
+
+from steadyhand.arm.control.levels import Levels, LowLevel
+from steadyhand.arm.control.tracking import CORE, NETWORK, NO_CORRECTION
+from steadyhand.arm.tasks.rollout import Segment
+from steadyhand.arm.tasks.task import ArmTask
+from steadyhand.arm.training.config import ArmConfig
+from steadyhand.arm.training.exploration import Relabel
+from steadyhand.arm.training.planners import PPOPlanner, TD3Planner
+from steadyhand.arm.training.trackers import Tracker, core_tracker, network_tracker
 from steadyhand.errors import InputError
 
 
 class Method(NamedTuple):
     name: str
-    planner: Literal["td3", "ppo"]
+    planner: type[TD3Planner | PPOPlanner]
     low_level: LowLevel
-    learns_low_level: bool
-    why_uncertified: str | None
+    tracker: Callable[[Levels, Segment, jax.Array, int], Tracker] | None  # if the low level learns
+    why_uncertified: str | None = None
+    rescale: Callable[[Levels, ArmTask, ArmConfig], Levels] | None = None  # the blank levels
+    relabel: Relabel | None = None
 
 
-_FREE = "Its low level is an unconstrained network."
+UNCONSTRAINED = "Its low level is an unconstrained network."
 _NONE = "It has no low level above the task-space law, and no proof was sought."
-METHODS = {
-    method.name: method
-    for method in (
-        Method("TD3/C-TD3", "td3", "core", True, None),
-        Method("TD3/PI", "td3", "core", False, None),
-        Method("TD3/TD3", "td3", "network", True, _FREE),
-        Method("TD3/Control", "td3", "none", False, _NONE),
-        Method("PPO/Control", "ppo", "none", False, _NONE),
-        Method("HIRO", "td3", "joints", True, _FREE),
-    )
-}
-DEFAULT = "TD3/C-TD3"
+METHODS = (
+    Method("TD3/C-TD3", TD3Planner, CORE, core_tracker),
+    Method("TD3/PI", TD3Planner, CORE, None),
+    Method("TD3/TD3", TD3Planner, NETWORK, network_tracker, UNCONSTRAINED),
+    Method("TD3/Control", TD3Planner, NO_CORRECTION, None, _NONE),
+    Method("PPO/Control", PPOPlanner, NO_CORRECTION, None, _NONE),
+)
 
 
-def method_named(name: str | None) -> Method:
-    for method in METHODS.values():
-        if method.name.lower() == (name or DEFAULT).lower():
+def method_named(name: str, methods: Sequence[Method] = METHODS) -> Method:
+    for method in methods:
+        if method.name.lower() == name.lower():
             return method
-    raise InputError(f"an arm has no method {name!r}; choose from {', '.join(METHODS)}")
+    names = ", ".join(method.name for method in methods)
+    raise InputError(f"an arm has no method {name!r}; choose from {names}")

@@ -13,27 +13,16 @@ import numpy as np
 from steadyhand.arm.control.levels import CONTROL_PERIOD
 from steadyhand.arm.robot.settings import EXACT, ROUGH
 from steadyhand.arm.tasks.episodes import replay
-from steadyhand.arm.training.evaluation import restore
+from steadyhand.arm.training.evaluation import ArmRun
 from steadyhand.errors import InputError, require_extra
-from steadyhand.runs.config import MAX_EPISODES, MAX_SEED, require_count
 
 HEIGHT, WIDTH, CAMERAS = 368, 480, 2  # of each camera's picture
 # For each format: control periods in a frame, and how much faster than life it plays.
 FORMATS = {".mp4": (2, 1), ".gif": (15, 3)}
 
 
-def play(
-    folder: str | Path,
-    video: str | Path | None = None,
-    *,
-    episode: int = 0,
-    seed: int = 0,
-    shifted: bool = False,
-) -> None:
-    """Show one episode of `evaluate`, by its number; or write it to `video`, an .mp4 or a .gif."""
-    require_count("episode", episode, 0, MAX_EPISODES)
-    require_count("seed", seed, 0, MAX_SEED)
-    task, levels, _ = restore(folder, visuals=True)
+def play_arm(run: ArmRun, video: str | Path | None, episode: int, seed: int, shifted: bool) -> None:
+    task, levels, _ = run
     model, data = task.arm.model, mujoco.MjData(task.arm.model)
     poses = replay(task, levels, seed, episode, ROUGH if shifted else EXACT).qpos
     if video is None:

@@ -9,9 +9,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from steadyhand.arm.control.levels import CONTROL_PERIOD
+from steadyhand.arm.proof.axis import verify_arm
+from steadyhand.arm.robot.settings import ROUGH
 from steadyhand.arm.tasks.episodes import replay
 from steadyhand.arm.tasks.tally import FORCE_BINS, FORCE_EDGES
-from steadyhand.arm.training.evaluation import evaluate_arm, restore
+from steadyhand.arm.training.evaluation import ArmEvaluation, ArmRun, evaluate_arm
 from steadyhand.certificate.statement import Certificate
 from steadyhand.certificate.storage import check
 from steadyhand.errors import NotCertified
@@ -31,17 +33,18 @@ _ROWS = (
 )
 
 
-def write_report(folder: Path) -> None:
+def write_report(folder: Path, run: ArmRun, result: ArmEvaluation) -> None:
+    """`result` is the evaluation of `run` on EPISODES episodes."""
     verdict: Certificate | str
     try:
-        verdict = check(folder)
+        verdict = check(folder, verify_arm)
     except NotCertified as reason:
         verdict = str(reason)
     last = RunFolder(folder).metrics()[-1]
     columns: dict[str, Any] = {
         "all of training": {**last, "success_rate": last["successes"] / max(last["episodes"], 1)},
-        "evaluation": evaluate_arm(folder, episodes=EPISODES),
-        "shifted": evaluate_arm(folder, episodes=EPISODES, shifted=True),
+        "evaluation": result,
+        "shifted": evaluate_arm(run, ROUGH, EPISODES),
     }
     table = [["", *columns]] + [
         [label, *(form.format(column[key]) for column in columns.values())]
@@ -61,9 +64,8 @@ def write_report(folder: Path) -> None:
             "0.1 N of noise and 4 ms of delay in the force; no proof covers that.",
             table=table,
         ),
-        Section("One episode", "The first episode of the evaluation.", plot_episode(folder)),
+        Section("One episode", "The first episode of the evaluation.", plot_episode(run)),
     ]
-    result = columns["evaluation"]
     write_page(folder, f"steadyhand: {result['task']}, {result['method']}", verdict, sections)
 
 
@@ -85,10 +87,10 @@ def plot_learning(folder: str | Path) -> Figure:
     return figure
 
 
-def plot_episode(folder: str | Path, episode: int = 0, seed: int = 0) -> Figure:
+def plot_episode(run: ArmRun) -> Figure:
     """The tip's path from above and from the side, and the contact force."""
-    task, levels, _ = restore(folder)
-    _, tip, force = replay(task, levels, seed, episode)
+    task, levels, _ = run
+    _, tip, force = replay(task, levels, 0, 0)
     (x, y, z), time = 100 * (tip - task.goal).T, CONTROL_PERIOD * np.arange(len(tip))
     figure = Figure((9, 3), layout="constrained")
     top, side, contact = figure.subplots(1, 3)

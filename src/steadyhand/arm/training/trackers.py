@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from steadyhand.arm.control.levels import Layers, Levels, network
+from steadyhand.arm.control.levels import Levels, network
 from steadyhand.arm.proof.certified import BOX
-from steadyhand.arm.tasks.rollout import Stretch
+from steadyhand.arm.tasks.rollout import Segment
 from steadyhand.controller.law import core
+from steadyhand.controller.network import Layers
 from steadyhand.learning.environment import Transition, action_space
 from steadyhand.learning.networks import init_layers
 from steadyhand.learning.policy import CoreWeights, bounded_core, in_float64, initial_core
@@ -24,32 +25,33 @@ from steadyhand.learning.td3 import TD3
 TIP_CONFIG = TD3Config(
     batch_size=128, buffer_size=50_000, critic_warmup=200, discount=0.9, noise=0.2, noise_limit=2.0
 )
-JOINT_CONFIG = dataclasses.replace(
-    TIP_CONFIG, buffer_size=200_000, critic_warmup=0, target_rate=0.02
-)
-TIP_STEPS_PER_UPDATE, JOINT_STEPS_PER_UPDATE = 100, 10
+TIP_STEPS_PER_UPDATE = 100
+
+
+class Actor(NamedTuple):
+    function: Partial  # (weights, inputs) -> commands from -1 to 1
+    weights: Any  # the first
+    install: Callable[[Levels, Any], Levels]  # puts weights into the levels
 
 
 class Tracker:
     """Its reward is minus the size of its error after each step. Its episodes never end."""
 
-    def __init__(self, levels: Levels, example: Stretch, key: jax.Array, seed: int) -> None:
-        frame, in_joints = levels.law.frame, levels.low_level == "joints"
-        inputs, commands = example.inputs.shape[-1], example.commands.shape[-1]
-        self._config = JOINT_CONFIG if in_joints else TIP_CONFIG
-        scale = 1.0 if in_joints else (frame.command_scale / frame.command_max).item()
-        weights: Any
-        if levels.low_level == "core":
-            weights = initial_core(BOX.faces, np.random.default_rng(seed))
-            actor = Partial(_bounded_actor, BOX.faces, scale)
-        else:
-            weights = init_layers(key, (inputs, *self._config.hidden, commands), last_gain=0.01)
-            actor = Partial(_free_actor)
-        self._td3 = TD3(self._config, action_space(-np.ones(commands), 1, scale), actor)
-        self._noise, self._shape = self._config.noise * scale, example.commands.shape
-        per_update = JOINT_STEPS_PER_UPDATE if in_joints else TIP_STEPS_PER_UPDATE
-        self._updates = max(example.peaks[..., 0].size // per_update, 1)
-        self.state = self._td3.init(key, inputs, weights)
+    def __init__(
+        self,
+        config: TD3Config,
+        steps_per_update: int,
+        actor: Actor,
+        scale: float,
+        example: Segment,
+        key: jax.Array,
+    ) -> None:
+        """`scale` is the size of an ordinary command, as a share of its limit."""
+        self._config, self._shape, self.install = config, example.commands.shape, actor.install
+        self._td3 = TD3(config, action_space(-np.ones(self._shape[-1]), 1, scale), actor.function)
+        self._noise = config.noise * scale
+        self._updates = max(example.peaks[..., 0].size // steps_per_update, 1)
+        self.state = self._td3.init(key, example.inputs.shape[-1], actor.weights)
 
     @property
     def weights(self) -> Any:
@@ -63,25 +65,43 @@ class Tracker:
     def learn(self) -> None:
         self.state, _ = self._td3.update(self.state, self._updates)
 
-    def remember(self, stretch: Stretch) -> None:
-        reward = -np.linalg.norm(stretch.errors[1:], axis=-1)
+    def remember(self, segment: Segment) -> None:
+        reward = -np.linalg.norm(segment.errors[1:], axis=-1)
         before, command, after = (
             part.reshape(reward.size, -1)
-            for part in (stretch.inputs[:-1], stretch.commands, stretch.inputs[1:])
+            for part in (segment.inputs[:-1], segment.commands, segment.inputs[1:])
         )
         keep = np.ones(reward.shape, bool)
-        keep[:, stretch.diverged] = False
+        keep[:, segment.diverged] = False
         discount = np.full(reward.size, self._config.discount)
         batch = Transition(before, command, reward.ravel(), after, discount)
         self.state = self._td3.add(self.state, batch, keep.ravel())
 
 
-def with_low_level(levels: Levels, weights: Any) -> Levels:
-    """`weights` are a Tracker's, or () for a low level that does not learn."""
-    if levels.low_level == "core" and weights:
-        pieces = bounded_core(np, weights, BOX.faces, levels.law.frame.command_scale)
-        return levels._replace(law=levels.law._replace(core=pieces))
-    return levels._replace(tracker=weights)
+def core_tracker(levels: Levels, example: Segment, key: jax.Array, seed: int) -> Tracker:
+    scale, weights = _tip_scale(levels), initial_core(BOX.faces, np.random.default_rng(seed))
+    actor = Actor(Partial(_bounded_actor, BOX.faces, scale), weights, with_core)
+    return Tracker(TIP_CONFIG, TIP_STEPS_PER_UPDATE, actor, scale, example, key)
+
+
+def network_tracker(levels: Levels, example: Segment, key: jax.Array, seed: int) -> Tracker:
+    actor = free_actor(TIP_CONFIG, example, key)
+    return Tracker(TIP_CONFIG, TIP_STEPS_PER_UPDATE, actor, _tip_scale(levels), example, key)
+
+
+def free_actor(config: TD3Config, example: Segment, key: jax.Array) -> Actor:
+    sizes = example.inputs.shape[-1], *config.hidden, example.commands.shape[-1]
+    weights = init_layers(key, sizes, last_gain=0.01)
+    return Actor(Partial(_free_actor), weights, lambda levels, w: levels._replace(tracker=w))
+
+
+def with_core(levels: Levels, weights: CoreWeights) -> Levels:
+    pieces = bounded_core(np, weights, BOX.faces, levels.law.frame.command_scale)
+    return levels._replace(law=levels.law._replace(core=pieces))
+
+
+def _tip_scale(levels: Levels) -> float:
+    return (levels.law.frame.command_scale / levels.law.frame.command_max).item()
 
 
 def _bounded_actor(faces: Any, scale: Any, weights: CoreWeights, inputs: jax.Array) -> jax.Array:

@@ -6,23 +6,16 @@ by the candidate under which today's low level comes closest to the stored actio
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from steadyhand.arm.control.levels import Layers, network
+from steadyhand.arm.control.levels import network
+from steadyhand.arm.training.exploration import Tracked
+from steadyhand.controller.network import Layers
 
 DRAWS = 8
 SPREAD = 0.5  # of the subgoal's reach
-
-
-class Tracked(NamedTuple):
-    """The low level's steps under one subgoal. Each input starts with the relative goal."""
-
-    inputs: Array  # (steps + 1, o)
-    commands: Array  # (steps, a)
 
 
 def relabel(tracker: Layers, goal: Array, tracked: Tracked, key: Array) -> Array:

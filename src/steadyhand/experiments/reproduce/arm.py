@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from steadyhand.arm.tasks.tally import FORCE_BINS, FORCE_EDGES
-from steadyhand.arm.training.evaluation import evaluate_arm
+from steadyhand.arm.training.evaluation import evaluate_arm, restore
 from steadyhand.documents import read_bounded, write_atomically
+from steadyhand.experiments.hiro.control import LOW_LEVELS
 from steadyhand.experiments.reproduce.findings import Findings, Record, Run, Runs
 
 SOLVED = 0.9  # held-out success
@@ -93,8 +94,10 @@ def _at_stiffness(run: Run, stiffness: int, episodes: int) -> Record:
     path = run.folder / f"stiffness-{stiffness}.json"
     if not path.exists():
         count = min(episodes, STIFFNESS_EPISODES)
-        result = evaluate_arm(run.folder, episodes=count, stiffness=stiffness)
-        write_atomically(path, msgspec.json.encode(result))
+        measured = evaluate_arm(
+            restore(run.folder, stiffness, low_levels=LOW_LEVELS), episodes=count
+        )
+        write_atomically(path, msgspec.json.encode(measured))
     result = msgspec.json.decode(read_bounded(path))
     keys = "episodes", "success_rate", *CONTACT
     return {"stiffness_N_per_m": stiffness} | {key: result[key] for key in keys}
