@@ -38,6 +38,7 @@ def read(tmp_path, data):
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace("[[2.0]]", "{shape = [1, 1], entries = [[0, 0, 2]]}").encode(),
         (CLEAN.replace("[[2.0]]", '"4/größe"') + '[parameters]\n"größe" = 2').encode(),
+        (CLEAN.replace("[[2.0]]", '"2*µ"') + '[parameters]\n"µ" = 1').encode(),
     ],
 )
 def test_files_as_people_type_them_read_as_the_clean_one(tmp_path, data):
@@ -73,6 +74,7 @@ def test_files_as_people_type_them_read_as_the_clean_one(tmp_path, data):
         ({"delay": 3}, "not a count of periods"),
         ({"delay": 0, "delay_max": 0.1}, "either delay"),
         ({"dt": 0}, "dt must be positive"),
+        ({"dt": "0.5"}, "without quotes"),
         ({"dt": True}, "dt must be a number"),
         ({"tracked": [1]}, "tracked must list"),
         ({"pi": {"kp": [[1, 2]], "ki": 1}}, "pi.kp is 1 x 2"),
@@ -90,6 +92,8 @@ def test_unreadable_files_get_one_line(tmp_path):
         read(tmp_path, CLEAN.encode("utf-16"))
     with pytest.raises(steadyhand.InputError, match=r"not valid TOML.*line 2"):
         read(tmp_path, b"dt = 1\nA = [[1; 2]]")
+    with pytest.raises(steadyhand.InputError, match=r"'dt =\\xa01'"):
+        read(tmp_path, "A = 1\ndt =\xa01".encode())
     with pytest.raises(steadyhand.InputError, match="larger than the limit"):
         read(tmp_path, b" " * (MAX_TOML_BYTES + 1))
 

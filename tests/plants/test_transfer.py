@@ -199,6 +199,7 @@ def test_a_realisation_that_is_another_plant_is_an_error(monkeypatch):
     ("top", "bottom", "keys", "words"),
     [
         (1, None, {}, "denominator is missing"),
+        (1, "5*s + 1", {}, "A polynomial is a list"),
         (0, [1, 1], {}, "is zero"),
         (1, [0, 0], {}, "denominator of entry .0..0. is zero"),
         ([1, 1, 1], [1, 1], {}, "more zeros than poles"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,13 +29,17 @@ _KEYS = (*_STATE_SPACE, *_TRANSFER, "parameters", *KEYS)
 def read_plant(path: str | Path) -> Plant:
     """Read a plant file. `steadyhand init` writes one that explains every key."""
     path = Path(path)
-    data = read_bounded(path, MAX_TOML_BYTES)
     try:
-        keys: dict[str, Any] = {"name": path.stem, **tomllib.loads(data.decode("utf-8-sig"))}
+        text = read_bounded(path, MAX_TOML_BYTES).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    try:
+        keys: dict[str, Any] = {"name": path.stem, **tomllib.loads(text)}
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        # The line as it is typed shows what the eye misses, such as a non-breaking space.
+        number = re.search(r"at line (\d+)", str(error))
+        line = ": " + repr(text.split("\n")[int(number[1]) - 1][:80]) if number else ""
+        raise InputError(f"{path} is not valid TOML: {error}{line}") from None
     try:
         return linear_plant(**keys)
     except InputError as error:

@@ -29,7 +29,8 @@ def number(key: str, value: Any, infinite: bool = False, largest: float = LARGES
     if hasattr(value, "dtype") and np.ndim(value) == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, int | float):
-        raise InputError(f"{key} must be a number, not {str(value)[:40]!r}")
+        plain = " without quotes" * isinstance(value, str)
+        raise InputError(f"{key} must be a number{plain}, not {str(value)[:40]!r}")
     if not (abs(value) <= largest or (infinite and abs(value) == np.inf)):
         raise InputError(f"{key} must be a finite number within ±{largest:g}, not NaN or beyond")
     return float(value)
@@ -118,7 +119,10 @@ def formula(key: str, text: str, named: Mapping[str, Any]) -> Any:
                 if (name := str(ast.get_source_segment(text.strip(), node))) in named:
                     return named[name]
                 known = ", ".join(named) or "none"
-                raise InputError(f"{key} uses {name!r}; the names under [parameters] are: {known}")
+                hint = ". A polynomial is a list: 5 s + 1 is [5, 1]" * (name in ("s", "z"))
+                raise InputError(
+                    f"{key} uses {name!r}; the names under [parameters] are: {known}{hint}"
+                )
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return -build(operand)
             case ast.UnaryOp(op=ast.UAdd(), operand=operand):
