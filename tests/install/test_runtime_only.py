@@ -57,4 +57,5 @@ def test_controllers_run_with_three_packages(run, tmp_path):
 
 def test_loading_imports_nothing_heavy_even_where_it_is_installed(run):
     _, loaded = json.loads(subprocess.check_output([sys.executable, "-c", PROGRAM, run, MAZE]))
-    assert not {"jax", "mujoco", "gymnasium", "numba", "scipy", "matplotlib"} & set(loaded)
+    # Gymnasium is imported where it exists, to register the environments.
+    assert not {"jax", "mujoco", "numba", "scipy", "matplotlib"} & set(loaded)

@@ -20,8 +20,8 @@ _OPERATORS = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.
 _OPERATORS |= {ast.Pow: np.power}
 
 Vector = ArrayLike  # a list of numbers, or one number for all
-Matrix = ArrayLike | Sequence[Sequence[float | str]] | Mapping[str, object]
-Polynomials = ArrayLike | Sequence[Any]  # coefficients, or rows of lists of them
+Matrix = ArrayLike | Sequence[object] | Mapping[str, object]  # rows, or {shape, entries}
+Polynomials = ArrayLike | Sequence[object]  # coefficients, or rows of lists of them
 Ranges = Mapping[str, ArrayLike]  # each name's (low, high), or its one known value
 
 
