@@ -79,12 +79,13 @@ class ArmController:
     def step(self, arm: ArmState, objects: ArrayLike = ()) -> np.ndarray:
         """The joint torques in N m. `objects` holds the scene's other joint positions."""
         fields = zip(ArmState._fields, arm, self._like, strict=True)
-        arm = ArmState(*(_signal(name, value, like.shape) for name, value, like in fields))
-        objects = _signal("objects", objects, (self.settings.objects,))
+        arm = ArmState(*(as_signal(name, value, like.shape) for name, value, like in fields))
+        objects = as_signal("objects", objects, (self.settings.objects,))
         stopped = self.fault
         with np.errstate(all="ignore"):
             self.memory, status, good = arm_cycle.tick(self.constants, self.memory, arm, objects)
         if not good:
+            require_finite(**arm._asdict(), objects=objects)
             raise ControllerFault("the signals give no finite torque: is the mass matrix right?")
         self.status = int(status)
         if self.fault and not stopped:

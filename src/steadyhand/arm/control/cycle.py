@@ -13,7 +13,7 @@ from steadyhand.arm.control import guards
 from steadyhand.arm.control import levels as arm_levels
 from steadyhand.arm.control.frames import Pose
 from steadyhand.arm.control.levels import CONTROL_PERIOD, Levels, Motion
-from steadyhand.arm.control.task_space import ArmGains, ArmState
+from steadyhand.arm.control.task_space import ArmGains, ArmState, limit_torque
 from steadyhand.controller.cycle import FAULT, OK, OUTSIDE_REGION, blank_state, branch, sound
 from steadyhand.controller.law import Array, State
 
@@ -60,16 +60,19 @@ def tick(
     arm = fixed.base.apply(arm._replace(force=arm.force - memory.force_offset))
     limit = np.array(fixed.gains.torque_limit)
     last = branch(memory.running > 0, lambda: memory.torque, lambda: arm.gravity)
-    last = np.minimum(np.maximum(last, -limit), limit)
+    torque = np.minimum(np.maximum(last, -limit), limit)
     stop = branch(
         memory.stop > 0, lambda: memory.stop, lambda: guards.breach(fixed.guards, fixed.gains, arm)
     )
-    begun = memory._replace(running=0 * memory.running + 1, torque=last, stop=stop)
-    after, status = branch(
+    after, wanted, singular = branch(
         stop > 0,
-        lambda: (begun._replace(torque=guards.brake(fixed.gains, arm, last)), FAULT),
-        lambda: _control(fixed.gains, fixed.levels, begun, arm, objects),
+        lambda: (memory, guards.brake(fixed.gains, arm), 0.0),
+        lambda: _control(fixed.gains, fixed.levels, memory, arm, objects),
     )
+    changed = singular + limit_torque(np, fixed.gains, wanted, torque)
+    after = after._replace(running=0 * memory.running + 1, torque=torque, stop=stop)
+    status = branch(changed > 0, lambda: OUTSIDE_REGION, lambda: OK)
+    status = branch(stop > 0, lambda: FAULT, lambda: status)
     results = after.torque, after.subgoal, after.correction, after.low_level.linear.reshape(-1)
     good = sound(*signals, *results)
     return *branch(good, lambda: (after, status), lambda: (memory, FAULT)), good
@@ -77,7 +80,8 @@ def tick(
 
 def _control(
     gains: ArmGains, levels: Levels, memory: Memory, arm: ArmState, objects: Array
-) -> tuple[Memory, Array]:
+) -> tuple[Memory, Array, Array]:
+    """The next memory but for its torque, and what `LowLevel.torque` returns."""
     subgoal = branch(
         memory.ticks + memory.steps == 0,
         lambda: _plan(levels, arm, objects),
@@ -88,8 +92,6 @@ def _control(
         lambda: _track(gains, levels, memory.low_level, arm, subgoal),
         lambda: (memory.low_level, memory.correction),
     )
-    torque = memory.torque.copy()
-    changed = levels.low_level.torque(gains, arm, subgoal, correction, torque)
     ticks = (memory.ticks + 1) * (memory.ticks + 1 < round(CONTROL_PERIOD / gains.period))
     steps = memory.steps + (ticks == 0)
     after = memory._replace(
@@ -98,9 +100,8 @@ def _control(
         subgoal=subgoal,
         low_level=low_level,
         correction=correction,
-        torque=torque,
     )
-    return after, branch(changed > 0, lambda: OUTSIDE_REGION, lambda: OK)
+    return after, *levels.low_level.torque(gains, arm, subgoal, correction)
 
 
 def _plan(levels: Levels, arm: ArmState, objects: Array) -> Array:

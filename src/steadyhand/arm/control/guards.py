@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steadyhand.arm.control.task_space import ArmGains, ArmState, limit_torque
+from steadyhand.arm.control.task_space import ArmGains, ArmState
 from steadyhand.controller.law import Array
 
 FORCE_LIMIT = 15.0  # N
@@ -69,14 +69,9 @@ def breach(guards: Guards, gains: ArmGains, arm: ArmState) -> Array:
     return cause
 
 
-def brake(gains: ArmGains, arm: ArmState, torque: Array) -> Array:
-    """The command that follows `torque` in a stopped arm, within the limits on torque and rate.
-
-        tau = gravity + coriolis - bandwidth M dq/dt
+def brake(gains: ArmGains, arm: ArmState) -> Array:
+    """tau = gravity + coriolis - bandwidth M dq/dt
 
     It has no spring, so it pushes on nothing. It uses no signal of the tip, which may be the fault.
     """
-    wanted = arm.gravity + arm.coriolis - gains.bandwidth * (arm.mass @ arm.joint_velocity)
-    torque = torque.copy()
-    limit_torque(np, gains, wanted, torque)
-    return torque
+    return arm.gravity + arm.coriolis - gains.bandwidth * (arm.mass @ arm.joint_velocity)

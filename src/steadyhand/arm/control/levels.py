@@ -58,12 +58,12 @@ class LowLevel(Protocol):
         """The next state, the command, and the command as a share of its limit, like `noise`."""
 
     def torque(
-        self, gains: ArmGains, arm: ArmState, subgoal: Array, command: Array, torque: Array
-    ) -> Array:
-        """Replace the last `torque` with the next. Positive if a limit or a singularity acted."""
+        self, gains: ArmGains, arm: ArmState, subgoal: Array, command: Array
+    ) -> tuple[Array, Array]:
+        """The joint torques before any limit, and how far a singularity changed them."""
 
     def drive(self, batch: ArmBatch, subgoal: Array, command: Array) -> None:
-        """The same for one control period of a simulation."""
+        """Apply those torques, within their limits, for one control period of a simulation."""
 
 
 class Levels(NamedTuple):

@@ -112,6 +112,14 @@ def task_space_step(
 
     Returns how far a singularity and how far a torque limit changed it: both are 0 if neither did.
     """
+    singular = wanted_torque(xp, gains, arm, subgoal, correction, work)
+    return singular, limit_torque(xp, gains, work.wanted, torque)
+
+
+def wanted_torque(
+    xp: Namespace, gains: ArmGains, arm: ArmState, subgoal: Array, correction: Array, work: Scratch
+) -> Array:
+    """Into `work.wanted`: tau, before any limit. Returns how singular the arm is, from 0 to 1."""
     joints = len(gains.posture)
     rate, stretch = gains.posture_frequency, 1.0
     for j in range(joints):
@@ -128,7 +136,7 @@ def task_space_step(
         for i in range(TASK_AXES):
             total = total + arm.jacobian[i, j] * work.task[i]
         work.wanted[j] = total
-    return singular, limit_torque(xp, gains, work.wanted, torque)
+    return singular
 
 
 def limit_torque(xp: Namespace, gains: ArmGains, wanted: Array, torque: Array) -> Array:
@@ -227,6 +235,7 @@ PARTS = (
     felt_force,
     composite,
     task_space_step,
+    wanted_torque,
     limit_torque,
     _task_acceleration,
     _task_force,

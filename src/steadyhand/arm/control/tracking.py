@@ -55,14 +55,12 @@ class TipTracking(NamedTuple):
         return state, command[..., 0], command / limit
 
     def torque(
-        self, gains: ArmGains, arm: ArmState, subgoal: Array, command: Array, torque: Array
-    ) -> Array:
-        shapes = (part.shape for part in task_space.scratch(len(torque)))
+        self, gains: ArmGains, arm: ArmState, subgoal: Array, command: Array
+    ) -> tuple[Array, Array]:
+        shapes = (part.shape for part in task_space.scratch(len(gains.posture)))
         work = Scratch(*(np.zeros_like(arm.mass, shape=shape) for shape in shapes))
-        singular, limited = task_space.task_space_step(
-            np, gains, arm, subgoal, command, torque, work
-        )
-        return singular + limited
+        singular = task_space.wanted_torque(np, gains, arm, subgoal, command, work)
+        return work.wanted, singular
 
     def drive(self, batch: ArmBatch, subgoal: Array, command: Array) -> None:
         batch.step(subgoal, command)

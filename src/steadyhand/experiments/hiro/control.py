@@ -8,7 +8,7 @@ import numpy as np
 
 from steadyhand.arm.control import tracking
 from steadyhand.arm.control.levels import Levels, Motion, Sensed, network
-from steadyhand.arm.control.task_space import ArmGains, ArmState, limit_torque
+from steadyhand.arm.control.task_space import ArmGains, ArmState
 from steadyhand.controller.arrays import Array
 from steadyhand.controller.law import State
 
@@ -53,9 +53,9 @@ class JointTracking:
         return state, share * levels.torque_scale, share
 
     def torque(
-        self, gains: ArmGains, arm: ArmState, subgoal: Array, command: Array, torque: Array
-    ) -> Array:
-        return limit_torque(np, gains, command + arm.gravity, torque)
+        self, gains: ArmGains, arm: ArmState, subgoal: Array, command: Array
+    ) -> tuple[Array, Array]:
+        return command + arm.gravity, 0.0
 
     def drive(self, batch: ArmBatch, subgoal: Array, command: Array) -> None:
         batch.step_joints(command)
