@@ -52,6 +52,17 @@ def test_a_reversed_force_stops_the_arm_gently(name, stiffness, form, pretrained
     assert abs(batch.qvel[0, :7]).max() < 0.01
 
 
+def test_so_it_does_an_arm_that_is_twice_as_heavy(pretrained, forms, started):
+    task, step, forces = arm_task("peg-maze"), forms(pretrained / "peg-maze")["python"], []
+    for name in ("body_mass", "body_inertia", "dof_armature"):
+        getattr(task.arm.model, name)[:] *= 2
+    batch = started(at_1_khz(task.arm), task.start)
+    for _ in range(220):
+        batch.step_with(lambda _, arm: step(arm._replace(force=-arm.force))[0])
+        forces.append(batch.loop.peaks[0, FORCE])
+    assert "sign" in step.controller.fault and max(forces) < 30
+
+
 @pytest.mark.parametrize(
     ("cause", "change"),
     [

@@ -11,8 +11,8 @@ from steadyhand.controller.law import Array
 
 FORCE_LIMIT = 15.0  # N
 # A surface does next to no work on the tip. With the force's sign reversed it seems to, as the law
-# drives the tip into it: this limit trips at about 2 N, while the arm can still stop gently.
-POWER_LIMIT = 0.15  # W
+# drives the tip into it: this limit trips at about 1.5 N, while a heavy arm can still stop gently.
+POWER_LIMIT = 0.08  # W
 HINGE_SPEED_LIMIT, SLIDE_SPEED_LIMIT = 1.5, 0.5  # rad/s and m/s
 UNLIMITED = 1e9  # the end of a joint that has no range: JSON has no infinity
 LOOKAHEAD = 0.1  # s: several times the brake's time constant
