@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 from restless import Restless
 
-from steadyhand.design.synthesis.gains import pi_law
+from steadyhand.design.synthesis.given import own_law
+from steadyhand.plants.own_controller import own_controller
 from steadyhand.runs.evaluation import contenders, scores_of
 
 ROBUST_PI = {"kp": np.diag([2.84, 0.069]), "ki": np.diag([40.6, 2.8])}
@@ -55,7 +56,8 @@ def main():
         task, laws = contenders(out)
         row(f"Seed {seed}", task, laws["controller"], f"{seconds:.0f} s, {memory:.1f} GB")
     row("Its certified PI", task, laws["pi"])
-    row("Robust PI", task, pi_law(task.plant, **ROBUST_PI))
+    fixed = own_controller({"pi": ROBUST_PI}, task.plant.dt, (2, 2, 2))
+    row("Robust PI", task, own_law(task.plant.replace(controller=fixed)))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from steadyhand.certificate.statement import Certificate, ProvedCase
 from steadyhand.design.analysis.obstacles import least_stable, worst_corner
 from steadyhand.design.analysis.worst_case import with_worst_case
 from steadyhand.design.design import design
-from steadyhand.design.synthesis.gains import pi_law
+from steadyhand.design.synthesis.given import own_law
 from steadyhand.plants.plant import ranges
 from steadyhand.simulation.task import Task
 
@@ -30,11 +30,13 @@ DISK_MARGIN = 0.3
 
 def disk_margin(plant):
     """The PI's balanced multi-loop disk margin at the inputs, at the worst corner found."""
-    if least_stable(plant, pi_law(plant, plant.pi.kp, plant.pi.ki))[1] >= 1:
+    if least_stable(plant, own_law(plant))[1] >= 1:
         return 0.0
     (n, m, _), whole = plant.model.shape, ranges(plant.factors)
     z = np.exp(1j * np.geomspace(1e-4, np.pi, 80))[:, None, None]
-    controller = (plant.pi.kp + plant.pi.ki * plant.dt / (z - 1)) * z ** -int(plant.delay_max[0])
+    controller = (plant.controller.kp + plant.controller.ki * plant.dt / (z - 1)) * z ** -int(
+        plant.delay_max[0]
+    )
 
     def peak(factors):
         matrix = plant.model.matrices(factors[None])[0]

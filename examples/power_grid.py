@@ -28,6 +28,7 @@ def grid(buses):
         B_error=0.1 * b,
         tracked=range(buses),
         delay=0.02,
+        load=0.0025,
         reference_min=-0.1,
         reference_max=0.1,
         input_names=[f"power {bus}" for bus in range(buses)],

@@ -8,7 +8,9 @@ import numpy as np
 import steadyhand
 from steadyhand.design.design import design
 from steadyhand.design.equip import equip
+from steadyhand.design.synthesis.given import own_law
 from steadyhand.learning.policy import freeze, initial_weights
+from steadyhand.plants.plant import OwnPID
 from steadyhand.runs.training import policy_of
 from steadyhand.simulation.task import Task
 
@@ -45,3 +47,10 @@ def random_law(start, seed=0, size=1.0):
     policy, rng = policy_of(start), np.random.default_rng(seed)
     weights = initial_weights(policy, seed)
     return freeze(policy, jax.tree.map(lambda w: size * rng.normal(size=w.shape), weights))
+
+
+def pi_law(plant, kp, ki):
+    """The law of u = kp e + ki integral(e), with back-calculation."""
+    kp, ki = np.array(kp, float), np.array(ki, float)
+    given = OwnPID(kp, ki, 0 * kp, 0.0, np.ones(kp.shape[1]), 0.0)
+    return own_law(plant.replace(controller=given))

@@ -10,13 +10,12 @@ import jax
 import numpy as np
 import pytest
 from scipy.stats import binomtest
-from small_loops import designed, first_order, random_law
+from small_loops import designed, first_order, pi_law, random_law
 
 import steadyhand
 from steadyhand.controller import law as control
 from steadyhand.design.design import design
 from steadyhand.design.equip import equip
-from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.learning.loop.trainers import GradientTrainer
 from steadyhand.runs import saved
 from steadyhand.runs.evaluation import compare, scores_of

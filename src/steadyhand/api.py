@@ -29,21 +29,20 @@ if TYPE_CHECKING:
 
 
 def certify(plant: str | Path | Plant) -> Certificate:
-    """Design and prove without training; a plant with a `pi` has that controller judged.
+    """Design and prove without training; a plant with its own controller has that one judged.
 
     Raises `Refusal`, which says why there is no proof and what would pass.
     """
     from steadyhand.certificate.checker import verify
     from steadyhand.certificate.statement import Certificate, ProvedCase
-    from steadyhand.design.analysis.worst_case import with_worst_case
     from steadyhand.design.refusal import design_or_explain
+    from steadyhand.design.summary import described
 
     task = loop_task(plant)
-    if task.plant.pi is None:
-        _use_jax()
-    found = design_or_explain(task, grow=task.plant.pi is None)
+    found = design_or_explain(task, grow=task.plant.controller is None)
     claims = verify(task.plant, found.law, found.proof)
-    return with_worst_case(Certificate(found.law, (ProvedCase(task.plant, found.proof, claims),)))
+    certificate = Certificate(found.law, (ProvedCase(task.plant, found.proof, claims),))
+    return described(certificate, found.description)
 
 
 def train(

@@ -21,7 +21,10 @@ def upgrade(name: str, content: Any, fetch: Fetch) -> Any:
         arrays = {key: fetch(value) for key, value in content["arrays"].items()}
         return content | {"arrays": _law(arrays)}
     if name == "certificate":
-        cases = [case | {"proof": _proof(case["proof"], fetch)} for case in content["cases"]]
+        cases = [
+            case | {"plant": _plant(case["plant"], fetch), "proof": _proof(case["proof"], fetch)}
+            for case in content["cases"]
+        ]
         return content | {"cases": cases}
     return content
 
@@ -58,6 +61,15 @@ def _law(old: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         "linear.bias": for_all_states(gains["integral_inverse"]),
         "features.weights": np.vstack([*seen, h / u_scale, (u - h) / u_scale]),
     }
+
+
+def _plant(old: dict[str, Any], fetch: Fetch) -> dict[str, Any]:
+    """What format 1 lacks has a default that adds nothing: its delays are whole periods."""
+    if old["pi"] is None:
+        return old
+    gain = fetch(old["pi"]["kp"])
+    rest = {"kd": 0 * gain, "filter_time": 0.0, "b": np.ones(gain.shape[1]), "c": 0.0}
+    return old | {"controller": {"type": "pid", **old["pi"], **rest}}
 
 
 def _proof(old: dict[str, Any], fetch: Fetch) -> dict[str, Any]:

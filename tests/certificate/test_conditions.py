@@ -62,7 +62,7 @@ BREAKAGES = [
     ("limited", PLANT + "dt", times(3), "contraction"),
     ("limited", PLANT + "load", times(1.5), "contraction|tube"),
     ("limited", PLANT + "noise", times(5), "contraction|tube"),
-    ("limited", PLANT + "delay_max", times(2), "do not cover"),
+    ("limited", PLANT + "delay_max", times(2), "contraction|shapes"),
     ("limited", CELL + "metric", lambda m: np.eye(len(m)), "contraction"),
     ("limited", CELL + "metric", times(0), "singular"),
     ("limited", CELL + "metric", times(np.nan), "metric|contraction"),
@@ -74,7 +74,9 @@ BREAKAGES = [
     ("limited", PROOF + "blocks.0.splits", lambda splits: splits[:-1], "do not cover"),
     ("limited", PROOF + "blocks.0.splits", (99,), "malformed"),
     ("limited", PROOF + "blocks.0.splits", (0,) * 5000, "too many cells"),
-    ("limited", PROOF + "blocks", lambda blocks: (*blocks, Block((), ())), "a block is empty"),
+    ("ring", PLANT + "jitter", np.ones(13), "must be proved in one"),
+    ("limited", PLANT + "wrap", ONE, "angles"),
+    ("ring", PROOF + "blocks", lambda blocks: (*blocks, Block((), ())), "a block is empty"),
     ("limited", PROOF + "partition.inputs", np.array([1]), "in no block"),
     ("limited", PROOF + "partition.inputs", np.array([0, 0]), "shapes: the partition"),
     ("limited", PROOF + "envelope", ONE, "shapes: the envelope"),
@@ -189,7 +191,7 @@ def test_a_model_with_unbounded_slopes_has_no_global_proof():
 
 def test_an_oversized_block_is_refused_before_any_work():
     start = designed("ring")
-    plant = start.task.plant.replace(delay_max=np.full(13, 40))
+    plant = start.task.plant.replace(delay_max=np.full(13, 60))
     proof = replace(start.proof, partition=whole_partition(plant, start.law))
     with pytest.raises(steadyhand.NotCertified, match="too large to check"):
         verify(plant, start.law, changed(proof, "blocks", lambda blocks: blocks[:1]))

@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
-from small_loops import first_order
+from small_loops import first_order, pi_law
 
 import steadyhand
 from steadyhand.certificate.proof import SlopeBox
 from steadyhand.design.analysis.prove import prove
-from steadyhand.design.synthesis.gains import pi_law
-from steadyhand.design.synthesis.transforms import cascade_transform
+from steadyhand.design.synthesis.starts import cascade_transform
 
 EXACT = {"A_error": 0, "B_error": 0}
 

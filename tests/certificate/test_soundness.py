@@ -7,7 +7,7 @@ from attack import Attack, broken
 from msgspec.structs import replace
 from scipy.linalg import expm
 from seeded_plants import random_plant
-from small_loops import designed, first_order, ring
+from small_loops import designed, first_order, pi_law, ring
 
 import steadyhand
 from steadyhand.certificate import sampling
@@ -17,7 +17,6 @@ from steadyhand.certificate.scope import Global
 from steadyhand.design.analysis.blocks import whole_partition
 from steadyhand.design.analysis.linearised import sampled_system
 from steadyhand.design.design import design
-from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.plants.plant import ranges
 from steadyhand.simulation.task import Task
 
@@ -62,7 +61,9 @@ def exactly_sampled(plant, factors):
 @pytest.mark.parametrize("seed", range(8))
 def test_the_sampled_plant_lies_in_its_enclosure(seed):
     plant = random_plant(seed).replace(dt=0.3)
-    members = whole_partition(plant, pi_law(plant, plant.pi.kp, plant.pi.ki)).members(0)
+    members = whole_partition(
+        plant, pi_law(plant, plant.controller.kp, plant.controller.ki)
+    ).members(0)
     centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), Global())
     n = plant.model.states
     assert (
@@ -85,7 +86,7 @@ def test_blocks_and_couplings_together_enclose_the_sampled_plant():
 
 
 def slowest_pole(plant, factors=None):
-    kp, ki = plant.pi.kp, plant.pi.ki
+    kp, ki = plant.controller.kp, plant.controller.ki
     pi = control.ss(np.eye(len(ki)), plant.dt * ki, np.eye(len(ki)), kp, plant.dt)
     loop = sampled_system(control, plant, factors) * pi
     return abs(control.feedback(loop, np.eye(len(ki))).poles()).max()

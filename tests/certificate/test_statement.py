@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from msgspec.structs import replace
-from small_loops import designed, first_order
+from small_loops import designed, first_order, pi_law
 
 import steadyhand
 from steadyhand import documents
@@ -12,7 +12,6 @@ from steadyhand.certificate.scope import Regional
 from steadyhand.certificate.statement import Certificate, ProvedCase
 from steadyhand.certificate.storage import SavedCertificate
 from steadyhand.controller.storage import read_controller
-from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.runs import saved
 from steadyhand.signals import Signal
 
@@ -48,7 +47,8 @@ def test_of_many_signals_the_narrowest_premises_and_the_widest_conclusions_are_n
 
 def test_delays_that_differ_are_not_stated_as_one_range():
     caveat = "0 to 0.1 s (each input has its own part"
-    assert "constant and a whole number of periods" in words([1], [1], delay_max=0.1)
+    assert "any time in that range. It is constant" in words([1], [1], delay_max=0.1)
+    assert "a whole number of periods" in words([1], [1], delay_max=0.1, discrete=True)
     assert caveat in words([1, 1], [1, 1], delay=[0, 0.1])
     assert caveat not in words([1, 1], [1, 1], delay_max=0.1)
 

@@ -8,7 +8,7 @@ import itertools
 import numpy as np
 import pytest
 from scipy.linalg import expm
-from small_loops import first_order
+from small_loops import first_order, pi_law
 
 import steadyhand
 from steadyhand.certificate import checker, sampling
@@ -21,7 +21,6 @@ from steadyhand.certificate.scope import Global, Regional
 from steadyhand.controller import law as control
 from steadyhand.controller.residual import Budget, Residual
 from steadyhand.design.analysis.blocks import whole_partition
-from steadyhand.design.synthesis.gains import pi_law
 
 ONE, ANYWHERE = np.ones(1), np.full(1, np.inf)
 SAMPLES = 20_000
@@ -39,7 +38,7 @@ def test_the_enclosure_is_reached_by_a_plant_that_varies_within_the_period():
     a, error = np.array([[-1.0, 2.0], [-2.0, -1.0]]), np.full((2, 2), 0.3)
     plant = first_order(A=a, A_error=error, B=[1, 0], B_error=[0.2, 0], dt=1.0, tracked=0, pi=None)
     members = labels([0, 0], [0], [0, 0], []).members(0)
-    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), Global())
+    centre, radius, *_ = sampling.enclose(plant, members, whole_span(plant, members), Global())
     signs = np.array(list(itertools.product((-1, 1), repeat=5)))
     factors = signs * [q.high for q in plant.factors]
     steps = expm(np.pad(plant.model.matrices(factors)[:, :2], ((0, 0), (0, 1), (0, 0))) / 2)
@@ -48,7 +47,7 @@ def test_the_enclosure_is_reached_by_a_plant_that_varies_within_the_period():
 
     plant = first_order(A=0.5, A_error=0.3, B_error=0.2, dt=1.0)
     members = labels([0], [0], [0], []).members(0)
-    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), Global())
+    centre, radius, *_ = sampling.enclose(plant, members, whole_span(plant, members), Global())
     assert (centre + radius)[0, :2] == pytest.approx(expm([[0.8, 1.2], [0, 0]])[0], rel=1e-12)
 
 
@@ -64,7 +63,7 @@ def test_blocks_and_what_is_between_them_reach_the_whole_plant(discrete, closed)
     partition = labels(*[range(5)] * 3, [])
     upper = sampling.between_blocks(plant, partition, Global())[:, :-1]
     for members in map(partition.members, range(5)):
-        own = sum(sampling.enclose(plant, members, whole_span(plant, members), Global()))
+        own = sum(sampling.enclose(plant, members, whole_span(plant, members), Global())[:3])
         upper[np.ix_(*matrix_part(plant, members))] += own[:, :-1]
     corner = plant.model.matrices(np.array([[q.high for q in plant.factors]]))[0]
     if not discrete:
@@ -81,7 +80,7 @@ def test_rounding_does_not_hide_a_faint_way_out_of_a_block_and_back():
 def test_a_formulas_and_an_entrys_ranges_are_kept_whole():
     plant = first_order(A="-1 / tau", parameters={"tau": (0.5, 2)}, discrete=True)
     members = labels([0], [0], [0], []).members(0)
-    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), Global())
+    centre, radius, *_ = sampling.enclose(plant, members, whole_span(plant, members), Global())
     assert (centre - radius)[0, :2] == pytest.approx([-2.1, 0.9])
     assert (centre + radius)[0, :2] == pytest.approx([-0.4, 1.1])
 
@@ -105,7 +104,7 @@ def test_slopes_are_bounded_over_all_that_the_input_can_be(drifting):
         Regional(ONE.repeat(2), ONE.repeat(2) / 4, ONE.repeat(2)),
     )
     for region, farthest, drift in ((Global(), 0.5 + 0.1, 0), (narrow, 0.25, 0.3)):
-        upper = sum(sampling.enclose(plant, members, whole_span(plant, members), region))
+        upper = sum(sampling.enclose(plant, members, whole_span(plant, members), region)[:3])
         assert upper[0, 1:] == pytest.approx(np.array([1 + farthest, drift]) * (1 - np.exp(-1)))
     passed_on = sampling.between_blocks(plant, partition, narrow)[1, -1]
     assert passed_on == pytest.approx(0.3 * (1 - 2 * np.exp(-1)))
@@ -116,7 +115,7 @@ def test_slopes_and_drift_are_bounded_to_both_ends_of_a_region():
     keys |= {"parameters": {"push": (-0.3, 0.1)}, "discrete": True}
     plant = steadyhand.nonlinear_plant(lambda x, u, given: x**2 + u + given["push"], **keys)
     members, region = labels([0], [0], [0], []).members(0), Regional(ONE / 4, ONE, ONE)
-    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), region)
+    centre, radius, *_ = sampling.enclose(plant, members, whole_span(plant, members), region)
     assert (centre - radius)[0] == pytest.approx([-0.5, 1, -0.3])
     assert (centre + radius)[0] == pytest.approx([0.5, 1, 0.1])
 
@@ -196,8 +195,7 @@ def test_the_linear_model_holds_every_step_of_the_real_law(regional):
         box,
         region,
         members,
-        Sampled(centre[own], error[own], 0 * error[own]),
-        np.array([2, 0]),
+        Sampled(centre[own], error[own], 0 * error[own], np.array([2, 0])),
         around,
     )
     matrices = centre + corners(-error - between, error + between)

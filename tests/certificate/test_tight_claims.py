@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 from attack import Attack, broken
 from msgspec.structs import replace
-from small_loops import first_order
+from small_loops import first_order, pi_law
 
 import steadyhand
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.proof import Partition, SlopeBox
 from steadyhand.certificate.scope import Regional
 from steadyhand.design.analysis.prove import prove
-from steadyhand.design.synthesis.gains import pi_law
 
 ONE = np.ones(1)
 
@@ -81,6 +80,7 @@ def test_the_claims_are_those_of_the_worst_cell_wherever_it_comes(delays):
     one, none = np.eye(2), np.zeros(0, np.int64)
     region = Regional(*np.array([[9.0, 9], [9, 9], [0, 0]]))
     plant = first_order(A=-one, B=one, A_error=None, B_error=None, pi=None, delay_max=delays)
+    plant = plant.replace(whole_delays=True)
     law, partition = pi_law(plant, 4 * one, 0 * one), Partition(*[np.arange(2)] * 3, none)
     proof = prove(plant, law, SlopeBox.around_pi(2, 0.02), partition, region)
     claims = verify(plant, law, proof)

@@ -14,7 +14,7 @@ from steadyhand.controller.build import layout_of
 from steadyhand.design.analysis.obstacles import least_stable
 from steadyhand.design.design import design
 from steadyhand.plants.analysis import linearise
-from steadyhand.plants.plant import PI
+from steadyhand.plants.own_controller import own_controller
 from steadyhand.simulation.task import Task
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -31,6 +31,11 @@ def example(name):
 
 def system(plant):
     return control.ss(*linearise(plant), 0)
+
+
+def with_pi(plant, pairing):
+    keys = {"pi": {"kp": 0.4 * pairing, "ki": 0.002 * pairing}}
+    return plant.replace(controller=own_controller(keys, plant.dt, (2, 2, 2)))
 
 
 def column(percent):
@@ -62,9 +67,9 @@ def test_the_tanks_have_their_published_gains_and_zero():
 
 def test_the_non_minimum_phase_tanks_need_the_swapped_pairing():
     plant, swap = example("tanks_nonminimum_phase.toml"), np.eye(2)[::-1]
-    assert steadyhand.certify(plant.replace(pi=PI(0.4 * swap, 0.002 * swap))).rate < 1
+    assert steadyhand.certify(with_pi(plant, swap)).rate < 1
     with pytest.raises(steadyhand.NotCertified):
-        design(Task(plant.replace(pi=PI(0.4 * np.eye(2), 0.002 * np.eye(2)))))
+        design(Task(with_pi(plant, np.eye(2))))
     tuned = steadyhand.certify(plant).law
     assert np.linalg.det(tuned.linear.dynamics[:2, layout_of(tuned).reference]) < 0
     assert least_stable(plant, tuned)[1] < 1

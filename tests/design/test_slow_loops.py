@@ -4,14 +4,13 @@ import dataclasses
 
 import numpy as np
 import pytest
-from small_loops import first_order
+from small_loops import first_order, pi_law
 
 import steadyhand
 from steadyhand.design.design import design
 from steadyhand.design.equip import equip
 from steadyhand.design.stride import for_training, stride_for
 from steadyhand.design.synthesis import horizon
-from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.learning.policy import freeze, initial_weights
 from steadyhand.runs.training import policy_of
 from steadyhand.simulation.scoring import score

@@ -6,11 +6,10 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from small_loops import first_order
+from small_loops import first_order, pi_law
 
 import steadyhand
 from steadyhand.controller.law import core
-from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.experiments.peg_touch.baselines import BaselineJob
 from steadyhand.experiments.peg_touch.task import SHIFTED, TRAINING
 from steadyhand.experiments.reproduce.findings import Result

@@ -5,11 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from restless import Restless
-from small_loops import first_order
+from small_loops import first_order, pi_law
 
 import steadyhand
 from steadyhand.controller.build import standard_features
-from steadyhand.design.synthesis.gains import pi_law
 from steadyhand.experiments.peg_touch.task import peg_touch
 from steadyhand.learning.loop.environment import LoopEnvironment
 from steadyhand.runs.evaluation import contenders, scores_of

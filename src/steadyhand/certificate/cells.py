@@ -14,11 +14,12 @@ from steadyhand.plants.plant import Plant
 
 
 class Span(NamedTuple):
-    """A box of constants: the model's factors, then each input's delay in whole periods."""
+    """A box of constants: the model's factors, then each input's delay in periods."""
 
     low: tuple[float, ...]
     high: tuple[float, ...]
     delays: int
+    whole: bool = True  # whether only whole periods of delay can occur
 
     @property
     def factors(self) -> Interval:
@@ -26,27 +27,27 @@ class Span(NamedTuple):
         return Interval(self.low[:count], self.high[:count])
 
     @property
-    def open_delays(self) -> list[int]:
-        """The delays that still have more than one value."""
-        first = len(self.low) - self.delays
-        return [k for k in range(first, len(self.low)) if self.low[k] < self.high[k]]
-
-    @property
-    def delay(self) -> np.ndarray:
-        return np.array(self.high[len(self.low) - self.delays :], int)
+    def delay(self) -> Interval:
+        count = len(self.low) - self.delays
+        return Interval(self.low[count:], self.high[count:])
 
     def narrowed(self, factor: int, low: float, high: float) -> Span:
         return Span(
             (*self.low[:factor], low, *self.low[factor + 1 :]),
             (*self.high[:factor], high, *self.high[factor + 1 :]),
             self.delays,
+            self.whole,
         )
 
     def halves(self, factor: int) -> tuple[Span, Span]:
         low, high = self.low[factor], self.high[factor]
-        if factor >= len(self.low) - self.delays:
+        if factor >= len(self.low) - self.delays and self.whole:
             below = (low + high) // 2
             above = min(below + 1, high)
+        elif factor >= len(self.low) - self.delays:
+            # A cut at a whole period spares each half a past command.
+            middle = (low + high) / 2
+            below = above = float(round(middle)) if low < round(middle) < high else middle
         else:
             # Ratios matter more than differences for a gain or a time constant.
             middle = np.sign(low) * np.sqrt(low * high) if low * high > 0 else (low + high) / 2
@@ -74,7 +75,7 @@ def constants(plant: Plant, members: Members) -> list[Parameter]:
 def whole_span(plant: Plant, members: Members) -> Span:
     found = constants(plant, members)
     low, high = (tuple(float(getattr(q, end)) for q in found) for end in ("low", "high"))
-    return Span(low, high, len(members.inputs))
+    return Span(low, high, len(members.inputs), plant.whole_delays)
 
 
 def leaves(span: Span, splits: tuple[int, ...]) -> list[Span]:
@@ -86,6 +87,6 @@ def leaves(span: Span, splits: tuple[int, ...]) -> list[Span]:
             found.append(waiting.pop())
         else:
             waiting += reversed(waiting.pop().halves(factor))
-    if waiting or any(leaf.open_delays for leaf in found):
+    if waiting:
         raise NotCertified("coverage: the cells do not cover every parameter value and delay")
     return found

@@ -10,8 +10,16 @@ from steadyhand.certificate import sampling
 from steadyhand.certificate.cells import leaves, matrix_part, whole_span
 from steadyhand.certificate.condition import require
 from steadyhand.certificate.conformance import require_conformance
+from steadyhand.certificate.impulse import peak_bounds
 from steadyhand.certificate.inequality import require_dissipation, signal_bounds
-from steadyhand.certificate.loop import Loop, close_loop, references, start_model, surroundings
+from steadyhand.certificate.loop import (
+    Loop,
+    Surroundings,
+    close_loop,
+    references,
+    start_model,
+    surroundings,
+)
 from steadyhand.certificate.premises import require_premises
 from steadyhand.certificate.proof import Cell, Claims, Extent, Members, Proof, SlopeBox
 from steadyhand.certificate.scope import Scope
@@ -32,6 +40,7 @@ class CheckedCell(NamedTuple):
     members: Members
     loop: Loop
     cell: Cell
+    sampled: sampling.Sampled
 
 
 class Tube(NamedTuple):
@@ -60,7 +69,7 @@ def verify(plant: Plant, law: Law, proof: Proof) -> Claims:
     """What the proof establishes. Raises NotCertified, naming the first condition that fails."""
     require_premises(plant, law, proof)
     cells, tube, squared_rate = closed_loops(plant, law, proof), Tube.empty(plant), 0.0
-    for index, (members, loop, cell) in enumerate(cells):
+    for index, (members, loop, cell, _) in enumerate(cells):
         try:
             squared_rate = max(squared_rate, require_dissipation(loop, cell))
         except NotCertified as failure:
@@ -80,8 +89,11 @@ def verify(plant: Plant, law: Law, proof: Proof) -> Claims:
         extent = Extent(share * tube.x, tube.x, tube.y)
         tube = _tube_inside_region(plant, cells) if len(proof.blocks) == 1 else tube
     require_conformance(plant, law, proof)
-    rate = float(np.sqrt(squared_rate))
-    return Claims(rate, overshoot, tube.x, tube.y, tube.u, extent, offset_free(plant, law, proof))
+    rate, free = float(np.sqrt(squared_rate)), offset_free(plant, law, proof)
+    narrow = _unsaturated_tube(plant, law, proof, cells, tube)
+    if np.min(proof.scope.least_slopes(plant, law)) == 1:
+        return Claims(rate, overshoot, narrow.x, narrow.y, narrow.u, extent, free)
+    return Claims(rate, overshoot, tube.x, tube.y, tube.u, extent, free, narrow.y)
 
 
 def closed_loops(plant: Plant, law: Law, proof: Proof) -> list[CheckedCell]:
@@ -94,10 +106,8 @@ def closed_loops(plant: Plant, law: Law, proof: Proof) -> list[CheckedCell]:
         require(len(spans) == len(block.cells), "coverage: a cell has no metric")
         for span, cell in zip(spans, block.cells, strict=True):
             sampled = sampling.enclose(plant, members, span, proof.scope)
-            loop = close_loop(
-                plant, law, proof.box, proof.scope, members, sampled, span.delay, around
-            )
-            found.append(CheckedCell(members, loop, cell))
+            loop = close_loop(plant, law, proof.box, proof.scope, members, sampled, around)
+            found.append(CheckedCell(members, loop, cell, sampled))
     return found
 
 
@@ -105,7 +115,11 @@ def scope_use(
     plant: Plant, law: Law, scope: Scope, tube: Tube, between_samples: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The share of each bound of the scope that the tube takes. All must be below 1."""
-    used = tube._replace(x=between_samples @ np.concatenate([tube.x, tube.applied, [1.0]]))
+    # Within a period that two commands share, each acts in full.
+    applied = tube.applied if plant.whole_delays else np.maximum(tube.applied, tube.u + plant.load)
+    used = tube._replace(
+        x=between_samples @ np.concatenate([tube.x, applied, [1.0]]), applied=applied
+    )
     return {
         _CROSSINGS[name]: np.where(bound > 0, getattr(used, name) / bound.clip(1e-300), np.inf)
         for name, bound in scope.bounds(plant, law).items()
@@ -116,11 +130,12 @@ def start_share(
     plant: Plant, law: Law, box: SlopeBox, checked: CheckedCell, states: np.ndarray
 ) -> float:
     """The share of `states` from within which `reset()` leaves the loop inside the tube."""
-    members, loop, cell = checked
+    members, loop, cell, _ = checked
     start, own = start_model(plant, law, box, members), states[members.states]
     n = len(own)
     sensed = slice(n, len(matrix_part(plant, members)[0]))  # these terms are the measurement's
-    c = loop.signals[loop.names["y"], :n]
+    measured = plant.measured_disturbances
+    c = np.pad(loop.signals[loop.names["y"], :n], ((0, len(measured)), (0, 0)))
     known = np.vstack([np.eye(n), start.centre @ c])
 
     def distance(state: np.ndarray, unknown: np.ndarray) -> float:
@@ -129,8 +144,9 @@ def start_share(
         rest = np.append(np.zeros(n), abs(start.centre) @ unknown + start.spread @ z)
         return _farthest(cell.metric[:, : len(known)] @ known, state) + _farthest(cell.metric, rest)
 
-    fixed = distance(0 * own, (loop.coupled + loop.disturbed)[sensed])
-    return float(np.nan_to_num((1 - fixed) / distance(own, loop.radius[sensed, :n] @ own)))
+    fixed = distance(0 * own, np.append((loop.coupled + loop.disturbed)[sensed], measured))
+    each = distance(own, np.append(loop.radius[sensed, :n] @ own, 0 * measured))
+    return float(np.nan_to_num((1 - fixed) / each))
 
 
 def offset_free(plant: Plant, law: Law, proof: Proof) -> np.ndarray:
@@ -152,11 +168,26 @@ def offset_free(plant: Plant, law: Law, proof: Proof) -> np.ndarray:
 def _tube_inside_region(plant: Plant, cells: list[CheckedCell]) -> Tube:
     """Two runs with the same reference differ only by their load and noise: a smaller ellipsoid."""
     tube = Tube.empty(plant)
-    for members, loop, cell in cells:
+    for members, loop, cell, _ in cells:
         size = np.sqrt(cell.multipliers @ loop.load_and_noise / (1 - cell.decay))
         quiet = loop._replace(disturbed=loop.load_and_noise)
         tube.widen(members, loop, signal_bounds(quiet, size * np.linalg.inv(cell.metric)))
     return tube
+
+
+def _unsaturated_tube(
+    plant: Plant, law: Law, proof: Proof, cells: list[CheckedCell], tube: Tube
+) -> Tube:
+    """The narrower of `tube` and what each cell's impulse response gives, if that applies."""
+    if len(proof.blocks) > 1 or plant.unmodelled is not None:
+        return tube
+    narrow, around = Tube.empty(plant), Surroundings.none(plant, cells[0].members)
+    for members, _, cell, sampled in cells:
+        loop = close_loop(plant, law, proof.box, proof.scope, members, sampled, around, False)
+        narrow.widen(members, loop, peak_bounds(loop, cell.metric))
+        if np.isinf(narrow.y).all():
+            break
+    return Tube(*map(np.minimum, narrow, tube))
 
 
 def _farthest(matrix: np.ndarray, radius: np.ndarray) -> float:

@@ -43,7 +43,7 @@ def require_conformance(plant: Plant, law: Law, proof: Proof) -> None:
     s, y, r, d, commands = (w[..., part] for part in at)
     measurement, reference = frame.measurement_point + y, frame.measurement_point[frame.tracked] + r
 
-    rest = control.start(np, law, measurement, frame.command_point + 0 * commands[..., :m])
+    rest = control.start(np, law, measurement, frame.command_point + 0 * commands[..., :m], d)
     before = State(
         s,
         frame.command_point + commands[..., :m],
@@ -52,7 +52,8 @@ def require_conformance(plant: Plant, law: Law, proof: Proof) -> None:
         r,
         rest.budget._replace(level=rng.random(rest.budget.level.shape)),
     )
-    after, command = control.step(np, law, before, measurement, reference, d)
+    turns = 0 if law.wrap is None else law.wrap.measurement * rng.integers(-2, 3, y.shape)
+    after, command = control.step(np, law, before, measurement + turns, reference, d)
     push = 0 * command
     if law.residual is not None:
         signals = control.sense(np, law, before, measurement, reference, d)
@@ -70,7 +71,7 @@ def require_conformance(plant: Plant, law: Law, proof: Proof) -> None:
         _require_step(plant, law, proof.box, members, gaps)
         if proof.scope.anchored:
             model, first = start_model(plant, law, proof.box, members), rest.measurement
-            first = first[..., members.measurements]
+            first = np.concatenate([first[..., members.measurements], d], axis=-1)
             error = abs(rest.linear[..., members.controller] - first @ model.centre.T)
             allowed = abs(first @ model.z.T) @ model.spread.T
             allowed += TOLERANCE * (abs(first) @ (abs(model.centre) + 1e-300).T + allowed)
@@ -82,9 +83,9 @@ def _require_step(
 ) -> None:
     (n, m, _, _), inputs, at = map(len, members), members.inputs, layout_of(law)
     rows, columns = map(len, matrix_part(plant, members))
-    nothing, around = np.zeros((rows, columns + 1)), Surroundings.none(plant, members)
-    none = Sampled(nothing, nothing, nothing)
-    loop = close_loop(plant, law, box, Global(), members, none, np.zeros(m, int), around)
+    outside = np.zeros(0, bool) if plant.disturbances is None else plant.disturbances.measured
+    none = Sampled(*np.zeros((3, rows, columns + len(outside) + 1)), np.zeros(m, int))
+    loop = close_loop(plant, law, box, Global(), members, none, Surroundings.none(plant, members))
     assert loop.terms is not None
     lengths = remembered(law, block_linear(plant, law, members), members)
     line = [i + len(plant.inputs) * np.arange(k) for i, k in zip(inputs, lengths, strict=True)]
@@ -94,10 +95,12 @@ def _require_step(
     # The plant's state is zero, so the measurement is all in its unknown term.
     size = len(loop.step)
     both = np.zeros((2, PAIRS, size + len(loop.radius)))
-    both[..., n:size] = np.concatenate([w[..., members.controller], past[..., kept]], axis=-1)
+    own = slice(n, n + len(members.controller) + len(kept))
+    both[..., own] = np.concatenate([w[..., members.controller], past[..., kept]], axis=-1)
     q = {name: both[..., size:][..., term] for name, term in loop.terms.items()}
     q["plant"][..., n:] = gaps["y"][..., members.measurements]
     q["reference"][:] = gaps["r"][..., references(plant, members)]
+    q["disturbance"][..., outside] = w[..., at.disturbance]
     q["residual"][:] = gaps["residual"][..., inputs]
     last = past[0][..., inputs] * np.isfinite(plant.rate_limit[inputs])
     for term, signal, value in (
@@ -114,5 +117,5 @@ def _require_step(
         allowed = abs(both[0] @ loop.signals.T) @ loop.radius[loop.terms[term]].T
         require(abs(q[term][0]) <= allowed + TOLERANCE * rounding, _FAILURE)
     real = np.concatenate([gaps["next"][..., members.controller], gaps["past"][..., kept]], axis=-1)
-    error = abs(real[0] - both[0] @ loop.step[n:].T)
-    require(error <= TOLERANCE * (real[1] + both[1] @ abs(loop.step[n:]).T), _FAILURE)
+    error = abs(real[0] - both[0] @ loop.step[own].T)
+    require(error <= TOLERANCE * (real[1] + both[1] @ abs(loop.step[own]).T), _FAILURE)

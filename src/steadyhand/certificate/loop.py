@@ -3,8 +3,9 @@
     X+ = step @ [X; q]      p = signals @ [X; q]      |q| <= radius @ |p| + coupled + disturbed
 
 X is the difference between two runs in the plant's state, the controller's, the last command if it
-is rate-limited, and the line of past commands. The controller's matrices are the law's own, and
-`conformance` holds this model against the code that runs them.
+is rate-limited, the line of past commands, and the weight of the unmodelled dynamics. Their term
+keeps to its bound in the sum of squares over time, not at each instant. The controller's matrices
+are the law's own, and `conformance` holds this model against the code that runs them.
 """
 
 from __future__ import annotations
@@ -104,28 +105,42 @@ def close_loop(
     scope: Scope,
     members: Members,
     sampled: Sampled,
-    delay: np.ndarray,
     around: Surroundings,
+    saturating: bool = True,
 ) -> Loop:
-    own, inputs = block_linear(plant, law, members), members.inputs
-    n, m, p, states = map(len, members)
-    followed, lengths = references(plant, members), np.maximum(delay, remembered(law, own, members))
-    slow = np.isfinite(plant.rate_limit[inputs])
-    clip_least, move_least = (least[inputs, None] for least in scope.least_slopes(plant, law))
+    """Without `saturating`, the loop for as long as no limit is reached."""
+    own, inputs, late = block_linear(plant, law, members), members.inputs, sampled.late
+    (n, m, p, states), followed = map(len, members), references(plant, members)
+    lengths = np.maximum(sampled.delay, remembered(law, own, members))
+    for one in late:
+        lengths[one.input] = max(lengths[one.input], one.age + 1)
+    slow, outside = np.isfinite(plant.rate_limit[inputs]), plant.disturbances
+    least = (
+        np.array(scope.least_slopes(plant, law))[:, inputs, None]
+        if saturating
+        else np.ones((2, 1, 1))
+    )
     p_low, p_high, i_low, i_high = box.faces[:, inputs, None]
+    bound = np.zeros(0) if outside is None else outside.bound
+    weighted = m * (plant.unmodelled is not None)
 
-    parts = slices(x=n, s=states, last=int(slow.sum()), line=int(lengths.sum()))
-    terms = slices(plant=n + p, load=m, reference=len(followed), core=m, residual=m, clip=m, move=m)
-    size, count = parts["line"].stop, terms["move"].stop
+    parts = slices(x=n, s=states, last=int(slow.sum()), line=int(lengths.sum()), weight=weighted)
+    sizes = {"plant": n + p, "load": m, "reference": len(followed), "core": m, "residual": m}
+    sizes |= {"clip": m, "move": m, "delay": m * bool(late), "unmodelled": weighted}
+    terms = slices(**sizes, disturbance=len(bound))
+    size, count = parts["weight"].stop, terms["disturbance"].stop
     basis = np.eye(size + count)
-    x, s, last, line = (basis[part] for part in parts.values())
+    x, s, last, line, weight = (basis[part] for part in parts.values())
     q = {name: basis[size:][term] for name, term in terms.items()}
     lines = np.split(line, np.cumsum(lengths)[:-1])
-    centre, spread = sampled.centre, sampled.radius + around.radius
 
-    y = centre[n:, :n] @ x + q["plant"][n:]
-    w = np.zeros((own.dynamics.shape[1], len(basis)))
-    known = np.vstack([s, y, q["reference"]])
+    # The controller, as `controller.law` has it.
+    y = sampled.centre[n:, :n] @ x + q["plant"][n:]
+    measured = q["disturbance"] if outside is None else q["disturbance"][outside.measured]
+    w, known = (
+        np.zeros((len(own.dynamics.T), len(basis))),
+        np.vstack([s, y, q["reference"], measured]),
+    )
     w[: len(known)] = known
     for index, past in enumerate(lines):
         taps = w[len(known) + index :: m]
@@ -133,38 +148,60 @@ def close_loop(
     z, h = own.proportional @ w, own.integral @ w
     wanted = (p_low + p_high) / 2 * z + (i_low + i_high) / 2 * h + q["core"] + q["residual"]
     previous = np.eye(m)[:, slow] @ last
-    move = (1 + clip_least) / 2 * wanted + q["clip"] - previous
-    u = previous + (1 + move_least) / 2 * move + q["move"]
+    move = (1 + least[0]) / 2 * wanted + q["clip"] - previous
+    u = previous + (1 + least[1]) / 2 * move + q["move"]
     next_s = s + own.dynamics @ w + own.antiwindup @ (u - wanted)
     if law.residual is not None:
         next_s += law.residual.to_integral[np.ix_(members.controller, inputs)] @ q["residual"]
-    queues = [np.vstack(pair) for pair in zip(u, lines, strict=True)]
-    applied = np.array([queue[age] for queue, age in zip(queues, delay, strict=True)]) + q["load"]
-    next_x = centre[:n, :n] @ x + centre[:n, n:-1] @ applied + q["plant"][:n]
-    step = np.vstack([next_x, next_s, u[slow], *(queue[:-1] for queue in queues)])
-    rounding = np.zeros_like(step)
-    rounding[:n] = sampled.rounding[:n, :-1] @ abs(np.vstack([x, applied]))
 
-    signals = {"x": x, "applied": applied, "y": y, "z": z, "h": h}
-    signals |= {"wanted": wanted, "move": move, "u": u}
+    # The way to the plant: the delay, the load, and what is not modelled.
+    queues = [np.vstack(pair) for pair in zip(u, lines, strict=True)]
+    changes = np.array([np.diff(queues[one.input][one.age :][:2], axis=0)[0] for one in late])
+    changes, shares = changes.reshape(len(late), len(basis)), np.zeros((2, m, len(late)))
+    remainder = np.reshape([(one.centre, one.radius) for one in late], (len(late), 2, n)).T
+    for index, one in enumerate(late):
+        shares[:, one.input, index] = (one.least + one.most) / 2, (one.most - one.least) / 2
+    applied = np.array([queue[age] for queue, age in zip(queues, sampled.delay, strict=True)])
+    applied += q["load"] + (shares[0] @ changes + q["delay"] if late else 0)
+    error, next_weight = weight, weight
+    if plant.unmodelled is not None:
+        rate, low, high = (part[:, None] for part in plant.unmodelled.weight(plant.dt))
+        error, next_weight = (
+            high * applied + (low - high) * weight,
+            weight + rate * (applied - weight),
+        )
+        applied = applied + q["unmodelled"]
+    driving = np.vstack([x, applied, q["disturbance"]])
+    next_x = sampled.centre[:n, :-1] @ driving + remainder[:, 0] @ changes + q["plant"][:n]
+    step = np.vstack([next_x, next_s, u[slow], *(queue[:-1] for queue in queues), next_weight])
+    rounding = np.zeros_like(step)
+    rounding[:n] = sampled.rounding[:n, :-1] @ abs(driving)
+
+    signals = {"x": x, "applied": applied, "y": y, "z": z, "h": h, "wanted": wanted, "move": move}
+    signals |= {"u": u, "changes": changes, "error": error}
     names = slices(**{name: len(signal) for name, signal in signals.items()})
-    radius = np.zeros((count, names["u"].stop))
-    radius[terms["plant"], : n + m] = spread[:, :-1]
+    radius = np.zeros((count, names["error"].stop))
+    radius[terms["plant"], : n + m] = sampled.radius[:, : n + m] + around.radius[:, :-1]
+    radius[:n, names["changes"]] = remainder[:, 1]
+    radius[terms["delay"], names["changes"]] = shares[1, : m * bool(late)]
+    radius[terms["unmodelled"], names["error"]] = np.eye(weighted)
     for term, signal, low, high in (
         ("core", "z", p_low, p_high),
         ("core", "h", i_low, i_high),
-        ("clip", "wanted", clip_least, 1.0),
-        ("move", "move", move_least, 1.0),
+        ("clip", "wanted", least[0], 1.0),
+        ("move", "move", least[1], 1.0),
     ):
         radius[terms[term], names[signal]] = np.eye(m) * (high - low) / 2
 
     coupled, load_and_noise = np.zeros((2, count))
     coupled[terms["plant"]] = around.coupled
-    load_and_noise[terms["plant"]][n:] = plant.noise[members.measurements]
-    load_and_noise[terms["load"]] = plant.load[inputs]
+    load_and_noise[terms["plant"]] = sampled.radius[:, n + m : -1] @ bound
+    load_and_noise[terms["plant"]][n:] += plant.noise[members.measurements]
+    load_and_noise[terms["load"]], load_and_noise[terms["disturbance"]] = plant.load[inputs], bound
     disturbed = load_and_noise.copy()
     if scope.anchored:
-        disturbed[terms["plant"]] += abs(centre[:, -1]) + spread[:, -1] + sampled.rounding[:, -1]
+        drift = abs(sampled.centre) + sampled.radius + sampled.rounding
+        disturbed[terms["plant"]] += drift[:, -1] + around.radius[:, -1]
         disturbed[terms["reference"]] = scope.reference_radius(plant)[followed]
         disturbed[terms["residual"]] = 0 if law.residual is None else law.residual.cap[inputs]
     p_rows = np.vstack(list(signals.values()))
@@ -172,7 +209,10 @@ def close_loop(
 
 
 class Start(NamedTuple):
-    """After `reset()` at the operating point's command, |s - centre y| <= spread |z y|."""
+    """After `reset()` at the operating point's command, |s - centre v| <= spread |z v|.
+
+    v is the first measurement, and then the measured disturbances.
+    """
 
     centre: np.ndarray
     spread: np.ndarray
@@ -183,8 +223,9 @@ def start_model(plant: Plant, law: Law, box: SlopeBox, members: Members) -> Star
     """The reset finds the h with core(z, h) = 0: it is -z times a ratio of the core's slopes."""
     own, (_, _, p, states) = block_linear(plant, law, members), map(len, members)
     tracked = np.searchsorted(members.measurements, plant.tracked[references(plant, members)])
-    signals = np.eye(own.reset.shape[1], p)
-    signals[p : p + len(tracked)] = signals[tracked]  # the first reference is the output
+    y, d = np.split(np.eye(p + len(plant.measured_disturbances)), [p])
+    signals = np.vstack([y, y[tracked], d])  # the first reference is the output
+    signals = np.pad(signals, ((0, own.reset.shape[1] - len(signals)), (0, 0)))
     s, z = np.split(own.reset @ signals, [states])
     p_low, p_high, i_low, i_high = box.faces[:, members.inputs]
     least, most = p_low / i_high, p_high / i_low

@@ -11,7 +11,7 @@ from steadyhand.certificate.proof import MAX_CELLS, Proof
 from steadyhand.controller.law import Law
 from steadyhand.plants.plant import Plant
 
-MAX_BLOCK_SIZE = 400  # states, signals and periods of delay
+MAX_BLOCK_SIZE = 800  # states, signals and periods of delay
 
 
 def require_premises(plant: Plant, law: Law, proof: Proof) -> None:
@@ -35,6 +35,8 @@ def _require_same_plant(plant: Plant, law: Law) -> None:
         ("operating point", frame.command_point, plant.u_point),
         ("input limits", frame.command_min, plant.u_min),
         ("input limits", frame.command_max, plant.u_max),
+        ("measured disturbances", frame.disturbance_scale, plant.measured_disturbances),
+        ("angles", law.wrap and law.wrap.measurement, plant.wrap),
     ):
         require(np.array_equal(mine, theirs), f"{name}: the controller and the plant differ")
     slow = np.isfinite(plant.rate_limit)
@@ -66,12 +68,13 @@ def _require_blocks(plant: Plant, law: Law, proof: Proof) -> None:
     for part, size in zip(labels, sizes, strict=True):
         require(part.shape == (size,) and part.dtype.kind == "i", "shapes: the partition")
         require((part >= 0) & (part < len(proof.blocks)), "coverage: a signal is in no block")
+    require(plant.is_plain or len(proof.blocks) == 1, "blocks: this plant must be proved in one")
     inside = 0
     for index, block in enumerate(proof.blocks):
         members = proof.partition.members(index)
         require(len(members.states) and len(members.inputs), "coverage: a block is empty")
         own = block_linear(plant, law, members)
-        line = np.maximum(plant.delay_max[members.inputs], remembered(law, own, members))
+        line = np.maximum(plant.delay_line[members.inputs], remembered(law, own, members))
         size = sum(map(len, members)) + line.sum()
         require(size <= MAX_BLOCK_SIZE, "size: a block is too large to check")
         require(len(block.splits) < 2 * MAX_CELLS, "size: a block has too many cells")

@@ -99,3 +99,4 @@ class Claims(msgspec.Struct, frozen=True, eq=False):
     command_tube: np.ndarray
     region: Extent | None
     offset_free: np.ndarray  # which tracked measurements have no error at an unlimited rest
+    unsaturated_tube: np.ndarray | None = None  # of the measurement, while no limit is reached

@@ -6,6 +6,9 @@ transition over one period is the sampled plant.
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,31 +21,95 @@ from steadyhand.errors import NotCertified
 from steadyhand.plants.intervals import Interval
 from steadyhand.plants.plant import Plant, ranges
 
+_UNIT = 8 * np.spacing(1.0)  # several roundings
+
+
+class Late(NamedTuple):
+    """A command that may still act after its successor was given, for a share f of the period.
+
+    With u_j given j periods ago, the input is as if it were u_j + f (u_j+1 - u_j) throughout, but
+    for a remainder in the next state that is within `radius` of `centre`, times u_j+1 - u_j.
+    """
+
+    input: int  # within the block
+    age: int  # j
+    least: float  # f
+    most: float
+    centre: np.ndarray
+    radius: np.ndarray
+
 
 class Sampled(NamedTuple):
-    """[[A, B, drift], [C, 0, offset]] over one period: within radius + rounding of the centre."""
+    """[[A, B, E, drift], [C, 0, 0, offset]] over a period: within radius + rounding of the centre."""
 
     centre: np.ndarray
     radius: np.ndarray
     rounding: np.ndarray
+    delay: np.ndarray  # the least whole periods, of each input
+    late: Sequence[Late] = ()
 
 
 def enclose(plant: Plant, members: Members, span: Span, scope: Scope) -> Sampled:
     """One block, were it cut off from the others."""
-    bounds = _bounds(plant, *matrix_part(plant, members), span.factors, scope)
-    centre, radius = bounds.centre, bounds.radius
-    rounding = np.spacing(1.0) * bounds.magnitude
+    n, bounds = (
+        len(members.states),
+        _bounds(plant, *matrix_part(plant, members), span.factors, scope),
+    )
+    if plant.disturbances is not None:
+        bounds = _with_disturbances(bounds, plant.disturbances.bounds(span.factors))
+    centre, radius, rounding = bounds.centre, bounds.radius, np.spacing(1.0) * bounds.magnitude
+    rates = _square(centre[:n]) * plant.dt, _square(radius[:n]) * plant.dt
     if not plant.discrete:
-        n = len(members.states)
-        found = transition(_square(centre[:n]) * plant.dt, [_square(radius[:n]) * plant.dt])
+        found = transition(rates[0], [rates[1]])
         centre[:n], radius[:n], rounding[:n] = (
-            found.centre[:n],
-            found.spreads[0][:n],
-            found.rounding[:n],
+            part[:n] for part in (found.centre, found.spreads[0], found.rounding)
         )
+    jitter = 0 if plant.jitter is None else plant.jitter[members.inputs]
+    low, high = np.maximum(span.delay.low - jitter, 0), span.delay.high + jitter
+    remainder, late = functools.cache(functools.partial(_remainder, *rates)), []
+    for i, (least, most) in enumerate(zip(low, high, strict=True)):
+        for age in range(int(least), math.ceil(most)):
+            shares = max(least - age, 0.0), min(most - age, 1.0)
+            ball = np.zeros((2, n)) if plant.whole_delays else remainder(*shares)[:, :n, n + i]
+            late.append(Late(i, age, *shares, *ball))
     # A radius that is mere rounding needs no multiplier.
     faint = radius <= rounding
-    return Sampled(centre, radius * ~faint, rounding + radius * faint)
+    return Sampled(centre, radius * ~faint, rounding + radius * faint, low.astype(int), late)
+
+
+def _remainder(centre: np.ndarray, radius: np.ndarray, least: float, most: float) -> np.ndarray:
+    """Centre and radius of G(f) - f G(1), where G(f) is the effect of an input until the time f.
+
+    The period is cut at `least` and at `most`. In the middle part G is linear in f but for that
+    part's `switching`, so the rest lies between its values at the two cuts.
+    """
+    parts = [transition(centre * h, [radius * h], 3) for h in (least, most - least, 1 - most)]
+    first, middle, last = (np.array([t.centre, t.rounding + t.spreads[0]]) for t in parts)
+    # Zero rows in the product keep a part's own input from passing on to the next part.
+    states = (abs(centre) + radius).any(axis=1)[:, None]
+
+    def after(later: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+        (a, a_error), (b, b_error) = later, earlier * states
+        error = abs(a) @ b_error + a_error @ (abs(b) + b_error) + _UNIT * len(a) * abs(a) @ abs(b)
+        return np.array([a @ b, error * (1 + _UNIT * len(a))])
+
+    effects = np.array([after(last, after(middle, first)), after(last, middle), last])
+    weights = np.array([[1 - least, -least, -least], [1 - most, 1 - most, -most]])
+    ends = np.tensordot(weights, effects[:, 0], 1)
+    errors = np.tensordot(abs(weights), effects[:, 1] + _UNIT * abs(effects[:, 0]), 1)
+    between = abs(last).sum(axis=0) @ (parts[1].switching * states)
+    spread = abs(ends[1] - ends[0]) / 2 + errors.max(axis=0) + between
+    return np.array([ends.mean(axis=0), spread * (1 + _UNIT * len(spread))])
+
+
+def _with_disturbances(bounds: Interval, entry: Interval) -> Interval:
+    if not np.isfinite(entry.magnitude).all():
+        raise NotCertified("E: a formula is undefined somewhere in its parameters' ranges")
+    below = (0, len(bounds.low) - len(entry.low)), (0, 0)
+    pairs = (bounds.low, entry.low), (bounds.high, entry.high)
+    return Interval(
+        *(np.hstack([own[:, :-1], np.pad(new, below), own[:, -1:]]) for own, new in pairs)
+    )
 
 
 def between_blocks(plant: Plant, partition: Partition, scope: Scope) -> np.ndarray:

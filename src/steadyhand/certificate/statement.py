@@ -43,7 +43,9 @@ class Certificate:
     cases: tuple[ProvedCase, ...]
     notes: tuple[str, ...] = ()
     checksum: str = ""
-    worst_simulated: np.ndarray | None = None  # beside the measurement's tube; not proved
+    worst_simulated: np.ndarray | None = None  # beside the unsaturated tube, and the whole one
+    design: dict[str, Any] | None = None  # the core's structure, gains and margins; not proved
+    design_words: tuple[str, ...] = ()
 
     @property
     def rate(self) -> float:
@@ -55,7 +57,8 @@ class Certificate:
                 return sentences(self.cases[0])
             return [f"{c.plant.name}: {text}" for c in self.cases for text in sentences(c)]
 
-        statement = {
+        statement = {"Design": list(self.design_words)} if self.design_words else {}
+        statement |= {
             "Proved": each(lambda case: _proved(case, self.law)),
             "Assumed": each(_assumed),
             "Not proved": [*_not_proved(self.cases, self.law), *self.notes],
@@ -63,7 +66,10 @@ class Certificate:
         if self.worst_simulated is not None:
             plant = self.cases[0].plant
             tracked = [plant.measurements[i] for i in plant.tracked]
-            worst = _reached(tracked, self.worst_simulated[plant.tracked])
+            free, worst = (_reached(tracked, row[plant.tracked]) for row in self.worst_simulated)
+            worst = (
+                worst if free == worst else f"{free} with no limit reached, and {worst} at a limit"
+            )
             statement["Simulated"] = [
                 f"Beside the tube: the worst case found moves a run by {worst}."
             ]
@@ -77,7 +83,9 @@ class Certificate:
             cases[0] if len(cases) == 1 else {"rate": self.rate, "cases": cases}
         )
         if self.worst_simulated is not None:
-            figures["worst_simulated"] = self.worst_simulated.tolist()
+            figures["worst_unsaturated"], figures["worst_simulated"] = self.worst_simulated.tolist()
+        if self.design is not None:
+            words |= {"design": {**self.design, "words": words.get("design", [])}}  # type: ignore[dict-item]
         return {"certified": True, **figures, **words, "checksum": self.checksum}
 
     def __repr__(self) -> str:
@@ -108,7 +116,7 @@ def _proved(case: ProvedCase, law: Law) -> list[str]:
         wider = " (some inputs allow more)" * bool(np.ptp(proof.box.faces, axis=1).any())
         sentences.append(
             f"That holds for every network whose proportional slopes are {_up(p_low.max()):g} to "
-            f"{_down(p_high.min()):g} times the PI's and integral slopes {_up(i_low.max()):g} to "
+            f"{_down(p_high.min()):g} times the linear core's and integral slopes {_up(i_low.max()):g} to "
             f"{_down(i_high.min()):g}{wider}, so at every step of training."
         )
     disturbances = (
@@ -116,6 +124,16 @@ def _proved(case: ProvedCase, law: Law) -> list[str]:
         f"{_allowed(plant.measurements, plant.noise)}"
     )
     tube = _reached(tracked, claims.measurement_tube[plant.tracked])
+    if plant.disturbances is not None:
+        given = plant.disturbances
+        disturbances = f"disturbances within {_allowed(given.signals, given.bound)}, {disturbances}"
+    if claims.unsaturated_tube is not None:
+        narrow = _reached(tracked, claims.unsaturated_tube[plant.tracked])
+        tube = (
+            tube
+            if narrow == tube
+            else f"{narrow} while no limit is reached, and {tube} even at a limit"
+        )
     sentences.append(f"Tube: {disturbances} move such a run by at most {tube}.")
     if (extent := claims.region) is not None:
         references = proof.scope.reference_radius(plant)
@@ -148,15 +166,44 @@ def _assumed(case: ProvedCase) -> list[str]:
     plant, facts = case.plant, case.plant.facts()
     unlike = np.ptp(plant.delay_min) or np.ptp(plant.delay_max)
     delay = facts["delay"] + " (each input has its own part of that range)" * bool(unlike)
-    delay += ", which is constant and a whole number of periods,"
+    if (plant.delay_min < plant.delay_max).any():
+        delay += ", which is " + (
+            "a whole number of periods" if plant.whole_delays else "any time in that range"
+        )
     sentences = [
         f"The plant is the saved model ({facts['model']}). "
         f"Uncertain but constant: {facts['uncertain']}.",
-        f"The controller runs every {facts['period']} in float64, with an input delay of "
-        f"{delay} and its own limits and anti-windup ({facts['limits']}).",
+        f"The controller runs every {facts['period']} in float64, with its own limits and "
+        f"anti-windup ({facts['limits']}).",
+        f"The input's delay is {delay}. " + _jitter(plant),
         "A load is constant within a period, and the bounds are of the samples.",
     ]
+    if (error := plant.unmodelled) is not None:
+        sizes = (
+            f"{s.name}: {low:g} at rest, 1 at {frequency:g} rad/{plant.time_unit}, {high:g} far above"
+            for s, frequency, low, high in zip(
+                plant.inputs, error.frequency, error.low, error.high, strict=True
+            )
+        )
+        sentences.append(
+            "On each input the sampled plant may differ from the model by a stable, linear error "
+            f"whose relative size rises with frequency ({listing(list(sizes))}). Runs converge for "
+            "every such error. The rate and the bounds also need its own modes to decay at that "
+            "rate: its size must hold on the circle |z| = rate."
+        )
+    if plant.wrap is not None:
+        sentences.append("An angle that wraps moves by less than half a turn in a period.")
     return sentences + ["The contact lasts."] * case.needs_contact
+
+
+def _jitter(plant: Plant) -> str:
+    if plant.jitter is None:
+        return "It is constant."
+    most = _allowed(
+        [Signal(s.name, plant.time_unit) for s in plant.inputs], plant.jitter * plant.dt
+    )
+    steps = " in whole periods" * plant.whole_delays
+    return f"Each command's may stray from it by {most}{steps}, alike in the two runs."
 
 
 def _not_proved(cases: Sequence[ProvedCase], law: Law) -> list[str]:
@@ -167,7 +214,10 @@ def _not_proved(cases: Sequence[ProvedCase], law: Law) -> list[str]:
         sentences.append(
             "Anything outside the region, and a reset or take-over at another command."
         )
-    sentences.append("A delay that ends between two samples, or that varies (jitter).")
+    if any(case.plant.whole_delays for case in cases):
+        sentences.append("A delay that ends between two samples.")
+    if any(case.plant.jitter is None for case in cases):
+        sentences.append("A delay that varies (jitter).")
     if law.residual is not None:
         sentences.append("Contraction while the residual acts.")
     sentences.append("A reference that depends on the plant's state, as from an outer loop.")
@@ -184,6 +234,7 @@ def _figures(case: ProvedCase) -> dict[str, Any]:
             "state": claims.region.state,
         }
         region = {f"{name}_radius": radius.tolist() for name, radius in radii.items()}
+    narrow = claims.measurement_tube if claims.unsaturated_tube is None else claims.unsaturated_tube
     sides = ("proportional_low", "proportional_high", "integral_low", "integral_high")
     return {
         "plant": plant.name,
@@ -197,6 +248,7 @@ def _figures(case: ProvedCase) -> dict[str, Any]:
             "state": claims.state_tube.tolist(),
             "measurement": claims.measurement_tube.tolist(),
             "command": claims.command_tube.tolist(),
+            "measurement_unsaturated": narrow.tolist(),
         },
         "region": region,
         "slope_box": dict(zip(sides, proof.box.faces.tolist(), strict=True)),

@@ -37,29 +37,36 @@ class Transition(NamedTuple):
     centre: np.ndarray
     rounding: np.ndarray
     spreads: list[np.ndarray]  # one for each layer
-    peak: np.ndarray  # bounds the transition to any time from 0 to 1; only if dense
+    # These two are infinite for a large sparse matrix.
+    peak: np.ndarray  # bounds the transition to any time from 0 to 1
+    # In the column of a held input: a bound on what that input does if it acts only until the time
+    # g, less g times what it does if it acts throughout, for any g.
+    switching: np.ndarray
 
 
 @np.errstate(all="ignore")
-def transition(centre: np.ndarray, radii: Sequence[np.ndarray]) -> Transition:
+def transition(centre: np.ndarray, radii: Sequence[np.ndarray], halvings: int = 0) -> Transition:
+    """More `halvings` than the series needs make `switching` tighter."""
     from scipy.linalg import matrix_balance  # slow to import, and discrete plants need none
 
     # Balancing by powers of two is exact, and keeps units from costing accuracy.
     scale = matrix_balance(abs(centre) + sum(radii), permute=False, separate=True)[1][0]
     centre, *layers = (matrix / scale[:, None] * scale for matrix in (centre, *radii))
     norm = (abs(centre) + sum(layers)).sum(axis=1).max()
-    halvings = int(np.ceil(np.log2(np.clip(norm, _NORM, 1e300) / _NORM)))
+    halvings += int(np.ceil(np.log2(np.clip(norm, _NORM, 1e300) / _NORM)))
     growth = (metzler(centre) + sum(layers)).sum(axis=1).max()  # the logarithmic norm
     short = [matrix / 2.0**halvings for matrix in (centre, *layers)]
     if len(centre) >= _LARGE and growth < 12 and halvings <= 16:
         found = _sparse(short, halvings, growth)
     else:
         found = _doubled(short, halvings, np.eye(len(centre)), lambda matrix: matrix, _TRUNCATION)
-    change, rounding, *spreads, peak = (matrix * scale[:, None] / scale for matrix in found)
+    change, rounding, *spreads, peak, switching = (
+        matrix * scale[:, None] / scale for matrix in found
+    )
     result = change + np.eye(len(change))
     if not np.isfinite(abs(result) + rounding + sum(spreads)).all():
         raise NotCertified("sampling: the plant's growth over one period cannot be bounded")
-    return Transition(result, rounding + np.spacing(1.0) * abs(result), spreads, peak)
+    return Transition(result, rounding + np.spacing(1.0) * abs(result), spreads, peak, switching)
 
 
 def metzler(matrix: Matrix) -> Matrix:
@@ -70,7 +77,7 @@ def metzler(matrix: Matrix) -> Matrix:
 def _doubled(
     short: list[Matrix], halvings: int, one: Matrix, tidy: Callable[[Matrix], Matrix], floor: float
 ) -> list[Matrix]:
-    """exp(Xc) - I, the rounding, each layer's spread and the peak, over the whole time."""
+    """exp(Xc) - I, the rounding, each layer's spread, the peak and the switching's bound."""
     centre, *layers = short
     unit = (one.shape[0] + 4) * np.spacing(1.0)  # twice the relative rounding of a product
     diagonal = one * centre
@@ -82,18 +89,26 @@ def _doubled(
         majorant = majorant + layer
     if floor:
         errors = [errors[0] + floor, *(error + floor * error.any() for error in errors[1:])]
-    rising = (majorant + abs(majorant)) / 2
-    peak = (one + _series(rising, one, tidy)) * (1 + 2 * _TERMS * unit)
+    peak = switching = one
+    if floor:
+        rising, largest = (majorant + abs(majorant)) / 2, abs(centre) + sum(layers)
+        peak = (one + _series(rising, one, tidy)) * (1 + 2 * _TERMS * unit)
+        switching = _series(largest, one, tidy) * (1 + 2 * _TERMS * unit) + floor - abs(centre)
     for _ in range(halvings):
         size, bound, doubled = abs(change), abs(one + change), []
         for error in errors:
             doubled.append(tidy(bound @ error + error @ (bound + error)) * (1 + 2 * unit))
             bound = bound + error
         doubled[0] = doubled[0] + unit * tidy(size @ size + size)
-        change, errors = tidy(2 * change + change @ change), doubled
+        square = change @ change
         if floor:
             peak = np.maximum(peak, bound @ (peak + floor) * (1 + 2 * unit))
-    return [change, *errors, peak]
+            # A switch in either half leaves up to half of what the two halves differ by.
+            wrong = sum(errors) + unit * size
+            halves = abs(square) + size @ wrong + wrong @ (size + wrong) + 2 * sum(errors)
+            switching = (halves / 2 + np.maximum(switching, bound @ switching)) * (1 + 2 * unit)
+        change, errors = tidy(2 * change + square), doubled
+    return [change, *errors, peak, switching]
 
 
 def _series(x: Matrix, one: Matrix, tidy: Callable[[Matrix], Matrix]) -> Matrix:
@@ -128,5 +143,5 @@ def _sparse(short: list[np.ndarray], halvings: int, growth: float) -> list[np.nd
     found = _doubled([*map(csr_array, short)], halvings, eye_array(size, format="csr"), pruned, 0)
     # Each of under 200 prunings drops at most this from a row, and doubling magnifies that.
     dropped = 200 * size * _NEGLIGIBLE * 2.0**halvings * np.exp(2 * max(growth, 0))
-    change, *errors = (matrix.toarray() for matrix in found[:-1])
-    return [change, *(error + dropped for error in errors), np.full((size, size), np.inf)]
+    change, *errors = (matrix.toarray() for matrix in found[:-2])
+    return [change, *(error + dropped for error in errors), *[np.full((size, size), np.inf)] * 2]

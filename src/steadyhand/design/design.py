@@ -1,4 +1,4 @@
-"""From a task to a PI, a slope box around it, and the proof that covers the whole box."""
+"""From a task to a linear core, a slope box around it, and the proof that covers the whole box."""
 
 from __future__ import annotations
 
@@ -6,78 +6,126 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+import numpy as np
 from msgspec.structs import replace
 
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.proof import Partition, Proof, SlopeBox
-from steadyhand.certificate.scope import Global, Regional, Scope
+from steadyhand.certificate.scope import Global, Regional
 from steadyhand.controller.law import Law
-from steadyhand.design.analysis.blocks import choose_partition, is_large, with_controller
-from steadyhand.design.analysis.box import NARROWEST, grow_box, shrunk
+from steadyhand.design.analysis.active_cells import ActiveCells
+from steadyhand.design.analysis.blocks import choose_partition
+from steadyhand.design.analysis.box import MARGIN_USED, NARROWEST, grow_box, shrunk
+from steadyhand.design.analysis.margins import Assessment
 from steadyhand.design.analysis.prove import Prover
-from steadyhand.design.analysis.region import LEAST_REFERENCES, fill, scopes
+from steadyhand.design.analysis.region import LEAST_REFERENCES, fill, reshaped, scopes
 from steadyhand.design.result import Design
-from steadyhand.design.synthesis.found import Found
-from steadyhand.design.synthesis.given import given_pi
+from steadyhand.design.summary import figures
+from steadyhand.design.synthesis.given import own_structure
+from steadyhand.design.synthesis.large import tune_blocks
+from steadyhand.design.synthesis.provable import provable_core, with_antiwindup
+from steadyhand.design.synthesis.requirements import Requirements, require_met
+from steadyhand.design.synthesis.search import Search
 from steadyhand.errors import NotCertified
+from steadyhand.plants.models import is_large
 from steadyhand.simulation.task import Task
 
 # The shares of the slope box that are tried in turn. A region needs room for its references too.
-GLOBAL_SHARES, REGIONAL_SHARES = (1.0, 0.4, 0.0), (0.4, 0.1, 0.0)
+GLOBAL_SHARES, REGIONAL_SHARES = (1.0, 0.4, 0.0), (0.4, 0.0)
+GIVEN_CELLS = 64  # a user's own controller cannot be detuned, so its proof may take more cells
 
 
 def design(task: Task, grow: bool = True, hurry: bool = False) -> Design:
-    """Raises NotCertified if no proof is found. Without `grow` the box holds the PI alone.
+    """Raises NotCertified if no proof is found. Without `grow` the box holds the core alone.
 
     In a `hurry` it tunes briefly, and tries only for the strongest kind of claim.
     """
     plant = task.plant
     partition = choose_partition(plant)
-    if is_large(plant) and plant.pi is None:
+    if is_large(plant.model):
         return _block_by_block(task, partition)
-    failures = []
+    search, failures = Search(plant, partition, hurry), []
+    own = plant.controller and search.judge(own_structure(plant, plant.controller))
+    if own is None:
+        search.run()
     for scope in islice(scopes(plant), 1 if hurry else None):
         try:
-            return _proved(_pi(task, partition, scope, hurry), grow)
+            if own is None:
+                core, active = provable_core(search, scope)
+            else:
+                box = SlopeBox.around_pi(len(plant.inputs), NARROWEST)
+                active = ActiveCells(plant, partition, scope, GIVEN_CELLS)
+                core = with_antiwindup(own, active, box)
+                active = reshaped(active, core.law, box)
+            assessment = Assessment(plant, core.law)
+            assessment.search(assessment.unit)
+            proof = _proof(core.law, active, assessment if grow else None)
+            require_met(plant, *assessment.peaks(proof.box))
         except NotCertified as failure:
             failures.append(failure)
+        else:
+            task = dataclasses.replace(task, reference_radius=proof.scope.reference_radius(plant))
+            margins = {} if hurry else {"margins": figures(plant, core.law, proof.box, assessment)}
+            return Design(task, core.law, proof, core.tuned.structure.describe(plant) | margins)
     raise failures[0]
 
 
 def _block_by_block(task: Task, partition: Partition) -> Design:
-    from steadyhand.design.synthesis.large import (
-        tune_blocks,  # JAX is slow to import, and judging needs none
+    plant = task.plant
+    law, box, blocks, peaks = tune_blocks(plant, partition)
+    require_met(plant, *peaks)
+    names = " or ".join(sorted({str(block["structure"]) for block in blocks}))
+    description: dict[str, object] = {
+        "structure": f"{names} in each of {len(blocks)} blocks",
+        "blocks": blocks,
+    }
+    description["margins"] = {
+        "peak_sensitivity": peaks.sensitivity,
+        "ripple": peaks.ripple.tolist(),
+    }
+    proof = _global_proof(Prover(plant, partition, Global(), 8), law, box)
+    return Design(task, law, proof, description)
+
+
+def _proof(law: Law, active: ActiveCells, assessment: Assessment | None) -> Proof:
+    """With an `assessment`, the box grows as far as the requirements allow."""
+    box = SlopeBox.around_pi(len(active.plant.inputs), NARROWEST)
+    if assessment is not None:
+        box = grow_box(len(active.plant.inputs), _within_requirements(assessment))
+        bare = active.gain(law, shrunk(box, 0))
+        for _ in range(4):
+            if active.gain(law, box) <= bare + MARGIN_USED * (1 - bare):
+                break
+            box = shrunk(box, 0.4)
+    if isinstance(active.scope, Regional):
+        return _regional_proof(active.prover, law, box, active.scope)
+    return _global_proof(active.prover, law, box)
+
+
+def _within_requirements(assessment: Assessment) -> Callable[[SlopeBox], bool]:
+    """Slopes may take a peak up to its limit; one that is past its limit, only a little further."""
+    wanted = Requirements.of(assessment.plant)
+    limits, bare = (
+        np.append(wanted.sensitivity, wanted.ripple),
+        np.hstack(assessment.peaks(assessment.unit)),
     )
+    limits = np.where(bare < limits, limits - (limits - bare).clip(max=1e300) / 10, 1.01 * bare)
+    hardest = assessment.hardest(assessment.unit, 3)
 
-    task, law, box, transform = tune_blocks(task, partition)
-    prover = Prover(task.plant, with_controller(partition, law), Global(), 8)
-    return Design(task, law, _global_proof(prover, law, box), transform)
+    def allowed(box: SlopeBox) -> bool:
+        return all(
+            (np.hstack(assessment.peaks(box, among)) <= limits).all() for among in (hardest, None)
+        )
 
-
-def _pi(task: Task, partition: Partition, scope: Scope, hurry: bool) -> Found:
-    if task.plant.pi is not None:
-        return given_pi(task, partition, scope)
-    from steadyhand.design.synthesis.search import tuned_pi  # likewise
-
-    return tuned_pi(task, partition, scope, hurry)
-
-
-def _proved(found: Found, grow: bool) -> Design:
-    task, tuning, law, active = found
-    box = grow_box(law, active) if grow else SlopeBox.around_pi(len(task.plant.inputs), NARROWEST)
-    if not isinstance(active.scope, Regional):
-        return Design(task, law, _global_proof(active.prover, law, box), tuning.transform)
-    proof = _regional_proof(active.prover, law, box, active.scope)
-    task = dataclasses.replace(task, reference_radius=proof.scope.reference_radius(task.plant))
-    return Design(task, law, proof, tuning.transform)
+    return allowed
 
 
 def _global_proof(prover: Prover, law: Law, box: SlopeBox) -> Proof:
-    return next(_proofs(prover, law, box, GLOBAL_SHARES, lambda: prover.proof(law, Global())))[1]
+    return next(_proofs(prover, law, box, GLOBAL_SHARES, lambda: prover.proof(law, Global())))
 
 
 def _regional_proof(prover: Prover, law: Law, box: SlopeBox, scope: Regional) -> Proof:
-    """The references count for more than the box: a wide box that costs any of them gives way."""
+    """The references count for more than the box: a box that costs any of them gives way."""
 
     def with_references(share: float) -> tuple[Law, Regional]:
         return law, replace(scope, reference=scope.reference * share)
@@ -85,21 +133,17 @@ def _regional_proof(prover: Prover, law: Law, box: SlopeBox, scope: Regional) ->
     def filled() -> Proof:
         return fill(prover, with_references, LEAST_REFERENCES)[1]
 
-    proofs = _proofs(prover, law, box, REGIONAL_SHARES, filled)
-    share, proof = next(proofs)
-    if (
-        share == REGIONAL_SHARES[0]
-        and (proof.scope.reference_radius(prover.plant) < scope.reference).any()
-    ):
-        _, proof = next(proofs, (share, proof))
+    for proof in _proofs(prover, law, box, REGIONAL_SHARES, filled):
+        if (proof.scope.reference_radius(prover.plant) >= scope.reference).all():
+            break
     return proof
 
 
 def _proofs(
     prover: Prover, law: Law, box: SlopeBox, shares: tuple[float, ...], attempt: Callable[[], Proof]
-) -> Iterator[tuple[float, Proof]]:
-    """Each share of the box that has a proof, with that proof, checked. Raises if none has."""
-    shares = shares if box.faces.max() > 1 + 2 * NARROWEST else shares[-1:]
+) -> Iterator[Proof]:
+    """A checked proof for each share of the box that has one. Raises if none has."""
+    shares = shares if np.ptp(box.faces) > 4 * NARROWEST else shares[-1:]
     failures = []
     for share in shares:
         try:
@@ -109,6 +153,6 @@ def _proofs(
         except NotCertified as failure:
             failures.append(failure)
         else:
-            yield share, proof
+            yield proof
     if len(failures) == len(shares):
         raise failures[-1]

@@ -13,7 +13,6 @@ from steadyhand.certificate.scope import Regional
 from steadyhand.controller.build import standard_features
 from steadyhand.controller.law import Law
 from steadyhand.controller.residual import Residual
-from steadyhand.design.analysis.blocks import is_large
 from steadyhand.design.analysis.prove import Prover
 from steadyhand.design.analysis.region import fill
 from steadyhand.design.result import Design
@@ -21,6 +20,7 @@ from steadyhand.design.stride import LONGEST
 from steadyhand.design.synthesis.horizon import with_segment
 from steadyhand.design.synthesis.trials import Trials
 from steadyhand.errors import NotCertified
+from steadyhand.plants.models import is_large
 from steadyhand.plants.plant import Plant
 
 CAP = 1.5  # the residual's cap, over the PI's own peak command
@@ -37,7 +37,7 @@ def equip(plain: Design, residual: bool) -> Design:
     outputs = np.where(outputs > 0, outputs, law.frame.measurement_scale)
     law = law._replace(frame=law.frame._replace(measurement_scale=outputs, command_scale=commands))
     law = law._replace(features=standard_features(law.frame, law.linear))
-    bare = Design(task, law, plain.proof, plain.transform)
+    bare = Design(task, law, plain.proof, plain.description)
     if not residual:
         return bare
     fade = np.exp(-TIME_CONSTANTS / (task.segment - 1))
@@ -66,7 +66,7 @@ def equip(plain: Design, residual: bool) -> Design:
         verify(plant, capped, proof)
     except NotCertified:
         return bare  # the references have filled the region
-    return Design(task, capped, proof, plain.transform)
+    return Design(task, capped, proof, plain.description)
 
 
 def _views(plant: Plant, partition: Partition, changes: bool) -> tuple[np.ndarray, np.ndarray, int]:
@@ -76,7 +76,7 @@ def _views(plant: Plant, partition: Partition, changes: bool) -> tuple[np.ndarra
     """
     (_, m, p), t = plant.model.shape, len(plant.tracked)
     starts = np.cumsum([1, t, p, p, m, m])  # as `law.features` lays them out
-    if not is_large(plant):
+    if not is_large(plant.model):
         hidden = [] if changes else range(starts[2], starts[3])
         return np.delete(np.arange(starts[-1]), hidden)[None], np.arange(m), m
     blocks = [partition.members(index) for index in range(partition.count)]

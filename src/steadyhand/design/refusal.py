@@ -13,23 +13,25 @@ import numpy as np
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from steadyhand.design.analysis.blocks import is_large
-from steadyhand.design.analysis.obstacles import impossibility, instability
+from steadyhand.design.analysis.obstacles import hindrance, impossibility, instability
 from steadyhand.design.design import design
 from steadyhand.design.result import Design
+from steadyhand.design.synthesis.given import own_law
+from steadyhand.design.synthesis.requirements import Unmet
 from steadyhand.errors import NotCertified
-from steadyhand.plants.models import LinearModel, Parameter
+from steadyhand.plants.models import LinearModel, Parameter, is_large
 from steadyhand.plants.plant import Plant, listing
 from steadyhand.progress import slow
 from steadyhand.simulation.task import Task
 
 MAX_SUSPECTS = 6  # named parameters that are tried one by one
 BISECTIONS = 4
+ALL_OR_NOTHING = ("input limits", "jitter", "unmodelled")
 Easing = Callable[[float], Plant]  # from 0, all of the factor gone, to 1, the plant as it is
 
 
 class Refusal(NotCertified):
-    """`verdict` is "impossible", "unstable" (the given PI), "partly proved" or "not proved"."""
+    """`verdict` is "impossible", "unstable", "not met", "partly proved" or "not proved"."""
 
     def __init__(self, verdict: str, reason: str, remedies: dict[str, str]) -> None:
         super().__init__(verdict, reason, remedies)
@@ -67,13 +69,28 @@ def _design_or_explain(task: Task, grow: bool) -> Design:
         raise Refusal("impossible", reason, _remedies(task, ("all uncertainty",)))
     try:
         found = design(task, grow)
+    except Unmet as unmet:
+        raise _not_met(plant, unmet) from None
     except NotCertified as failure:
-        reason = instability(plant)
-        verdict = "unstable" if reason else "not proved"
-        raise Refusal(verdict, reason or str(failure), _remedies(task)) from None
+        if reason := plant.controller and instability(plant, own_law(plant)):
+            raise Refusal("unstable", reason, _remedies(task)) from None
+        reason = f"{cause}; {failure}" if (cause := hindrance(plant)) else str(failure)
+        raise Refusal("not proved", reason, _remedies(task)) from None
     if plant.share_of_references(found.task.reference_radius) < 1:
         raise _partly_proved(plant, found.task.reference_radius)
     return found
+
+
+def _not_met(plant: Plant, unmet: Unmet) -> Refusal:
+    def words(values: np.ndarray) -> str:
+        text = listing([f"{value:.3g}" for value in values.flat])
+        return f"[{text}]" if values.size > 1 else text
+
+    who = "your controller has" if plant.controller else "the least that was found is"
+    reason = f"{unmet.key} is {words(unmet.asked)}, and {who} {words(unmet.found)}"
+    if cause := not plant.controller and hindrance(plant):
+        reason += f": {cause}"
+    return Refusal("not met", reason, {unmet.key: f"{unmet.key} = {words(1.03 * unmet.found)}"})
 
 
 def _partly_proved(plant: Plant, radius: np.ndarray) -> Refusal:
@@ -97,7 +114,7 @@ def _partly_proved(plant: Plant, radius: np.ndarray) -> Refusal:
 
 def _remedies(task: Task, only: tuple[str, ...] = ()) -> dict[str, str]:
     """Each is a plant for which a proof was really found."""
-    large, found = is_large(task.plant), {}
+    large, found = is_large(task.plant.model), {}
 
     def passes(plant: Plant) -> bool:
         try:
@@ -109,14 +126,14 @@ def _remedies(task: Task, only: tuple[str, ...] = ()) -> dict[str, str]:
         return True
 
     for name, ease, words in slow(list(_suspects(task.plant)), "seeking what would pass"):
-        part = name not in ("all uncertainty", "delay", "dt", "input limits", "pi")
+        part = name not in ("all uncertainty", "delay", "dt", "pi", *ALL_OR_NOTHING)
         skip = (only and name not in only and not part) or (
             part and (large or "all uncertainty" not in found)
         )
         if skip or not passes(ease(0.0)):
             continue
         low, high = 0.0, 1.0
-        for _ in range(0 if name == "input limits" else 2 if part or large else BISECTIONS):
+        for _ in range(0 if name in ALL_OR_NOTHING else 2 if part or large else BISECTIONS):
             middle = (low + high) / 2
             low, high = (middle, high) if passes(ease(middle)) else (low, middle)
         found[name] = words(low)
@@ -151,7 +168,7 @@ def _suspects(plant: Plant) -> Iterator[tuple[str, Easing, Callable[[float], str
         yield name, partial(narrowed, [name]), partial(_narrower, name)
 
     def delayed(share: float) -> Plant:
-        most = (plant.delay_max * share).astype(np.int64)
+        most = np.floor(plant.delay_max * share)
         return plant.replace(delay_max=most, delay_min=np.minimum(plant.delay_min, most))
 
     if plant.delay_max.any():
@@ -163,11 +180,15 @@ def _suspects(plant: Plant) -> Iterator[tuple[str, Easing, Callable[[float], str
 
     def faster(share: float) -> Plant:
         times = 4 if share < 0.5 else 2  # the delay stays the same length of time
-        delays = {"delay_min": plant.delay_min * times, "delay_max": plant.delay_max * times}
+        keys = ("delay_min", "delay_max") + ("jitter",) * (plant.jitter is not None)
+        delays = {key: getattr(plant, key) * times for key in keys}
         return plant.replace(dt=plant.dt / times, **delays)
 
-    if not plant.discrete and plant.delay_max.max() <= 4 and not is_large(plant):
+    if not plant.discrete and plant.delay_max.max() <= 4 and not is_large(plant.model):
         yield "dt", faster, lambda share: f"a period of dt = {faster(share).dt:g} {unit}"
+    for key in ("jitter", "unmodelled"):
+        if getattr(plant, key) is not None:
+            yield key, partial(_without, plant, key), partial(_removed, key)
     if plant.limited.any():
         none = np.full(len(plant.inputs), np.inf)
         unlimited = plant.replace(u_min=-none, u_max=none, rate_limit=none)
@@ -176,14 +197,20 @@ def _suspects(plant: Plant) -> Iterator[tuple[str, Easing, Callable[[float], str
             lambda _: unlimited,
             lambda _: "no input limits: they are too tight to prove",
         )
-    if (pi := plant.pi) is not None:
+    if (pi := plant.controller) is not None:
 
         def detuned(share: float) -> Plant:
-            return plant.replace(
-                pi=replace(pi, kp=pi.kp * max(share, 0.03), ki=pi.ki * max(share, 0.03))
-            )
+            return plant.replace(controller=pi.scaled(max(share, 0.03)))
 
-        yield "pi", detuned, lambda share: f"kp and ki at {max(share, 0.03):.0%} of their values"
+        yield "pi", detuned, lambda share: f"your gains at {max(share, 0.03):.0%} of their values"
+
+
+def _without(plant: Plant, key: str, _: float) -> Plant:
+    return plant.replace(**{key: None})
+
+
+def _removed(key: str, _: float) -> str:
+    return "no jitter" if key == "jitter" else "no unmodelled dynamics"
 
 
 def _narrower(name: str, share: float) -> str:

@@ -12,4 +12,4 @@ class Design:
     task: Task  # with the references that the proof allows
     law: Law
     proof: Proof
-    transform: str
+    description: dict[str, object]  # the structure and its gains, as plain data

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
 
 from steadyhand.errors import InputError
 from steadyhand.plants import values
 from steadyhand.plants.analysis import default_disturbances
-from steadyhand.plants.models import Model
-from steadyhand.plants.plant import MAX_DELAY_STEPS, PI, Plant, listing
-from steadyhand.plants.values import Matrix, Vector
+from steadyhand.plants.extras import Disturbances, Unmodelled
+from steadyhand.plants.models import LinearModel, Model, is_large
+from steadyhand.plants.own_controller import own_controller
+from steadyhand.plants.plant import MAX_DELAY_STEPS, Plant, listing
+from steadyhand.plants.values import Matrix, Polynomials, Vector
 from steadyhand.signals import Signal
+
+if TYPE_CHECKING:
+    from control import LTI
 
 
 class Keys(TypedDict, total=False):
@@ -41,6 +46,8 @@ class Keys(TypedDict, total=False):
     """The least dead time of each input, if it is known only within a range."""
     delay_max: Vector
     """The most dead time of each input, in place of `delay`."""
+    jitter: Vector
+    """How far each command's dead time may stray from that, either way, from step to step."""
     u_min: Vector
     """The lower limit of each input; -inf if it has none."""
     u_max: Vector
@@ -55,6 +62,18 @@ class Keys(TypedDict, total=False):
     """On each error, after dividing it by its range of references."""
     pi: Mapping[str, Matrix]
     """Your own `kp` and `ki`, in u = kp e + ki * integral(e)."""
+    pid: Mapping[str, Matrix]
+    """Your own `kp`, `ki`, `kd` and `filter_time`, with the set-point's weights `b` and `c`."""
+    controller: Mapping[str, Matrix | Polynomials | bool] | LTI
+    """Your own `A`, `B`, `C` and `D`, or `numerator` and `denominator`, or python-control system."""
+    structure: Literal["pi", "pid"]
+    """The most that the design may use. Default: any linear controller."""
+    max_sensitivity: float
+    """The highest peak sensitivity, on any plant in the range. Default: 2, where that can be met."""
+    ripple: Vector
+    """The most RMS movement of each command from the noise. Default: 1% of the input's range."""
+    wrap: Vector
+    """For a measured angle that wraps round, the length of a turn; for other measurements, 0."""
     name: str
     time_unit: str
     input_names: str | Sequence[str]
@@ -70,12 +89,25 @@ class LinearKeys(Keys, total=False):
     """The input at the operating point."""
     y_point: Vector
     """The measurement at the operating point."""
+    unmodelled_frequency: Vector
+    """In rad per unit of time: where the model's relative error on each input can reach 100%."""
+    unmodelled_low: Vector
+    """That error at low frequencies. Default: 0."""
+    unmodelled_high: Vector
+    """That error at high frequencies. Default: 2."""
+    disturbance: Vector
+    """A bound on each disturbance d, where E d adds to x'."""
+    measured: bool | Sequence[bool] | np.ndarray
+    """Whether the controller is given each disturbance. Default: false."""
+    disturbance_names: str | Sequence[str]
+    disturbance_units: str | Sequence[str]
 
 
 KEYS = tuple(LinearKeys.__annotations__)
 
 
-def describe(model: Model, keys: Mapping[str, Any]) -> Plant:
+def describe(model: Model, keys: Mapping[str, Any], entry: LinearModel | None = None) -> Plant:
+    """`entry` holds E, through which the disturbances enter."""
     _, m, p = model.shape
     keys = {key: value for key, value in keys.items() if value is not None}
     dt = period(keys)
@@ -90,11 +122,16 @@ def describe(model: Model, keys: Mapping[str, Any]) -> Plant:
         raise InputError(
             "give u_min and u_max together; write inf or -inf for a side with no limit"
         )
-    delay_min, delay_max = _delays(keys, m, dt)
+
+    def optional(key: str, size: int, infinite: bool = False) -> np.ndarray | None:
+        given = vector(key, size, 0.0, infinite)
+        return given if key in keys and (infinite or given.any()) else None
+
+    discrete, peak = flag("discrete", keys.get("discrete", False)), keys.get("max_sensitivity")
     plant = Plant(
         name=_text("name", keys.get("name", "plant")),
         model=model,
-        discrete=flag("discrete", keys.get("discrete", False)),
+        discrete=discrete,
         dt=dt,
         time_unit=_text("time_unit", keys.get("time_unit", "s")),
         inputs=_signals("input", keys, m, "u"),
@@ -111,16 +148,21 @@ def describe(model: Model, keys: Mapping[str, Any]) -> Plant:
         u_min=vector("u_min", m, -np.inf, infinite=True),
         u_max=vector("u_max", m, np.inf, infinite=True),
         rate_limit=vector("rate_limit", m, np.inf, infinite=True),
-        delay_min=delay_min,
-        delay_max=delay_max,
+        **_delays(keys, m, dt, whole=discrete or is_large(model)),
         reference_min=vector("reference_min", t),
         reference_max=vector("reference_max", t),
         load=vector("load", m, 0.0),
         noise=vector("noise", p, 0.0),
         cost_weights=vector("cost_weights", t, 1.0),
-        pi=_pi(keys.get("pi"), m, t),
+        unmodelled=_unmodelled(keys, m),
+        disturbances=_disturbances(keys, entry),
+        wrap=optional("wrap", p),
+        max_sensitivity=None if peak is None else values.number("max_sensitivity", peak),
+        ripple=optional("ripple", m, infinite=True),
+        structure=_text("structure", keys["structure"]).lower() if "structure" in keys else None,
+        controller=own_controller(keys, dt, (m, t, p)),
     )
-    used = set(model.used_parameters())
+    used = plant.used_parameters()
     if unused := [parameter.name for parameter in model.parameters if parameter not in used]:
         raise InputError(
             f"the model does not depend on the parameter {listing(unused)}, so a proof would say "
@@ -139,7 +181,7 @@ def period(keys: Mapping[str, Any]) -> float:
     return dt
 
 
-def whole_periods(key: str, delays: np.ndarray, dt: float) -> np.ndarray:
+def in_periods(key: str, delays: np.ndarray, dt: float, whole: bool = True) -> np.ndarray:
     steps = delays / dt
     for count in steps.flat:
         if not 0 <= count <= MAX_DELAY_STEPS + 1e-6:
@@ -148,12 +190,13 @@ def whole_periods(key: str, delays: np.ndarray, dt: float) -> np.ndarray:
                 f"dt = {dt:g}; it is a time in the unit of dt, not a count of periods. A longer "
                 "delay needs a longer dt"
             )
-        if abs(count - round(count)) > 1e-6:
+        if whole and abs(count - round(count)) > 1e-6:
             raise InputError(
-                f"{key} = {count * dt:g} is not a whole number of periods of dt = {dt:g}: use "
-                f"{np.floor(count) * dt:g} or {np.ceil(count) * dt:g}, or change dt"
+                f"{key} = {count * dt:g} is not a whole number of periods of dt = {dt:g}, as a "
+                f"discrete or a large model needs: use {np.floor(count) * dt:g} or "
+                f"{np.ceil(count) * dt:g}, or change dt"
             )
-    return steps.round().astype(np.int64)
+    return np.where(abs(steps - steps.round()) <= 1e-6, steps.round(), steps)
 
 
 def refuse_unknown(given: Iterable[str], known: Iterable[str], where: str = "") -> None:
@@ -203,31 +246,41 @@ def _tracked(given: Any, measurements: tuple[Signal, ...]) -> np.ndarray:
     return np.array(indices, np.int64)
 
 
-def _delays(keys: Mapping[str, Any], m: int, dt: float) -> tuple[np.ndarray, np.ndarray]:
+def _delays(keys: Mapping[str, Any], m: int, dt: float, whole: bool) -> dict[str, Any]:
     def periods(key: str) -> np.ndarray:
-        return whole_periods(key, values.vector(key, keys.get(key), m, 0.0), dt)
+        return in_periods(key, values.vector(key, keys.get(key), m, 0.0), dt, whole)
 
-    if "delay_min" not in keys and "delay_max" not in keys:
-        return periods("delay"), periods("delay")
-    if "delay" in keys or "delay_max" not in keys:
+    ranged = "delay_min" in keys or "delay_max" in keys
+    if ranged and ("delay" in keys or "delay_max" not in keys):
         raise InputError("give either delay, or a range as delay_max with an optional delay_min")
-    return periods("delay_min"), periods("delay_max")
+    low, high = (periods(key if ranged else "delay") for key in ("delay_min", "delay_max"))
+    jitter = periods("jitter") if periods("jitter").any() else None
+    exact = jitter is None and np.array_equal(np.floor(low), high)
+    return {"delay_min": low, "delay_max": high, "jitter": jitter, "whole_delays": whole or exact}
 
 
-def _pi(given: Any, m: int, t: int) -> PI | None:
-    if given is None:
+def _unmodelled(keys: Mapping[str, Any], m: int) -> Unmodelled | None:
+    defaults = {"unmodelled_frequency": None, "unmodelled_low": 0.0, "unmodelled_high": 2.0}
+    if not keys.keys() & defaults.keys():
         return None
-    if not isinstance(given, Mapping):
-        raise InputError("pi must be a table with kp and ki")
-    for key in given:
-        if key in KEYS:
-            raise InputError(f"{key} stands below [pi], so it was read as pi.{key}: move it above")
-    refuse_unknown(given, ("kp", "ki"), " in [pi]")
-    if len(given) < 2:
-        raise InputError("[pi] needs both kp and ki; write zeros for a term that it lacks")
-    why = "a row for each input, a column for each tracked measurement"
-    kp, ki = (
-        values.shaped(f"pi.{key}", values.matrix(f"pi.{key}", given[key]), (m, t), why)
-        for key in ("kp", "ki")
+    return Unmodelled(*(values.vector(k, keys.get(k), m, given) for k, given in defaults.items()))
+
+
+def _disturbances(keys: Mapping[str, Any], entry: LinearModel | None) -> Disturbances | None:
+    if entry is None:
+        for key in keys.keys() & {
+            "disturbance",
+            "measured",
+            "disturbance_names",
+            "disturbance_units",
+        }:
+            raise InputError(f"{key} needs E: how the disturbances enter x' = A x + B u + E d")
+        return None
+    count = entry.shape[1]
+    measured = values.listed("measured", keys.get("measured", False), count)
+    return Disturbances(
+        _signals("disturbance", keys, count, "d"),
+        values.vector("disturbance", keys.get("disturbance"), count),
+        np.array([flag("measured", item) for item in measured]),
+        entry,
     )
-    return PI(kp, ki)

@@ -21,7 +21,7 @@ from steadyhand.plants.transfer import transfer_model
 from steadyhand.plants.values import Matrix, Polynomials, Ranges
 
 MAX_TOML_BYTES = 32 * 2**20
-_STATE_SPACE = ("A", "B", "C", "A_error", "B_error", "C_error")
+_STATE_SPACE = ("A", "B", "C", "A_error", "B_error", "C_error", "E")
 _TRANSFER = ("numerator", "denominator", "gain_error")
 _KEYS = (*_STATE_SPACE, *_TRANSFER, "parameters", *KEYS)
 
@@ -54,6 +54,7 @@ def linear_plant(
     A_error: Matrix | None = None,
     B_error: Matrix | None = None,
     C_error: Matrix | None = None,
+    E: Matrix | None = None,
     numerator: Polynomials | None = None,
     denominator: Polynomials | None = None,
     gain_error: Matrix | None = None,
@@ -63,7 +64,7 @@ def linear_plant(
     """A plant in state space, or as a transfer function. The arguments are a plant file's keys.
 
     x' = A x + B u is measured as y = C x, where `C` is the identity by default. `A_error`,
-    `B_error` and `C_error` are a ± on each entry.
+    `B_error` and `C_error` are a ± on each entry. With `E`, disturbances d add E d to x'.
 
     `numerator` and `denominator` list coefficients, highest power first; for a transfer matrix
     they are rows of such lists. `gain_error` is a relative ± on each entry: 0.1 is 10%.
@@ -79,17 +80,27 @@ def linear_plant(
                 f"{parameter.name} stands below [parameters], so it was read as a parameter: "
                 "move it above, or rename the parameter"
             )
-    model = A, B, C, A_error, B_error, C_error, numerator, denominator, gain_error
+    model = A, B, C, A_error, B_error, C_error, E, numerator, denominator, gain_error
     given: dict[str, Any] = dict(zip((*_STATE_SPACE, *_TRANSFER), model, strict=True)) | dict(keys)
     given = {key: value for key, value in given.items() if value is not None}
     if numerator is None and denominator is None:
         if gain_error is not None:
             raise InputError("gain_error is for transfer functions: give B_error or C_error")
-        return describe(_state_space(given, uncertain), given)
+        states = _state_space(given, uncertain)
+        return describe(states, given, None if E is None else _entry(E, states))
     for key in filter(given.__contains__, _STATE_SPACE):
         raise InputError(f"a transfer function has no {key}: remove it. Its error is gain_error")
     realised, timing = transfer_model(given, uncertain)
     return describe(realised, given | timing)
+
+
+def _entry(given: Matrix, model: LinearModel) -> LinearModel:
+    """E, read as the B of a model with the same parameters."""
+    none = np.zeros((model.states,) * 2)
+    try:
+        return _state_space({"A": none, "B": given, "C": none[:1]}, model.parameters)
+    except InputError as error:
+        raise InputError(re.sub(r"^B\b|(?<=rows of )B", "E", str(error))) from None
 
 
 def _state_space(keys: Mapping[str, Any], parameters: tuple[Parameter, ...]) -> LinearModel:

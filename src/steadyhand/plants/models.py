@@ -19,6 +19,7 @@ from steadyhand.plants.graph import Graph
 from steadyhand.plants.intervals import Interval, point
 
 MAX_NONLINEAR_STATES = 16
+MAX_BLOCK_STATES, MAX_BLOCK_INPUTS = 64, 12  # of one coupled group
 # A nonlinear model's box is cut into about this many pieces, whose bounds are joined.
 _PIECES = 512
 _LONG_GRAPH = 60
@@ -229,3 +230,9 @@ def _cut(box: Interval, axes: list[int] | range) -> list[Interval]:
 
 
 Model = LinearModel | NonlinearModel
+
+
+def is_large(model: Model) -> bool:
+    """Whether it is designed and proved loop by loop, because one dense inequality is too slow."""
+    n, m, _ = model.shape
+    return m > MAX_BLOCK_INPUTS or n > (MAX_BLOCK_STATES if m <= 4 else 24)

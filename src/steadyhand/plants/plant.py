@@ -9,20 +9,47 @@ import msgspec
 import numpy as np
 
 from steadyhand.errors import InputError
+from steadyhand.plants.extras import Disturbances, Unmodelled
 from steadyhand.plants.intervals import Interval
 from steadyhand.plants.models import LinearModel, Model, Parameter
 from steadyhand.signals import Signal
 
 MAX_STATES = 3000
 MAX_SIGNALS = 3000
-MAX_DELAY_STEPS = 40
+MAX_DELAY_STEPS = 500
+STRUCTURES = ("pi", "pid")
 
 
-class PI(msgspec.Struct, frozen=True, eq=False):
-    """u = kp e + ki * integral(e), with e = reference - tracked."""
+class OwnPID(msgspec.Struct, frozen=True, eq=False, tag="pid"):
+    """u = kp (b r - y) + ki integral(r - y) + kd s / (filter_time s + 1) (c r - y), y tracked."""
 
     kp: np.ndarray
     ki: np.ndarray
+    kd: np.ndarray
+    filter_time: float
+    b: np.ndarray
+    c: float
+
+    def __post_init__(self) -> None:
+        if not self.filter_time >= 0:
+            raise InputError("pid.filter_time must not be negative")
+
+    def scaled(self, share: float) -> OwnPID:
+        return msgspec.structs.replace(
+            self, kp=share * self.kp, ki=share * self.ki, kd=share * self.kd
+        )
+
+
+class OwnSystem(msgspec.Struct, frozen=True, eq=False, tag="system"):
+    """[[A, B], [C, D]] from the errors, or from the references and then the measurements."""
+
+    matrix: np.ndarray
+    states: int
+    discrete: bool
+
+    def scaled(self, share: float) -> OwnSystem:
+        rows = np.where(np.arange(len(self.matrix)) < self.states, 1, share)
+        return msgspec.structs.replace(self, matrix=rows[:, None] * self.matrix)
 
 
 class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
@@ -45,14 +72,22 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
     u_min: np.ndarray
     u_max: np.ndarray
     rate_limit: np.ndarray  # per unit of time
-    delay_min: np.ndarray  # whole periods
+    delay_min: np.ndarray  # in periods
     delay_max: np.ndarray
     reference_min: np.ndarray
     reference_max: np.ndarray
     load: np.ndarray
     noise: np.ndarray
     cost_weights: np.ndarray
-    pi: PI | None = None
+    whole_delays: bool = True  # if not, every real delay from delay_min to delay_max is meant
+    jitter: np.ndarray | None = None  # in periods: how far the delay may stray, from step to step
+    unmodelled: Unmodelled | None = None
+    disturbances: Disturbances | None = None
+    wrap: np.ndarray | None = None  # the length of a turn of each measurement, or 0
+    max_sensitivity: float | None = None  # None is the default, which may give way
+    ripple: np.ndarray | None = None  # likewise
+    structure: str | None = None
+    controller: OwnPID | OwnSystem | None = None
 
     def __post_init__(self) -> None:
         n, m, p = self.model.shape
@@ -62,6 +97,7 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
             raise InputError(f"dt must be a positive number, not {self.dt}")
         self._require_shapes(m, p)
         self._require_ranges()
+        self._require_extras()
         if not isinstance(self.model, LinearModel) and (
             self.model.discrete != self.discrete
             or not np.array_equal(self.model.point[n:], np.append(self.u_point, self.y_point))
@@ -83,6 +119,23 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         return np.isfinite(self.u_min) | np.isfinite(self.u_max)
 
     @property
+    def delay_line(self) -> np.ndarray:
+        """How many past commands of each input can still reach the plant."""
+        return np.ceil(self.delay_max + (0 if self.jitter is None else self.jitter)).astype(int)
+
+    @property
+    def measured_disturbances(self) -> np.ndarray:
+        """The bound of each."""
+        given = self.disturbances
+        return np.zeros(0) if given is None else given.bound[given.measured]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has nothing that only a proof in one block can cover."""
+        extras = self.jitter, self.unmodelled, self.disturbances
+        return self.whole_delays and all(extra is None for extra in extras)
+
+    @property
     def headroom(self) -> np.ndarray:
         """How far each command can go, either way from the operating point, before a limit."""
         return np.minimum(self.u_max - self.u_point, self.u_point - self.u_min)
@@ -101,6 +154,11 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         away = abs(self.reference_max - self.y_point[self.tracked])
         return np.where(width > 0, width, np.where(away > 0, away, 1.0))
 
+    def used_parameters(self) -> list[Parameter]:
+        models = [self.model] + ([] if self.disturbances is None else [self.disturbances.model])
+        used = {q for model in models for q in model.used_parameters()}
+        return [q for q in self.model.parameters if q in used]
+
     def share_of_references(self, radius: np.ndarray) -> float:
         """The least share of a range of references that lies within `radius` of the point."""
         point = self.y_point[self.tracked]
@@ -116,7 +174,7 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
     def facts(self) -> dict[str, str]:
         n, m, p = self.model.shape
         linear = "linear" if isinstance(self.model, LinearModel) else "nonlinear"
-        used = [q for q in self.model.used_parameters() if q.low < q.high]
+        used = [q for q in self.used_parameters() if q.low < q.high]
         named = [f"{q.name} {q.low:.10g} to {q.high:.10g}" for q in used]
         entries = len(self.factors) - len(self.model.parameters)
         least, most = self.delay_min.min() * self.dt, self.delay_max.max() * self.dt
@@ -153,6 +211,8 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         t = len(tracked)
         sizes = dict.fromkeys(("u_point", "u_min", "u_max", "rate_limit", "load"), m)
         sizes |= {"delay_min": m, "delay_max": m, "y_point": p, "noise": p, "integrate": t}
+        optional = {"jitter": m, "ripple": m, "wrap": p}
+        sizes |= {key: size for key, size in optional.items() if getattr(self, key) is not None}
         sizes |= dict.fromkeys(("reference_min", "reference_max", "cost_weights"), t)
         for key, size in sizes.items():
             value = getattr(self, key)
@@ -164,13 +224,6 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
             raise InputError(f"the plant needs {m} input names and {p} measurement names")
         if self.integrate.dtype != bool:
             raise InputError("integrate must hold true or false for each tracked measurement")
-        for key in ("kp", "ki") if self.pi else ():
-            gain = getattr(self.pi, key)
-            if gain.shape != (m, t) or not np.isfinite(gain).all():
-                raise InputError(
-                    f"pi.{key} must be {m} x {t} finite numbers: a row for each input and a "
-                    "column for each tracked measurement"
-                )
 
     def _require_ranges(self) -> None:
         for low, high in (("reference_min", "reference_max"), ("delay_min", "delay_max")):
@@ -183,9 +236,7 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         for q in self.model.parameters:
             if not -math.inf < q.low <= q.high < math.inf:
                 raise InputError(f"parameter {q.name} must be [low, high], finite, low first")
-        if {self.delay_min.dtype.kind, self.delay_max.dtype.kind} != {"i"} or not (
-            self.delay_min.min() >= 0 and self.delay_max.max() <= MAX_DELAY_STEPS
-        ):
+        if not (self.delay_min.min() >= 0 and self.delay_line.max() <= MAX_DELAY_STEPS):
             raise InputError(f"delay must be from 0 to {MAX_DELAY_STEPS} periods: raise dt")
         for key in ("load", "noise", "cost_weights"):
             if (getattr(self, key) < 0).any():
@@ -197,8 +248,37 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         if (np.isfinite(self.rate_limit) & np.isinf(self.u_max - self.u_min)).any():
             raise InputError("an input with a rate_limit needs u_min and u_max too")
 
+    def _require_extras(self) -> None:
+        times = [self.delay_min, self.delay_max] + [self.jitter] * (self.jitter is not None)
+        if self.whole_delays and any(np.any(np.mod(time, 1)) for time in times):
+            raise InputError("the delay and its jitter must be whole periods for this plant")
+        if self.discrete and not self.whole_delays:
+            raise InputError("a discrete model has no delay between whole periods")
+        for key in ("jitter", "wrap"):
+            if getattr(self, key) is not None and (getattr(self, key) < 0).any():
+                raise InputError(f"{key} must not be negative")
+        if self.ripple is not None and (self.ripple <= 0).any():
+            raise InputError("ripple must be positive; inf sets no limit")
+        if self.max_sensitivity is not None and not self.max_sensitivity > 1:
+            raise InputError(
+                "max_sensitivity must be above 1: it is a ratio, and 1.4 to 2 is usual"
+            )
+        if self.structure not in (None, *STRUCTURES):
+            raise InputError(f'structure must be "pi" or "pid", not {str(self.structure)[:40]!r}')
+        if self.structure and self.controller is not None:
+            raise InputError("structure restricts the design, so it cannot go with your controller")
+        (n, m, _), linear = self.model.shape, isinstance(self.model, LinearModel)
+        if (self.unmodelled is not None or self.disturbances is not None) and not linear:
+            raise InputError("unmodelled dynamics and E need a linear model")
+        if self.unmodelled is not None and self.unmodelled.low.shape != (m,):
+            raise InputError(f"unmodelled_frequency must have {m} entries")
+        if (given := self.disturbances) is not None and (
+            (given.model.states, given.model.parameters) != (n, self.model.parameters)
+        ):
+            raise InputError(f"E must have {n} rows, and the plant's parameters")
 
-_MAY_BE_INFINITE = ("u_min", "u_max", "rate_limit")
+
+_MAY_BE_INFINITE = ("u_min", "u_max", "rate_limit", "ripple")
 
 
 def ranges(parameters: list[Parameter]) -> Interval:

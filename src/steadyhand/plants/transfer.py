@@ -12,7 +12,7 @@ import numpy as np
 from steadyhand.errors import InputError
 from steadyhand.plants import values
 from steadyhand.plants.chain import Entry, is_symbolic, is_zero
-from steadyhand.plants.describe import flag, period, whole_periods
+from steadyhand.plants.describe import flag, in_periods, period
 from steadyhand.plants.models import LinearModel, Parameter
 from steadyhand.plants.plant import MAX_DELAY_STEPS, ranges
 from steadyhand.plants.realisation import System, realisations
@@ -68,7 +68,7 @@ def transfer_model(
 
 def _written(keys: Mapping[str, Any]) -> tuple[tuple[int, int], Written]:
     """The shape, and the entries that are not zero. One polynomial stands for all."""
-    tops, bottoms = (_polynomials(key, keys.get(key)) for key in ("numerator", "denominator"))
+    tops, bottoms = (polynomials(key, keys.get(key)) for key in ("numerator", "denominator"))
     if tops.size > 1 and bottoms.size > 1:
         values.shaped("denominator", bottoms, tops.shape, "one polynomial, or one for each entry")
         bottoms = bottoms.reshape(tops.shape)
@@ -79,7 +79,7 @@ def _written(keys: Mapping[str, Any]) -> tuple[tuple[int, int], Written]:
     return tops.shape, written
 
 
-def _polynomials(key: str, given: Any) -> np.ndarray:
+def polynomials(key: str, given: Any) -> np.ndarray:
     """A matrix of lists, from one polynomial or from rows of them."""
     if given is None:
         raise InputError(f"{key} is missing: list its coefficients, highest power first")
@@ -147,7 +147,7 @@ def _dead_times(
         abs(times / dt - np.round(times / dt)) < 1e-6, np.round(times / dt), times / dt
     )
     if discrete or not 0 <= steps.min() <= steps.max() <= MAX_DELAY_STEPS:
-        whole_periods(key, times, dt)
+        in_periods(key, times, dt)
     least, used = np.full(shape, np.inf), np.zeros(shape, bool)
     for entry in entries:
         at, direct = entry[:2], len(entry.numerator) == len(entry.denominator)
@@ -164,7 +164,7 @@ def _dead_times(
     timing = {key: shared * dt, "discrete": True}
     if key == "delay_min":  # the range moves down with its lower end
         most = values.vector("delay_max", keys["delay_max"], shape[1])
-        width = whole_periods("delay_max", most, dt) - whole_periods(key, times[0], dt)
+        width = in_periods("delay_max", most, dt) - in_periods(key, times[0], dt)
         timing["delay_max"] = (shared + width) * dt
     return steps - shared, timing
 

@@ -41,7 +41,7 @@ def save(folder: Path, design: Design, law: Law) -> None:
         settings={
             "task": _name_of(type(task)),
             "segment": task.segment,
-            "transform": design.transform,
+            "design": design.description,
         },
     )
     publish(folder, controller, [(plant, design.proof)])
@@ -63,9 +63,7 @@ def restore(folder: Path, task: Task | None = None) -> Design:
     controller, certificate = checked(folder)
     plant, proof, _ = certificate.cases[0]
     match controller.settings:
-        case {"task": str(name), "segment": int(segment), "transform": str(transform)} if (
-            segment > 0
-        ):
+        case {"task": str(name), "segment": int(segment)} if segment > 0:
             task = task or resolve_name(TASK_CLASSES.get(name, TASK_CLASSES["Task"]))(plant)
             if name not in (_name_of(type(task)), type(task).__name__):  # format 1 has the latter
                 raise InputError(
@@ -75,7 +73,9 @@ def restore(folder: Path, task: Task | None = None) -> Design:
                 )
             allowed = proof.scope.reference_radius(plant)
             task = dataclasses.replace(task, plant=plant, segment=segment, reference_radius=allowed)
-            return Design(task, certificate.law, proof, transform)
+            return Design(
+                task, certificate.law, proof, controller.settings.get("design", {"structure": "PI"})
+            )
     raise InputError(f"{folder} does not hold the controller of a trained loop")
 
 

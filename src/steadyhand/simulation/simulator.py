@@ -56,7 +56,7 @@ class Simulator(eqx.Module):
             needed = np.clip(np.ceil(4 * speed), 1, 200 * task.stride)
             substeps = task.stride if plant.discrete else int(needed)
         points = x_point, plant.u_point, plant.y_point, plant.tracked, task.error_weights
-        discrete, delay = graph is not None and plant.discrete, int(plant.delay_max.max())
+        discrete, delay = graph is not None and plant.discrete, int(plant.delay_line.max())
         return cls(*points, np.array(dt), graph, discrete, substeps, delay)
 
     def start(self, episodes: Episodes) -> PlantState:

@@ -112,7 +112,8 @@ class Task:
         allowed = self.reference_range
         episodes = Episodes(
             dynamics=_dynamics(plant, factors, self.stride),
-            delay=draws.uniform(plant.delay_min, plant.delay_max + 1, m).astype(int) // self.stride,
+            delay=draws.uniform(plant.delay_min, np.floor(plant.delay_max) + 1, m).astype(int)
+            // self.stride,
             state=np.zeros((count, n)),
             command=np.tile(plant.u_point, (count, 1)),
             references=draws.uniform(allowed.low, allowed.high, 2, t),

@@ -22,10 +22,10 @@ UNPROVED = 6.0  # with a region, a loop that does not contract is worse than any
 
 
 class ActiveCells:
-    def __init__(self, plant: Plant, partition: Partition, scope: Scope) -> None:
-        named = bool(plant.model.parameters)
+    def __init__(self, plant: Plant, partition: Partition, scope: Scope, cells: int = 0) -> None:
+        named = bool(plant.model.parameters) or (plant.delay_min < plant.delay_max).any()
         # Cutting helps with a few shared parameters, and little with an error on every entry.
-        self.prover = Prover(plant, partition, scope, 48 if named else 4)
+        self.prover = Prover(plant, partition, scope, cells or (48 if named else 4))
         self.plant, self.scope, self.depth = plant, scope, 7 if named else 1
         self.spans: list[tuple[BlockSearch, Span]] = []
         self._ellipsoids: dict[tuple[BlockSearch, Span], Ellipsoid] = {}
@@ -33,8 +33,7 @@ class ActiveCells:
 
     def within(self, scope: Regional) -> ActiveCells:
         """The same cells, in another region."""
-        other = ActiveCells(self.plant, self.prover.partition, scope)
-        other.prover.budget = self.prover.budget
+        other = ActiveCells(self.plant, self.prover.partition, scope, self.prover.budget)
         twin = dict(zip(self.prover.searches, other.prover.searches, strict=True))
         other.spans = [(twin[search], span) for search, span in self.spans]
         other._ellipsoids = {(twin[s], span): e for (s, span), e in self._ellipsoids.items()}
@@ -42,13 +41,15 @@ class ActiveCells:
 
     def find(self, law: Law, box: SlopeBox) -> None:
         """Start again from the cells that are hard for this controller."""
+        self.prover.adopt(law)
         self.spans = [(s, s.hardest(law, box, self.depth)) for s in self.prover.searches]
 
     def confirm(self, law: Law, box: SlopeBox) -> bool:
-        """Whether every cell passes. One that does not becomes a witness."""
+        """Whether every cell passes. One that does not becomes active."""
         passed = True
+        self.prover.adopt(law)
         for search in self.prover.searches:
-            cut = search.cut(law, box, self.prover.budget, enough=PROVABLE)
+            cut = search.cut(law, box, self.prover.budget)
             if cut.gain >= PROVABLE:
                 passed = False
                 span = search.hardest(law, box, self.depth, cut.worst)
@@ -57,13 +58,14 @@ class ActiveCells:
                     self.spans.append((search, span))
         return passed
 
-    def gain(self, law: Law, box: SlopeBox, only: BlockSearch | None = None) -> float:
-        spans = [(search, span) for search, span in self.spans if only in (None, search)]
-        return max(search.margin(law, box, span).gain for search, span in spans)
+    def gain(self, law: Law, box: SlopeBox) -> float:
+        self.prover.adopt(law)
+        return max(search.margin(law, box, span).gain for search, span in self.spans)
 
     def excess(self, law: Law, box: SlopeBox, quick: bool = False) -> float:
         """The log of how far the controller is from provable: at most 0 if it is."""
         worst = -np.inf
+        self.prover.adopt(law)
         for search, span in self.spans:
             margin = search.margin(law, box, span, quick)
             excess = np.log(margin.gain / (PROVABLE - 0.004) + 1e-9)

@@ -17,13 +17,10 @@ from steadyhand.controller.build import layout_of
 from steadyhand.controller.law import Law
 from steadyhand.errors import InputError
 from steadyhand.plants.graph import Graph
-from steadyhand.plants.models import LinearModel
-from steadyhand.plants.plant import PI, Plant, ranges
+from steadyhand.plants.models import MAX_BLOCK_INPUTS, MAX_BLOCK_STATES, LinearModel, is_large
+from steadyhand.plants.plant import OwnPID, Plant, ranges
 
-# One dense inequality is less cautious than comparing blocks, and quick up to about this size.
-MAX_BLOCK_STATES = 24
-MAX_BLOCK_INPUTS = 12
-MAX_BLOCK_DELAY_STEPS = 120
+MAX_BLOCK_DELAY_STEPS = 600
 _NONE = np.zeros(0, np.int64)
 
 
@@ -35,6 +32,8 @@ def whole_partition(plant: Plant, law: Law) -> Partition:
 def with_controller(partition: Partition, law: Law) -> Partition:
     """Put each of the controller's states in the block of the input that it drives."""
     linear, at = law.linear, layout_of(law)
+    if partition.count == 1:
+        return replace(partition, controller=np.zeros(len(linear.bias), np.int64))
     drives = (abs(linear.proportional) + abs(linear.integral))[:, at.state]
     links = linear.dynamics[:, at.state] != 0
     labels = np.zeros(len(links), np.int64)
@@ -51,29 +50,31 @@ def with_controller(partition: Partition, law: Law) -> Partition:
     return replace(partition, controller=labels)
 
 
-def is_large(plant: Plant) -> bool:
-    n, m, _ = plant.model.shape
-    return n > MAX_BLOCK_STATES or m > MAX_BLOCK_INPUTS
-
-
 def choose_partition(plant: Plant) -> Partition:
     """One block, unless the plant is large, or is a cascade whose cells would multiply."""
     n, m, _ = plant.model.shape
     matrix = plant.model.bounds(*plant.everything, ranges(plant.factors), None).magnitude[:, :-1]
     matrix = np.nan_to_num(matrix, nan=1.0, posinf=1.0)
     labels = np.zeros(len(matrix) + m, np.int64)
-    if is_large(plant) or len(plant.model.parameters) > 2:
+    large, own = is_large(plant.model), plant.controller
+    if large and not (plant.is_plain and isinstance(own, OwnPID | None)):
+        raise InputError(
+            "a large plant is proved loop by loop, which covers no jitter, unmodelled dynamics, E "
+            "or [controller]; it does take a [pid]"
+        )
+    cascade = len(plant.model.parameters) > 2 and plant.is_plain and isinstance(own, OwnPID | None)
+    if large or cascade:
         # Nodes are states, inputs and measurements; an edge runs from cause to effect.
         effects = np.append(np.arange(n), n + m + np.arange(len(matrix) - n))
         rows, columns = np.nonzero(matrix)
         causes, effects = columns, effects[rows]
         channels = _channels(plant, causes, effects, matrix[rows, columns], len(labels))
         joined = np.zeros((m, m), bool)
-        if plant.pi is not None:
-            i, j = np.nonzero(abs(plant.pi.kp) + abs(plant.pi.ki))
+        if isinstance(own, OwnPID):
+            i, j = np.nonzero(abs(own.kp) + abs(own.ki) + abs(own.kd))
             joined[channels[n + i], channels[n + m + plant.tracked[j]]] = True
             joined |= joined.T
-        if not is_large(plant):
+        if not large:
             joined[channels[causes], channels[effects]] = True
         groups = connected_components(joined, connection="strong")[1][channels]
         labels = np.unique(groups, return_inverse=True)[1].astype(np.int64)
@@ -105,13 +106,19 @@ def isolate(plant: Plant, members: Members, whole: np.ndarray, spread: np.ndarra
     model = LinearModel(n, nominal, error, (), Graph(0, (), ()), np.zeros((0, 2), np.int64))
     by_input = ("u_point", "u_min", "u_max", "rate_limit", "delay_min", "delay_max", "load")
     by_reference = ("integrate", "reference_min", "reference_max", "cost_weights")
-    own = np.ix_(inputs, followed)
+    own, given = np.ix_(inputs, followed), plant.controller
+    if isinstance(given, OwnPID):
+        given = replace(
+            given, kp=given.kp[own], ki=given.ki[own], kd=given.kd[own], b=given.b[followed]
+        )
     return plant.replace(
         model=model,
         inputs=tuple(plant.inputs[i] for i in inputs),
         measurements=tuple(plant.measurements[i] for i in outputs),
         tracked=np.searchsorted(outputs, plant.tracked[followed]),
-        pi=plant.pi and PI(plant.pi.kp[own], plant.pi.ki[own]),
+        controller=given,
+        ripple=None if plant.ripple is None else plant.ripple[inputs],
+        wrap=None if plant.wrap is None else plant.wrap[outputs],
         **{key: getattr(plant, key)[inputs] for key in by_input},
         **{key: getattr(plant, key)[followed] for key in by_reference},
         **{key: getattr(plant, key)[outputs] for key in ("y_point", "noise")},
@@ -147,7 +154,7 @@ def _channels(
 def _require_sizes(plant: Plant, partition: Partition) -> None:
     count = partition.inputs.max() + 1
     states, inputs = (np.bincount(x, minlength=count) for x in (partition.states, partition.inputs))
-    delays = np.bincount(partition.inputs, plant.delay_max)
+    delays = np.bincount(partition.inputs, plant.delay_line)
     if (
         not 0 < states.min() <= states.max() <= MAX_BLOCK_STATES
         or inputs.max() > MAX_BLOCK_INPUTS

@@ -1,38 +1,34 @@
-"""Growing the slope box around a PI, until it has used a share of the PI's margin."""
+"""Growing the slope box around a core, within the requirements and a share of the proof's margin."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 
 from steadyhand.certificate.proof import SlopeBox
-from steadyhand.controller.law import Law
-from steadyhand.design.analysis.active_cells import ActiveCells
 
-# Even a plain PI gets a box this wide. It is the margin for the rounding of an exported law.
+# Even a plain linear core gets a box this wide. It is the margin for the rounding of an export.
 NARROWEST = 1e-6
-WIDEST = np.log(3.0)
-MARGIN_USED = 0.5  # the rest keeps the rate and the tube worth having
+WIDEST = np.log(2.0)
+MARGIN_USED = 0.3  # the rest keeps the rate and the tube worth having
 _OUTWARD = np.array([[-1.0], [1.0], [-1.0], [1.0]])
 
 
-def grow_box(law: Law, active: ActiveCells) -> SlopeBox:
-    """All faces together first, then the low faces and each high face on their own."""
-    widths = np.full((4, len(law.frame.command_point)), NARROWEST)
-    for search in active.prover.searches:
-        own = search.members.inputs
-        bare = active.gain(law, _box(widths), search)
-        limit = bare + MARGIN_USED * (1 - bare)
-        for faces, tries in (([0, 1, 2, 3], 5), ([0, 2], 3), ([3], 2), ([1], 2)):
-            place = np.ix_(np.array(faces), own)
-            passed, failed = 0.0, WIDEST - widths[place].max()
-            for _ in range(tries):
-                added, trial = passed + 0.3 * (failed - passed), widths.copy()
-                trial[place] += added
-                if active.gain(law, _box(trial), search) < limit:
-                    passed = added
-                else:
-                    failed = added
-            widths[place] += passed
+def grow_box(inputs: int, allowed: Callable[[SlopeBox], bool]) -> SlopeBox:
+    """All faces together first, then the low faces, which seldom cost any robustness."""
+    widths = np.full((4, inputs), NARROWEST)
+    for faces in ([0, 1, 2, 3], [0, 2], [2]):
+        passed, failed = 0.0, np.inf
+        added = 0.004
+        for _ in range(5):
+            trial = widths.copy()
+            trial[faces] = np.minimum(trial[faces] + added, WIDEST)
+            passed, failed = (added, failed) if allowed(_box(trial)) else (passed, added)
+            if failed - passed < 0.005:
+                break
+            added = min(4 * added, np.sqrt(passed * failed))
+        widths[faces] = np.minimum(widths[faces] + passed, WIDEST)
     return _box(widths)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,11 @@ from steadyhand.certificate.proof import LEAF, MAX_CELLS, Members, SlopeBox
 from steadyhand.certificate.scope import Scope
 from steadyhand.controller.law import Law
 from steadyhand.design.analysis.multipliers import PROVABLE, UNSTABLE, Margin, Scaling, least_gain
-from steadyhand.errors import InputError
 from steadyhand.plants.plant import Plant
 
-COMFORTABLE = 0.8  # a cell with a gain below this is not cut further
-MAX_DELAY_CASES = 256
+COMFORTABLE = 0.9  # a cell with a gain below this is not cut further
+NARROW_TUBE, TUBE_CELLS = 0.2, 20  # likewise with no limit reached, and the most cells for that
+FULL_EFFORT = 60  # states: a larger block gets less
 
 
 class Cut(NamedTuple):
@@ -48,18 +48,18 @@ class BlockSearch:
         self.whole = whole_span(plant, members)
         self._sampled: dict[Span, sampling.Sampled] = {}
         self._scalings: dict[Span, Scaling | None] = {}
-        cases = np.prod((plant.delay_max - plant.delay_min + 1.0)[members.inputs])
-        if cases > MAX_DELAY_CASES:
-            raise InputError(
-                f"the delay ranges make {cases:.0f} combinations, and the limit is "
-                f"{MAX_DELAY_CASES}: narrow delay_min to delay_max, or raise dt"
-            )
-        self.delay_cases = int(cases)
+        self._size = len(members.states) + plant.delay_line[members.inputs].sum()
+        # A range of delay needs cells of its own, whatever else is uncertain.
+        self._delay_cells = min(np.prod(1 + np.ceil(2 * self.whole.delay.radius)), 8)
 
-    def loop(self, law: Law, box: SlopeBox, span: Span) -> Loop:
+    def affordable(self, count: float, least: int) -> int:
+        """Fewer cells or solutions for a long delay line, whose matrices are large."""
+        return max(int(count * min(1, (FULL_EFFORT / self._size) ** 2)), least)
+
+    def loop(self, law: Law, box: SlopeBox, span: Span, saturating: bool = True) -> Loop:
         sampled = self.sampled(span)
         return close_loop(
-            self.plant, law, box, self.scope, self.members, sampled, span.delay, self.around
+            self.plant, law, box, self.scope, self.members, sampled, self.around, saturating
         )
 
     def sampled(self, span: Span) -> sampling.Sampled:
@@ -68,47 +68,63 @@ class BlockSearch:
         return self._sampled[span]
 
     def margin(
-        self, law: Law, box: SlopeBox, span: Span, quick: bool = False, frequencies: int = 40
+        self,
+        law: Law,
+        box: SlopeBox,
+        span: Span,
+        quick: bool = False,
+        frequencies: int = 40,
+        saturating: bool = True,
     ) -> Margin:
         """A quick margin starts from the multipliers of the last full one on this span."""
-        loop, start = self.loop(law, box, span), self._scalings.get(span)
+        loop, start = self.loop(law, box, span, saturating), self._scalings.get(span)
         if quick and start:
             return least_gain(loop, start, 4, 28)
-        found = least_gain(loop, None, 25, frequencies)
-        self._scalings[span] = found.scaling or start
-        return found
+        found = least_gain(loop, None, 25 if saturating else 6, frequencies)
+        if saturating:
+            self._scalings[span] = found.scaling or start
+        if found.scaling is None or not (late := self.sampled(span).late):
+            return found
+        # Each late command's part of the gain, added up for each input.
+        parts = found.scaling.multipliers @ loop.radius * found.scaling.scalings / found.total
+        inputs = [one.input for one in late]
+        return found._replace(
+            by_delay=np.bincount(inputs, parts[loop.names["changes"]], span.delays)
+        )
 
-    def cut(self, law: Law, box: SlopeBox, budget: int, enough: float = COMFORTABLE) -> Cut:
-        """At most `budget` cells for each combination of delays."""
-        cells: dict[Span, Margin] = {}
+    def cut(self, law: Law, box: SlopeBox, budget: int, for_tube: bool = False) -> Cut:
+        """At most `budget` cells, or some times that if a delay has a range.
+
+        A proof needs each gain below 1. A narrow tube needs it well below, while no limit is reached.
+        """
+        most = min(self.affordable(budget * self._delay_cells, min(budget, 12)), MAX_CELLS)
         chosen: dict[Span, int] = {}
-        settled: set[Span] = set()
 
-        def add(span: Span) -> None:
-            if span.open_delays:
-                split(span, span.open_delays[0])
-            else:
-                cells[span] = self.margin(law, box, span, frequencies=90)
-
-        def split(span: Span, factor: int) -> None:
-            chosen[span] = factor
-            for half in span.halves(factor):
-                add(half)
-
-        add(self.whole)
-        while len(cells) < min(budget * self.delay_cases, MAX_CELLS) and len(settled) < len(cells):
-            span = max((s for s in cells if s not in settled), key=lambda s: cells[s].gain)
-            gain = cells[span].gain
-            shares = self._shares(span, cells[span]) if enough < gain < UNSTABLE else [0.0]
-            if gain * (1 - min(sum(shares), 1)) >= 1.05 * PROVABLE or not max(shares):
-                if gain >= PROVABLE:
+        def refined(spans: list[Span], enough: float, most: int, **how: Any) -> dict[Span, Margin]:
+            cells, settled = {span: self.margin(law, box, span, **how) for span in spans}, set()
+            while len(cells) < most and len(settled) < len(cells):
+                span = max((s for s in cells if s not in settled), key=lambda s: cells[s].gain)
+                gain = cells[span].gain
+                shares = self._shares(span, cells[span]) if gain > enough else [0.0]
+                hopeless = gain * (1 - min(sum(shares), 1)) >= 1.05 * PROVABLE or max(shares) < 1e-4
+                if gain >= PROVABLE and hopeless:
                     break
-                settled.add(span)
-            elif gain * max(shares) / 2 < 0.25 * (PROVABLE - gain):
-                settled.add(span)
-            else:
+                worth = 0.25 * (PROVABLE - gain) if how["saturating"] else 0.1 * enough
+                if hopeless or gain * max(shares) / 2 < worth:
+                    settled.add(span)
+                    continue
                 del cells[span]
-                split(span, int(np.argmax(shares)))
+                chosen[span] = int(np.argmax(shares))
+                cells |= {
+                    half: self.margin(law, box, half, **how) for half in span.halves(chosen[span])
+                }
+            return cells
+
+        spans = [self.whole]
+        if for_tube:
+            spans = list(refined(spans, NARROW_TUBE, min(most // 2, TUBE_CELLS), saturating=False))
+        enough = COMFORTABLE if for_tube else PROVABLE
+        cells = refined(spans, enough, most, saturating=True, frequencies=90)
 
         splits, ordered, waiting = [], {}, [self.whole]
         while waiting:
@@ -123,10 +139,10 @@ class BlockSearch:
     def hardest(self, law: Law, box: SlopeBox, depth: int, within: Span | None = None) -> Span:
         """A small cell that is hard to prove: at each cut, the worse half."""
         span = within or self.whole
-        for factor in span.open_delays:
-            span = span.narrowed(factor, span.high[factor], span.high[factor])
-        widths = [np.subtract(s.high, s.low)[: len(s.low) - s.delays] for s in (self.whole, span)]
-        depth -= round(np.log2((widths[0] + 1e-300) / (widths[1] + 1e-300)).sum())
+        widths = [2 * one.factors.radius for one in (self.whole, span)]
+        depth = self.affordable(depth, 3) - round(
+            np.log2((widths[0] + 1e-300) / (widths[1] + 1e-300)).sum()
+        )
         margin = self.margin(law, box, span)
         for _ in range(depth):
             shares = self._shares(span, margin)
@@ -140,19 +156,15 @@ class BlockSearch:
 
     def _shares(self, span: Span, margin: Margin) -> list[float]:
         """The share of the gain that would go if each factor were known."""
-        count = len(span.low) - span.delays
-        if not count:
-            return [0.0]
-        centre, radius = (part[:, :-1] for part in self.sampled(span)[:2])
-        if margin.scaling is None:  # an unstable centre has no multipliers to weigh by
-            weight = 1 / (abs(centre) + radius + 1e-300)
-        else:
-            multipliers, scalings = margin.scaling
-            weight = (
-                np.outer(multipliers[: len(radius)], scalings[: radius.shape[1]]) / margin.total
-            )
-        middle = span.factors.centre
-        return [
-            max(float((weight * (radius - self.sampled(known)[1][:, :-1])).sum()), 0.0)
-            for known in (span.narrowed(k, middle[k], middle[k]) for k in range(count))
-        ]
+        sampled, middle, delay = self.sampled(span), span.factors.centre, span.delay
+        n, m = map(len, self.members[:2])
+        radius = sampled.radius[:, : n + m]
+        if margin.scaling is None or margin.gain >= UNSTABLE:
+            # The mean of two delays may be unstable where no delay is, but not of two near ones.
+            return [0.0] * len(middle) + (2 * delay.radius * (delay.radius > 0.2)).tolist()
+        multipliers, scalings = margin.scaling
+        weight = np.outer(multipliers[: len(radius)], scalings[: n + m]) / margin.total
+        by_delay = margin.by_delay * (delay.radius > 1e-3)
+        known = (self.sampled(span.narrowed(k, value, value)) for k, value in enumerate(middle))
+        by_factor = [(weight * (radius - one.radius[:, : n + m])).sum() for one in known]
+        return np.maximum(np.append(by_factor, by_delay), 0).tolist()

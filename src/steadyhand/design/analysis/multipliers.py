@@ -25,9 +25,8 @@ class Scaling(NamedTuple):
 class Margin(NamedTuple):
     gain: float
     scaling: Scaling | None
-    total: float = (
-        1.0  # multipliers @ radius @ scalings: an entry's part of it is its part of the gain
-    )
+    total: float = 1.0  # l' R v: an entry's part of it is its part of the gain
+    by_delay: np.ndarray | float = 0.0  # the part of each input's delay
 
 
 def least_gain(
@@ -84,10 +83,15 @@ def _response(loop: Loop, poles: np.ndarray, count: int, signals: Any) -> np.nda
     resonant = np.angle(poles[(poles.imag > 0) & (abs(poles) > 0.3)])
     slowest = np.log(min(abs(1 - poles).min(), 1.0) / 4)
     angles = np.concatenate([[0.0], np.exp(np.linspace(slowest, np.log(np.pi), count)), resonant])
-    shifted = np.exp(1j * angles)[:, None, None] * np.eye(size) - loop.step[:, :size]
+    # A delay line only repeats its head, so X = T(z) (the other states), and those are few.
+    a, index = loop.step[:, :size], np.arange(size)
+    passes = (np.count_nonzero(loop.step, axis=1) == 1) & (a[index, index - 1] == 1) & (index > 0)
+    heads, kept = np.maximum.accumulate(index * ~passes), index[~passes]
+    z = np.exp(1j * angles)[:, None, None]
+    spread = np.exp(-1j * np.outer(angles, index - heads))[..., None] * (heads[:, None] == kept)
     outputs = loop.signals[signals]
-    through = np.linalg.solve(shifted.mT, outputs[:, :size].T[None]).mT
-    return through @ loop.step[:, size:] + outputs[:, size:]
+    states = np.linalg.solve(z * np.eye(len(kept)) - a[kept] @ spread, loop.step[kept, size:][None])
+    return outputs[:, :size] @ spread @ states + outputs[:, size:]
 
 
 def _balanced(peaks: np.ndarray, radius: np.ndarray) -> Scaling:

@@ -10,12 +10,11 @@ from steadyhand.certificate.cells import Span
 from steadyhand.certificate.proof import SlopeBox
 from steadyhand.certificate.scope import Global, Regional
 from steadyhand.controller.law import Law
-from steadyhand.design.analysis.blocks import is_large, whole_partition
+from steadyhand.design.analysis.blocks import whole_partition
 from steadyhand.design.analysis.cutting import BlockSearch
-from steadyhand.design.synthesis.gains import pi_law
-from steadyhand.errors import NotCertified
-from steadyhand.plants.analysis import lasting_poles, per_unit_time
-from steadyhand.plants.models import LinearModel
+from steadyhand.errors import InputError, NotCertified
+from steadyhand.plants.analysis import equilibration, lasting_poles, per_unit_time
+from steadyhand.plants.models import LinearModel, is_large
 from steadyhand.plants.plant import Plant, ranges
 
 _SINGULAR = 1e-14
@@ -24,12 +23,12 @@ _SINGULAR = 1e-14
 def impossibility(plant: Plant) -> str | None:
     """Why no controller of this kind can exist, if that can be shown."""
     (n, m, _), wanted = plant.model.shape, int(plant.integrate.sum())
-    if wanted > m and plant.pi is None:
+    if wanted > m and plant.controller is None:
         return (
             f"{wanted} measurements cannot all follow their references with {m} inputs: track "
             "fewer, or set integrate = false for some"
         )
-    if not isinstance(plant.model, LinearModel) or is_large(plant):
+    if not isinstance(plant.model, LinearModel) or is_large(plant.model):
         return None
     a, b, c = per_unit_time(plant)
     for pole in lasting_poles(plant, a):
@@ -40,60 +39,78 @@ def impossibility(plant: Plant) -> str | None:
         ):
             if np.linalg.svd(matrix * equilibration(matrix), compute_uv=False)[n - 1] <= _SINGULAR:
                 return f"a mode that does not decay cannot be {verb}: add an input or a sensor"
-    if plant.pi is not None:
+    if plant.controller is not None:
         return None
 
-    def at_rest(factors: np.ndarray) -> np.ndarray:
-        a, b, c = per_unit_time(plant, factors)
-        return np.block([[a, b], [c[plant.tracked[plant.integrate]], np.zeros((wanted, m))]])
-
-    whole = ranges(plant.factors)
-    system = at_rest(whole.centre)
-    scale = equilibration(system)
-    if wanted and np.linalg.matrix_rank(system * scale) < n + wanted:
+    system = _at_rest(plant, ranges(plant.factors).centre)
+    if wanted and np.linalg.matrix_rank(system * equilibration(system)) < n + wanted:
         return "the plant's steady-state gain is singular, so its outputs cannot be set apart"
-    if wanted == m:
-        sign = np.sign(np.linalg.det(system * scale))
-        least = worst_corner(
-            whole.low, whole.high, lambda f: -sign * np.linalg.det(at_rest(f) * scale)
-        )[1]
-        if least > 0:
-            return (
-                "the range holds a plant whose steady-state gain is singular (its determinant "
-                "changes sign), and no controller with integral action is stable for that one"
-            )
+    if wanted == m and _holds_singular_gain(plant, 1.0):
+        return (
+            "the range holds a plant whose steady-state gain is singular (its determinant "
+            "changes sign), and no controller with integral action is stable for that one"
+        )
     return None
 
 
-def equilibration(matrix: np.ndarray) -> np.ndarray:
-    """Factors on rows and columns that bring all entries near 1, so that rank ignores units.
-
-    They minimise the sum of log|entry|^2 over the entries that are not zero (Curtis and Reid).
-    """
-    rows, columns = np.nonzero(matrix)
-    which = np.hstack([np.eye(len(matrix))[rows], np.eye(matrix.shape[1])[columns]])
-    logs = np.linalg.lstsq(which, -np.log(abs(matrix[rows, columns])))[0]
-    scale = np.exp(logs[: len(matrix), None] + logs[len(matrix) :])
-    for axis in (1, 0):
-        scale /= np.where(
-            matrix.any(axis, keepdims=True), abs(matrix * scale).max(axis, keepdims=True), 1
+def hindrance(plant: Plant) -> str | None:
+    """What makes this plant hard for any controller, if it has a known difficulty."""
+    if is_large(plant.model):
+        return None
+    a, unit = per_unit_time(plant).a, plant.time_unit
+    poles = lasting_poles(plant, a)
+    rates = np.log(abs(1 + poles * plant.dt)) / plant.dt if plant.discrete else poles.real
+    rate, delay = rates.max(initial=0), plant.dt * (plant.delay_max.min() + 0.5)
+    if rate * delay > 0.3:
+        return (
+            f"an unstable pole at {rate:.3g} per {unit} meets {delay:.3g} {unit} of delay and hold, "
+            f"so any controller's complementary sensitivity peaks at about {np.exp(min(rate * delay, 700)):.3g} or more"
         )
-    return scale
+    if isinstance(plant.model, LinearModel) and plant.integrate.sum() == len(plant.inputs) > 1:
+        for width in (1.1, 1.25, 1.5, 2.0):
+            if _holds_singular_gain(plant, width):
+                return (
+                    "the steady-state gain is nearly singular: it would be singular in a range "
+                    f"{width:g} times as wide"
+                )
+    return None
 
 
-def instability(plant: Plant) -> str | None:
-    """A plant in the range that the user's PI leaves unstable, if one is found."""
-    if plant.pi is None or not isinstance(plant.model, LinearModel) or is_large(plant):
+def _at_rest(plant: Plant, factors: np.ndarray) -> np.ndarray:
+    """[[A, B], [C, 0]], for the outputs that have integrators."""
+    a, b, c = per_unit_time(plant, factors)
+    summed = c[plant.tracked[plant.integrate]]
+    return np.block([[a, b], [summed, np.zeros((len(summed), len(b.T)))]])
+
+
+def _holds_singular_gain(plant: Plant, width: float) -> bool:
+    """Whether the determinant changes sign in a range this many times as wide."""
+    whole = ranges(plant.factors)
+    scale = equilibration(middle := _at_rest(plant, whole.centre))
+    sign, reach = np.linalg.slogdet(middle * scale).sign, width * whole.radius
+
+    def badness(factors: np.ndarray) -> float:
+        return -sign * np.linalg.det(_at_rest(plant, factors) * scale)
+
+    try:
+        return worst_corner(whole.centre - reach, whole.centre + reach, badness)[1] > 0
+    except InputError:  # the model is undefined out there
+        return False
+
+
+def instability(plant: Plant, law: Law) -> str | None:
+    """A plant in the range that this law leaves unstable, if one is found."""
+    if not isinstance(plant.model, LinearModel) or is_large(plant.model):
         return None
     try:
-        span, radius = least_stable(plant, pi_law(plant, plant.pi.kp, plant.pi.ki))
+        span, radius = least_stable(plant, law)
     except NotCertified:  # it cannot even be sampled
         return None
     if radius <= 1 + 1e-9:
         return None
-    delay = ", ".join(f"{steps * plant.dt:g}" for steps in span.delay)
+    delay = ", ".join(f"{steps * plant.dt:g}" for steps in span.delay.high)
     return (
-        f"the given PI is unstable on a plant in the range, with a delay of {delay} "
+        f"your controller is unstable on a plant in the range, with a delay of {delay} "
         f"{plant.time_unit}: a pole of the sampled loop has magnitude {radius:.6g}"
     )
 
@@ -109,18 +126,26 @@ def exact_search(plant: Plant, law: Law, limits: bool) -> BlockSearch:
 
 
 def least_stable(plant: Plant, law: Law) -> tuple[Span, float]:
-    """The corner found with the largest pole, for the PI away from its limits."""
+    """The corner found with the largest pole, for the core away from its limits."""
     search, m = exact_search(plant, law, limits=False), len(plant.inputs)
 
     def spectral_radius(values: np.ndarray) -> float:
-        span = Span(tuple(values), tuple(values), m)
-        step = search.loop(law, SlopeBox.around_pi(m, 0.0), span).step
-        return abs(np.linalg.eigvals(step[:, : len(step)])).max()
+        span = Span(tuple(values), tuple(values), m, plant.whole_delays)
+        loop = search.loop(law, SlopeBox.around_pi(m, 0.0), span)
+        doubt = np.diagonal(loop.rounding).sum()  # type: ignore[arg-type]
+        return abs(np.linalg.eigvals(loop.step[:, : len(loop.step)])).max() - doubt
 
     corner, radius = worst_corner(
         np.array(search.whole.low), np.array(search.whole.high), spectral_radius
     )
-    return Span(tuple(corner), tuple(corner), m), radius
+    # A resonance can meet its worst phase anywhere in a range of delay.
+    for row in np.linspace(search.whole.low, search.whole.high, 12)[1:-1, -m:]:
+        inside = np.append(corner[:-m], row.round() if plant.whole_delays else row)
+        if (plant.delay_min < plant.delay_max).any() and (
+            found := spectral_radius(inside)
+        ) > radius:
+            corner, radius = inside, found
+    return Span(tuple(corner), tuple(corner), m, plant.whole_delays), radius
 
 
 def worst_corner(

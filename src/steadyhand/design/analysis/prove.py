@@ -13,7 +13,7 @@ from steadyhand.certificate.loop import Loop, references, surroundings
 from steadyhand.certificate.proof import Block, Cell, Members, Partition, Proof, SlopeBox
 from steadyhand.certificate.scope import Global, Scope
 from steadyhand.controller.law import Law
-from steadyhand.design.analysis.blocks import cascade_order, whole_partition
+from steadyhand.design.analysis.blocks import cascade_order, whole_partition, with_controller
 from steadyhand.design.analysis.cutting import BlockSearch, Cut
 from steadyhand.design.analysis.metric import Ellipsoid, MetricSearch
 from steadyhand.design.analysis.multipliers import PROVABLE, UNSTABLE
@@ -63,11 +63,18 @@ class Prover:
         self._fits: dict[tuple[int, Span], _Fit] = {}
         self._cascade = cascade_order(partition, self.between[:, :-1])
 
+    def adopt(self, law: Law) -> None:
+        """Share out this law's states among the blocks."""
+        self.partition = with_controller(self.partition, law)
+        for index, search in enumerate(self.searches):
+            search.members = self.partition.members(index)
+
     def cut(self, law: Law, box: SlopeBox) -> Prover:
+        self.adopt(law)
         self.box = box
         self.cuts: list[Cut] = []
         for search in self.searches:
-            self.cuts.append(search.cut(law, box, self.budget))
+            self.cuts.append(search.cut(law, box, self.budget, for_tube=True))
             if (gain := self.cuts[-1].gain) >= UNSTABLE:
                 raise NotCertified(
                     "no metric was found: the loop does not decay, or too slowly to tell, for the "
@@ -162,7 +169,9 @@ class Prover:
             for fit in sorted(fits, key=lambda fit: -fit.ellipsoid.width):
                 inside = fit.search.bounds(fit.ellipsoid)[: len(columns)] <= self.envelope[columns]
                 if not (mending and inside.all()):
-                    fit.ellipsoid = fit.search.narrow(fit.ellipsoid, evaluations, widest - 0.05)
+                    fit.ellipsoid = fit.search.narrow(
+                        fit.ellipsoid, block.affordable(evaluations, 2), widest - 0.05
+                    )
                 widest = max(widest, fit.ellipsoid.width)
                 tube.widen(block.members, fit.search.loop, fit.search.bounds(fit.ellipsoid))
             if self._cascade:  # the blocks still to come meet this one as it is

@@ -1,4 +1,4 @@
-"""The widest response to the stated disturbances that simulation finds, to set beside the tube."""
+"""The worst responses that simulation of the linear loop finds, to set beside what is proved."""
 
 from __future__ import annotations
 
@@ -8,9 +8,13 @@ import numpy as np
 
 from steadyhand.certificate.cells import Span
 from steadyhand.certificate.loop import Loop
+from steadyhand.certificate.proof import SlopeBox
 from steadyhand.certificate.statement import Certificate
-from steadyhand.design.analysis.blocks import is_large
+from steadyhand.controller.law import Law
+from steadyhand.design.analysis.margins import at_shares
 from steadyhand.design.analysis.obstacles import exact_search
+from steadyhand.plants.models import is_large
+from steadyhand.plants.plant import Plant
 
 CASES = 24
 DOUBLINGS = 12  # responses are followed for 2 ** this many periods
@@ -22,21 +26,51 @@ def with_worst_case(certificate: Certificate) -> Certificate:
     A nonlinear plant is linearised at its operating point. A large one is left out.
     """
     (plant, proof, _), law = certificate.cases[0], certificate.law
-    if is_large(plant):
+    if is_large(plant.model):
         return certificate
     search, rng = (
         exact_search(plant, law, limits=not proof.scope.anchored),
         np.random.default_rng(0),
     )
-    whole, worst = search.whole, np.zeros(len(plant.measurements))
-    for case in range(CASES):
+    whole, worst = search.whole, np.zeros((2, len(plant.measurements)))
+    for case in range(search.affordable(CASES, 6)):
         corner = tuple(np.where(rng.random(len(whole.low)) < 0.5, whole.low, whole.high))
-        loop = search.loop(law, proof.box, Span(corner, corner, whole.delays))
+        loop = search.loop(law, proof.box, Span(corner, corner, whole.delays, whole.whole))
         signs = rng.choice([-1.0, 1.0], loop.radius.shape)
+        signs[:, loop.names["changes"].start :] = 0
         if case % 2:  # no input at a limit
-            signs[:, loop.names["wanted"].start :] = 1
-        worst = np.maximum(worst, _peak(loop, signs * loop.radius))
-    return dataclasses.replace(certificate, worst_simulated=worst)
+            signs[:, loop.names["wanted"].start : loop.names["u"].stop] = 1
+        worst[1 - case % 2] = np.maximum(worst[1 - case % 2], _peak(loop, signs * loop.radius))
+    worst[1] = worst.max(axis=0)
+    saturates = np.min(proof.scope.least_slopes(plant, law)) < 1
+    return dataclasses.replace(certificate, worst_simulated=worst if saturates else worst[[1, 1]])
+
+
+def step_figures(plant: Plant, law: Law, shares: list[np.ndarray]) -> tuple[float, float]:
+    """The largest overshoot and 2% settling time, after a small step of one reference."""
+    search, box = exact_search(plant, law, limits=False), SlopeBox.around_pi(len(plant.inputs), 0)
+    whole, overshoot, settling = search.whole, 0.0, 0.0
+    for row in shares[: search.affordable(17, 3)]:
+        point = tuple(at_shares(plant, row).point)
+        loop = search.loop(law, box, Span(point, point, whole.delays, whole.whole))
+        assert loop.terms is not None
+        a, b = np.split(loop.step, [len(loop.step)], axis=1)
+        c = loop.signals[loop.names["y"]][plant.tracked, : len(a)]
+        # The distance from the new rest decays freely, sampled ever more thinly.
+        gaps = -np.linalg.solve(np.eye(len(a)) - a, b[:, loop.terms["reference"]])[None]
+        final, times, power, periods = -(c @ gaps[0]).diagonal(), np.zeros(1), a, 1
+        errors, ages = [np.einsum("tn,knt->kt", c, gaps)], [times]
+        while abs(errors[-1]).max() > 1e-3 * abs(final).min() and periods < 2**40:
+            later = np.tensordot(power, gaps, (1, 1)).swapaxes(0, 1)
+            errors.append(np.einsum("tn,knt->kt", c, later))
+            ages.append(times + periods)
+            thin = slice(None, None, 1 + (len(gaps) >= 256))
+            gaps, times = np.concatenate([gaps, later])[thin], np.append(times, ages[-1])[thin]
+            power, periods = power @ power, 2 * periods
+        error, age = np.concatenate(errors) / final, np.concatenate(ages)
+        overshoot = max(overshoot, error.max())
+        settling = max(settling, age[(abs(error) > 0.02).any(axis=1)].max(initial=0) + 1)
+    return overshoot, settling * plant.dt
 
 
 def _peak(loop: Loop, slopes: np.ndarray) -> np.ndarray:

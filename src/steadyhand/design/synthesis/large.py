@@ -1,8 +1,6 @@
-"""A large, sparsely coupled plant: each block is tuned alone, and the pieces are put together."""
+"""A large, sparsely coupled plant: each block gets a PID of its own, and the pieces are joined."""
 
 from __future__ import annotations
-
-import dataclasses
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,25 +10,31 @@ from steadyhand.certificate.loop import block_indices
 from steadyhand.certificate.proof import Partition, SlopeBox
 from steadyhand.certificate.scope import Global
 from steadyhand.controller.law import Law, Linear
+from steadyhand.design.analysis.active_cells import ActiveCells
 from steadyhand.design.analysis.blocks import choose_partition, isolate
-from steadyhand.design.analysis.box import grow_box
+from steadyhand.design.analysis.box import NARROWEST
 from steadyhand.design.analysis.cutting import BlockSearch
+from steadyhand.design.analysis.margins import Peaks
 from steadyhand.design.analysis.metric import MetricSearch
-from steadyhand.design.synthesis.found import Found
-from steadyhand.design.synthesis.gains import gains_of, law_of
-from steadyhand.design.synthesis.search import RESERVE, tuned_like, tuned_pi
+from steadyhand.design.synthesis.compensator import framed
+from steadyhand.design.synthesis.given import own_structure
+from steadyhand.design.synthesis.optimise import Tuned
+from steadyhand.design.synthesis.provable import RESERVE, Core, provable_core, with_antiwindup
+from steadyhand.design.synthesis.search import Search
+from steadyhand.design.synthesis.structures import PID, Description
+from steadyhand.design.synthesis.trial import UNSTABLE
 from steadyhand.errors import NotCertified
 from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import Plant, ranges
 from steadyhand.progress import slow
-from steadyhand.simulation.task import Task
 
 QUIET = 0.75  # the rest is left for the rate, and for blocks that are not alike
 ALIKE = 2.0  # a block within this factor of a tuned one, entry by entry, starts from its gains
 
 
-def tune_blocks(task: Task, partition: Partition) -> tuple[Task, Law, SlopeBox, str]:
-    plant = task.plant
+def tune_blocks(
+    plant: Plant, partition: Partition
+) -> tuple[Law, SlopeBox, list[Description], Peaks]:
     whole = plant.model.bounds(*plant.everything, ranges(plant.factors), None)[:, :-1]
     centre, radius = whole.centre, whole.radius
     if not np.isfinite(radius).all():
@@ -39,79 +43,93 @@ def tune_blocks(task: Task, partition: Partition) -> tuple[Task, Law, SlopeBox, 
     parts = [matrix_part(plant, partition.members(index)) for index in range(partition.count)]
     for _, columns in parts:
         position[columns] = np.arange(len(columns))
-    kinds: list[Found] = []
-    blocks, faces = [], np.zeros((4, len(plant.inputs)))
+    kinds: list[Tuned] = []
+    blocks, descriptions, peak, ripple = [], [], 1.0, np.zeros(len(plant.inputs))
     for index, (rows, columns) in enumerate(slow(parts, "tuning blocks")):
         members = partition.members(index)
         part = isolate(plant, members, centre, radius)
-        like = next((found for found in kinds if _alike(found.task.plant, part)), None)
-        if like is None:
-            kinds.append(found := tuned_pi(Task(part), choose_partition(part), Global()))
-        else:
-            found = tuned_like(Task(part), choose_partition(part), like)
         outside, inflow = abs(centre[rows]) + radius[rows], np.zeros((len(rows), len(columns)))
         outside[:, columns] = 0
         outside[: len(members.states)] *= 1 if plant.discrete else plant.dt
         np.add.at(inflow.T, position % len(columns), outside.T)
-        law, box = _calmed(found, inflow)
-        faces[:, members.inputs] = box.faces
-        blocks.append(law.linear)
-    task = dataclasses.replace(task, segment=max(found.task.segment for found in kinds))
-    transforms = ", ".join(sorted({found.tuning.transform for found in kinds}))
-    law = law_of(plant, _joined(plant, partition, blocks))
-    return task, law, SlopeBox(*faces), f"{transforms}, block by block"
+        core = _block_core(part, inflow, kinds)
+        blocks.append(core.law.linear)
+        trial = core.tuned.trial
+        if trial.merit < UNSTABLE:  # or else there will be no proof
+            peak, ripple[members.inputs] = max(peak, trial.peak), trial.ripple
+        descriptions.append(core.tuned.structure.describe(part))
+    box = SlopeBox.around_pi(len(plant.inputs), NARROWEST if plant.controller else RESERVE)
+    return _joined(plant, partition, blocks), box, descriptions, Peaks(peak, ripple)
 
 
-def _joined(plant: Plant, partition: Partition, blocks: list[Linear]) -> Linear:
+def _block_core(part: Plant, inflow: np.ndarray, kinds: list[Tuned]) -> Core:
+    """`inflow` is what its neighbours' signals add to it. A new kind of block joins `kinds`."""
+    partition = choose_partition(part)
+    if part.controller is not None:
+        own = Search(part, partition).judge(own_structure(part, part.controller))
+        box = SlopeBox.around_pi(len(part.inputs), NARROWEST)
+        return with_antiwindup(own, ActiveCells(part, partition, Global()), box)
+    search = Search(part.replace(structure=part.structure or "pid"), partition)
+    like = next((one for one in kinds if _alike(one.trial.problem.plant, part)), None)
+    if like is None or not search.follow(like):
+        search.run()
+    core, active = provable_core(search, Global())
+    kinds += [core.tuned] * (like is None)
+    return _detuned(core, active, inflow) if inflow.any() else core
+
+
+def _joined(plant: Plant, partition: Partition, blocks: list[Linear]) -> Law:
     """The inverse of `block_linear`."""
     labels = np.repeat(np.arange(len(blocks)), [len(own.bias) for own in blocks])
     partition, n = replace(partition, controller=labels), len(labels)
     _, m, p = plant.model.shape
     w = n + p + len(plant.tracked) + m
-    whole = Linear(*map(np.zeros, ((n, w), (m, w), (m, w), (n, m), (n + m, w - n), (n, m))))
-    law = law_of(plant, whole)
+    shapes = (n, w), (m, w), (m, w), (n, m), (n + m, w - n), (n, m)
+    law = framed(plant, Linear(*map(np.zeros, shapes)))
     for index, own in enumerate(blocks):
         places = block_indices(plant, law, partition.members(index))
-        for matrix, place, piece in zip(whole, places, own, strict=True):
+        for matrix, place, piece in zip(law.linear, places, own, strict=True):
             matrix[place] = piece
-    return whole
+    return law
 
 
-def _calmed(found: Found, inflow: np.ndarray) -> tuple[Law, SlopeBox]:
+def _detuned(core: Core, active: ActiveCells, inflow: np.ndarray) -> Core:
     """Lower the gains until neighbours that moved as this block does would move it less.
 
-    A PI tuned alone sits at the edge of the provable, where its tube magnifies any coupling.
+    A loop that is tuned alone answers a push with a large command, which its neighbours then feel.
     """
-    if not inflow.any():
-        return found.law, grow_box(found.law, found.active)
-    plant, tuning = found.task.plant, found.tuning
-    box, tried = SlopeBox.around_pi(len(plant.inputs), RESERVE / 2), []
+    structure, box, tried = (
+        core.tuned.structure,
+        SlopeBox.around_pi(len(core.law.linear.integral), RESERVE),
+        [],
+    )
+    assert isinstance(structure, PID)
     for share in (1.0, 0.7, 0.5, 0.35, 0.2, 0.1):
-        lower = tuning._replace(
-            ky=tuning.ky * share, kd=tuning.kd * share**0.5, ki=tuning.ki * share**1.5
-        )
-        law = law_of(plant, gains_of(plant, lower))
-        tried.append((max(_echo(*pair, law, box, inflow) for pair in found.active.spans), law))
-        if tried[-1][0] < QUIET:
-            return law, box
-    least = min(echo for echo, _ in tried)
-    return next(law for echo, law in tried if echo <= 1.1 * least), box
+        tuned = Tuned.of(core.tuned.trial.problem, structure.detuned(share))
+        if tuned.merit < UNSTABLE:
+            law = core.recipe.law(tuned.trial)
+            gain = max(_coupling_gain(*cell, law, box, inflow) for cell in active.spans)
+            tried.append((gain, core._replace(tuned=tuned, law=law)))
+            if gain < QUIET:
+                return tried[-1][1]
+    least = min(gain for gain, _ in tried)
+    return next(one for gain, one in tried if gain <= 1.1 * least)
 
 
-def _echo(search: BlockSearch, span: Span, law: Law, box: SlopeBox, inflow: np.ndarray) -> float:
+def _coupling_gain(
+    search: BlockSearch, span: Span, law: Law, box: SlopeBox, inflow: np.ndarray
+) -> float:
+    """The block's tube over its neighbours', if each of theirs were in proportion to its own."""
     loop, felt = search.loop(law, box, span), inflow.sum(axis=0)
     margin, reached = search.margin(law, box, span), np.ones(len(felt))
     for evaluations in (4, 15):  # the first finds the proportions
         pushed = np.pad(inflow @ reached, (0, len(loop.coupled) - len(inflow)))
-        metric = MetricSearch(
-            loop._replace(disturbed=pushed), np.pad(felt, (0, len(loop.signals) - len(felt)))
-        )
+        importance = np.pad(felt, (0, len(loop.signals) - len(felt)))
+        metric = MetricSearch(loop._replace(disturbed=pushed), importance)
         if (ellipsoid := metric.first(margin)) is None:
             return np.inf
-        assumed, reached = (
-            reached,
-            metric.bounds(metric.narrow(ellipsoid, evaluations))[: len(felt)],
-        )
+        assumed = reached
+        reached = metric.bounds(metric.narrow(ellipsoid, evaluations))[: len(felt)]
     return float(felt @ reached / (felt @ assumed))
 
 

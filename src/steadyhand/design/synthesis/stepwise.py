@@ -8,7 +8,7 @@ import numpy as np
 
 from steadyhand.controller import law as control
 from steadyhand.controller.build import pi_core
-from steadyhand.design.synthesis.transforms import cascade_transform
+from steadyhand.design.synthesis.starts import cascade_transform
 from steadyhand.errors import ControllerFault, InputError
 from steadyhand.plants.intervals import point
 from steadyhand.plants.models import NonlinearModel

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from steadyhand.controller.law import Law, Linear
-from steadyhand.design.analysis.blocks import is_large
 from steadyhand.design.stride import LONGEST, decimated_linear, stride_for, strided
+from steadyhand.plants.models import is_large
 from steadyhand.simulation.simulator import Simulator, begin, close
 from steadyhand.simulation.task import Draws, Episodes, Task
 
@@ -42,7 +42,7 @@ class Trials:
 
     def __call__(self, population: Sequence[Linear]) -> Outcome:
         # One batch size compiles once, but padding a large plant's batch costs more than that.
-        size = 1 if is_large(self.task.plant) else POPULATION
+        size = 1 if is_large(self.task.plant.model) else POPULATION
         padded = [decimated_linear(gains, self.stride) for gains in population]
         padded += padded[-1:] * (-len(padded) % size)
         segment, steps = self._simulated.segment, np.array(self._simulated.length("training"))

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from steadyhand.certificate.storage import check
 from steadyhand.controller.law import Law
-from steadyhand.design.analysis.worst_case import with_worst_case
 from steadyhand.design.result import Design
 from steadyhand.design.stride import LONGEST
+from steadyhand.design.summary import described
 from steadyhand.learning.loop.selection import with_core_of
 from steadyhand.runs.evaluation import beside_pi, compare
 from steadyhand.runs.figures import LoopEvaluation
+from steadyhand.runs.report.design import design_sections
 from steadyhand.runs.report.page import Section, write_page
 from steadyhand.runs.report.plots import draw_responses, draw_slopes, plot_learning
 from steadyhand.runs.report.table import comparison_table, coverage
@@ -29,6 +30,7 @@ def write_report(folder: Path, start: Design) -> LoopEvaluation:
             laws[name] = _in_shapes_of(certificate.law, laws[name])
     result, measured = measurements(start.task, laws, certified=True)
     sections = [
+        *design_sections(start),
         Section(
             "Learning",
             "All that follows is measured in simulation: it is evidence, not proof. The saved "
@@ -39,12 +41,12 @@ def write_report(folder: Path, start: Design) -> LoopEvaluation:
         Section(
             "Slopes",
             "Every slope of an input's network is a mixture of the slopes of its pieces, so it "
-            f"lies in the box too. The PI's transform: {start.transform}.",
+            "lies in the box too.",
             draw_slopes(dataclasses.replace(start, law=certificate.law)),
         ),
     ]
     title = f"steadyhand: {start.task.plant.name}"
-    write_page(folder, title, with_worst_case(certificate), sections)
+    write_page(folder, title, described(certificate, start.description), sections)
     return result
 
 

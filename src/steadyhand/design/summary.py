@@ -1,0 +1,135 @@
+"""A design as an engineer reads it: its structure, its gains and its margins."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from steadyhand.certificate.proof import SlopeBox
+from steadyhand.certificate.statement import Certificate
+from steadyhand.controller.law import Law
+from steadyhand.design.analysis.margins import Assessment
+from steadyhand.design.analysis.obstacles import hindrance
+from steadyhand.design.analysis.worst_case import step_figures, with_worst_case
+from steadyhand.design.synthesis.requirements import Requirements
+from steadyhand.plants.models import LinearModel
+from steadyhand.plants.plant import Plant, listing
+
+MOST_SHOWN = 4  # inputs whose gains are printed; the JSON has them all
+
+
+def figures(plant: Plant, law: Law, box: SlopeBox, assessment: Assessment) -> dict[str, Any]:
+    """The worst that was found over the plants and the slopes. What has no bound is None."""
+    peaks, margins = assessment.peaks(box), assessment.margins(box)
+    overshoot, settling = step_figures(plant, law, assessment.shares)
+    found = {
+        "peak_sensitivity": peaks.sensitivity,
+        "ripple": peaks.ripple,
+        "gain_margin": margins.gain_up,
+        "lower_gain_margin": margins.gain_down,
+        "phase_margin": margins.phase,
+        "delay_margin": margins.delay,
+        "overshoot": overshoot,
+        "settling_time": settling,
+    }
+    return {key: np.where(np.isfinite(x), x, None).tolist() for key, x in found.items()}  # type: ignore[call-overload]
+
+
+def described(certificate: Certificate, design: dict[str, Any]) -> Certificate:
+    """The certificate with its design, and with the worst case found beside its tube."""
+    plant = certificate.cases[0].plant
+    words = (*_gains(plant, design), *_robustness(plant, design))
+    return with_worst_case(dataclasses.replace(certificate, design=design, design_words=words))
+
+
+def _gains(plant: Plant, design: dict[str, Any]) -> Iterator[str]:
+    yield f"Structure: {design['structure']}."
+    if "A" in design:
+        yield (
+            f"u = C x + D v + ki integral(r - y) and x+ = A x + B v, with v = [y; r; d] and ki = "
+            f"{_numbers(design['ki'])}. The JSON has the matrices."
+        )
+    if "kp" not in design or len(plant.inputs) > MOST_SHOWN:
+        return
+    unit, derivative = plant.time_unit, "kd" in design
+    terms = [
+        f"{key} = {_numbers(design[key])}" for key in ("kp", "ki", "kd", "kr") if key in design
+    ]
+    terms += [f"Tf = {design['filter_time']:.4g} {unit}"] if derivative else []
+    feedback = "ki (r - y) / s - kp y" + " - kd s y / (Tf s + 1)" * derivative
+    feedback = f"F(s) ({feedback})" if "sections" in design else feedback
+    yield f"u = kr r + {feedback}, with {', '.join(terms)}."
+    if np.size(design["kp"]) == 1 and (kp := design["kp"][0][0]) * (ki := design["ki"][0][0]) > 0:
+        standard = f"Kc = {kp:.4g}, Ti = {kp / ki:.4g} {unit}"
+        standard += f", Td = {design['kd'][0][0] / kp:.4g} {unit}" if derivative else ""
+        yield f"In standard form: {standard}, set-point weight b = {design['kr'][0][0] / kp:.3g}."
+    for stage in design.get("sections", ()):
+        for signal, (wz, zz, wp, zp) in zip(plant.inputs, stage, strict=True):
+            yield (
+                f"F(s) on {signal.name} has zeros at {wz:.4g} rad/{unit} with damping {zz:.3g}, and "
+                f"poles at {wp:.4g} with damping {zp:.3g}; its gain at rest is 1."
+            )
+    for signal, taps in zip(plant.inputs, design.get("predictor_taps", ()), strict=False):
+        if any(taps):
+            yield (
+                f"The predictor takes from {signal.name} {sum(taps):.4g} times a weighted mean of "
+                f"its last {np.count_nonzero(taps)} values."
+            )
+    if "feedforward" in design:
+        yield (
+            f"The measured disturbances add {_numbers(design['feedforward'])} times their value, and "
+            f"{_numbers(design['feedforward_lead'])} times it less a lag of "
+            f"{_numbers(design['feedforward_filter_time'])} {unit}."
+        )
+
+
+def _robustness(plant: Plant, design: dict[str, Any]) -> Iterator[str]:
+    if (found := design.get("margins")) is None:
+        return
+
+    def number(key: str, unit: str = "") -> str:
+        return "without bound" if found.get(key) is None else f"{found[key]:.3g}{unit}"
+
+    unit, peak, wanted = f" {plant.time_unit}", found["peak_sensitivity"], Requirements.of(plant)
+    where = "" if isinstance(plant.model, LinearModel) else ", linearised at the operating point"
+    if "blocks" in design:
+        yield f"Peak sensitivity {number('peak_sensitivity')} at worst, of each block taken alone."
+    else:
+        down = f" (and {number('lower_gain_margin')} downward)" * bool(found["lower_gain_margin"])
+        yield (
+            f"At worst over the plants and the slopes{where}: peak sensitivity "
+            f"{number('peak_sensitivity')}, gain margin {number('gain_margin')}{down}, phase margin "
+            f"{number('phase_margin', '°')}, delay margin {number('delay_margin', unit)}. These are "
+            "from frequency grids, and are no part of the proof."
+        )
+        ripple = [
+            s.amount(x) + f" on {s.name}"
+            for s, x in zip(plant.inputs, found["ripple"], strict=True)
+            if x
+        ]
+        if ripple:
+            yield f"Noise moves the command by up to {listing(ripple)} (RMS)."
+        if found["settling_time"] is not None:
+            yield (
+                f"A small step of a set-point overshoots by up to {found['overshoot']:.0%}, and is "
+                f"within 2% after {number('settling_time', unit)}."
+            )
+    who = "Your controller has" if plant.controller else "The least that was found is"
+    if peak is None or peak > wanted.sensitivity:
+        cause = None if plant.controller else hindrance(plant)
+        yield (
+            f"The default peak sensitivity of {wanted.sensitivity:g} is NOT met. {who} "
+            f"{number('peak_sensitivity')}" + (f": {cause}." if cause else ".")
+        )
+    if (np.array(found["ripple"], float) > wanted.ripple).any():
+        yield f"The default ripple, {_numbers(wanted.ripple)}, is NOT met."
+
+
+def _numbers(values: Any) -> str:
+    array = np.asarray(values)
+    if array.size == 1:
+        return f"{array.item():.4g}"
+    return f"[{', '.join(map(_numbers, array))}]"

@@ -1,0 +1,137 @@
+"""Tuning a structure's numbers by sequential quadratic programming."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from steadyhand.certificate.proof import Partition
+from steadyhand.design.synthesis.problem import Problem
+from steadyhand.design.synthesis.structures import Structure
+from steadyhand.design.synthesis.trial import UNSTABLE, Trial
+
+STEP = 0.4  # a unit move changes the loop's responses by about this share
+WEAKEST = 0.03  # a direction with less than this share of the strongest's effect is not stretched
+ITERATIONS = 18  # between changes of coordinates
+
+
+class Tuned(NamedTuple):
+    structure: Structure
+    trial: Trial
+
+    @classmethod
+    def of(cls, problem: Problem, structure: Structure) -> Tuned:
+        return cls(structure, Trial(problem, structure.compensator(problem.plant)))
+
+    @property
+    def merit(self) -> float:
+        return self.trial.merit
+
+
+class Coordinates:
+    """Directions round a tuning that each change the loop by as much, and in unrelated ways.
+
+    Units, ill-conditioned plants and redundant numbers then need no care from a structure.
+    """
+
+    def __init__(self, start: Tuned, partition: Partition) -> None:
+        self.start, self.problem = start, start.trial.problem
+        self.free = start.structure.free(self.problem.plant, partition)
+        self.origin, self.limits = (
+            start.structure.vector(self.free),
+            start.structure.limits(self.free),
+        )
+        # A compensator is linear in each gain, so any step gives its derivative.
+        self.steps = np.where(np.isfinite(self.limits[0]), 1e-6, 1e-3 * abs(self.origin).max())
+        effects = start.trial.effects(self.changes(start, self.origin))
+        sizes = np.linalg.norm(effects, axis=1)
+        # A logarithm with little effect yet, such as a new section's, moves by at most about 1.
+        sizes = np.where(np.isfinite(self.limits[0]), np.maximum(sizes, STEP), sizes + 1e-300)
+        effects /= sizes[:, None]
+        squares, directions = np.linalg.eigh(effects @ effects.T)
+        floor = np.sqrt(np.maximum(squares, 0) + WEAKEST**2)
+        self.basis = STEP * directions / floor / np.where(sizes > 1e-290, sizes, np.inf)[:, None]
+
+    def vector(self, point: np.ndarray) -> np.ndarray:
+        return np.clip(self.origin + self.basis @ point, *self.limits)
+
+    def tuned(self, point: np.ndarray) -> Tuned:
+        return Tuned.of(
+            self.problem, self.start.structure.with_vector(self.free, self.vector(point))
+        )
+
+    def changes(self, at: Tuned, vector: np.ndarray) -> np.ndarray:
+        """dC for a unit change of each number."""
+        nearby = [
+            at.structure.with_vector(self.free, moved).compensator(self.problem.plant)
+            for moved in vector + np.diag(self.steps)
+        ]
+        return at.trial.changes(nearby) / self.steps[:, None, None, None]
+
+
+def optimise(start: Tuned, partition: Partition, rounds: int = 4) -> Tuned:
+    """Never worse than the start. It stops early once a round gains under 0.3%."""
+    for _ in range(rounds if start.merit < UNSTABLE else 0):
+        before, start = start.merit, _descend(Coordinates(start, partition))
+        if start.merit > before - 0.003:
+            break
+    return start
+
+
+def _descend(coordinates: Coordinates) -> Tuned:
+    """The unknowns are the point, then by how much each of the two limits is exceeded."""
+    best = last = coordinates.start
+    size, prices = len(coordinates.origin), coordinates.problem.requirements.prices
+    at, slopes = np.zeros(size), None
+    rippled = np.arange(len(best.trial.excess)) >= len(best.trial.excess) - len(
+        best.trial.compensator.ki
+    )
+    # In these units each excess costs 1, and the solver's first steps are of a sensible length.
+    allowance = np.column_stack([~rippled, rippled]) / prices
+    bounded = np.isfinite(coordinates.limits[0])
+    inward = np.vstack([coordinates.basis[bounded], -coordinates.basis[bounded]])
+    room = np.concatenate((coordinates.limits - coordinates.origin)[:, bounded] * [[-1], [1]])
+
+    def trial(x: np.ndarray) -> Trial:
+        nonlocal best, last, at, slopes
+        if not np.array_equal(x[:size], at):
+            at, slopes = x[:size].copy(), None
+            last = coordinates.tuned(at)
+            best = last if last.merit < best.merit else best
+        return last.trial
+
+    def gradients(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        nonlocal slopes
+        if trial(x).merit >= UNSTABLE:
+            raise StopIteration
+        slopes = slopes or last.trial.gradients(coordinates.changes(last, coordinates.vector(at)))
+        return slopes[0] @ coordinates.basis, slopes[1] @ coordinates.basis
+
+    def cost(x: np.ndarray) -> float:
+        found = trial(x)
+        return found.cost + x[size:].sum() if found.merit < UNSTABLE else best.merit + 3
+
+    def slack(x: np.ndarray) -> np.ndarray:
+        excess = trial(x).excess if trial(x).merit < UNSTABLE else best.trial.excess + 0.2
+        return np.append(allowance @ x[size:] - excess, room + inward @ x[:size])
+
+    def slack_gradient(x: np.ndarray) -> np.ndarray:
+        return np.vstack(
+            [np.hstack([-gradients(x)[1], allowance]), np.pad(inward, ((0, 0), (0, 2)))]
+        )
+
+    over = [max(best.trial.excess[rows].max(), 0) for rows in (~rippled, rippled)] * prices
+    with contextlib.suppress(StopIteration, np.linalg.LinAlgError):
+        minimize(
+            cost,
+            np.append(at, over),
+            method="SLSQP",
+            jac=lambda x: np.append(gradients(x)[0], [1, 1]),
+            bounds=[(-6, 6)] * size + [(0, None)] * 2,
+            constraints={"type": "ineq", "fun": slack, "jac": slack_gradient},
+            options={"maxiter": ITERATIONS, "ftol": 2e-4},
+        )
+    return best

@@ -1,0 +1,152 @@
+"""From the best tunings to a core that can be proved.
+
+Most are provable as they stand, with the right anti-windup. One that is not, or that must fit in
+a region, is moved by an evolution strategy, with its distance from a proof as a penalty.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from cmaes import CMA
+
+from steadyhand.certificate.proof import Partition, SlopeBox
+from steadyhand.certificate.scope import Scope
+from steadyhand.controller.law import Law
+from steadyhand.design.analysis.active_cells import UNPROVED, ActiveCells
+from steadyhand.design.analysis.region import reshaped
+from steadyhand.design.synthesis.antiwindup import Recipe, recipes
+from steadyhand.design.synthesis.optimise import Coordinates, Tuned
+from steadyhand.design.synthesis.robust import robustified
+from steadyhand.design.synthesis.search import Search
+from steadyhand.design.synthesis.trial import UNSTABLE
+from steadyhand.errors import NotCertified
+
+RESERVE = 0.005  # a tuned core stays provable with its gains this far off, so that a box fits
+COMFORTABLE = 0.96  # a loop gain at which no better anti-windup is sought
+POPULATION, GENERATIONS, HURRIED_GENERATIONS = 14, 16, 4
+PENALTY = 40.0  # on the log of the distance from a proof: above the price of a default limit
+WIDE, NARROW = 0.8, 0.3  # the spread of a search from a rough start, and from a good one
+
+
+class Core(NamedTuple):
+    """A tuning with its anti-windup. `excess` is the log of its distance from a proof."""
+
+    tuned: Tuned
+    recipe: Recipe
+    law: Law
+    excess: float
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        return max(self.excess, 0.0), self.tuned.merit
+
+
+def with_antiwindup(tuned: Tuned, active: ActiveCells, box: SlopeBox) -> Core:
+    """The first recipe that has half of the best one's margin, or all the margin that is needed."""
+    plant, tried = active.plant, []
+    saturating = np.min(active.scope.least_slopes(plant, Recipe().law(tuned.trial))) < 1
+    for recipe in recipes(tuned.trial, active.prover.partition.count == 1):
+        law = recipe.law(tuned.trial)
+        if not active.spans:
+            active.find(law, box)
+        tried.append((active.gain(law, box) if saturating else 0.0, recipe, law))
+        if tried[-1][0] < COMFORTABLE:
+            break
+    least = min(gain for gain, _, _ in tried)
+    _, recipe, law = next(one for one in tried if one[0] <= max(least, (1 + least) / 2))
+    return Core(tuned, recipe, law, active.excess(law, box))
+
+
+def provable_core(search: Search, scope: Scope) -> tuple[Core, ActiveCells]:
+    plant, partition = search.plant, search.partition
+    box, failed = SlopeBox.around_pi(len(plant.inputs), RESERVE), []
+    active = ActiveCells(plant, partition, scope)
+    for tuned in search.preferred():
+        for _ in range(2):  # a cell that fails may call for another anti-windup
+            core = with_antiwindup(tuned, active, box)
+            if core.excess > 0:
+                break
+            if active.confirm(core.law, box):
+                return core, active
+        failed.append(core._replace(excess=active.excess(core.law, box)))
+    if not failed:
+        raise NotCertified(
+            "no linear controller was found that is stable on every plant in the range"
+        )
+    generations = HURRIED_GENERATIONS if search.hurry else GENERATIONS
+    core = _nearest(search, failed, active, box)
+    if scope.anchored and core.excess >= UNPROVED + 0.4:
+        raise NotCertified("no controller was found that contracts over the box of states")
+    spread = WIDE
+    for attempt in range(2 if search.hurry else 8):
+        active = reshaped(active, core.law, box)
+        before, core = core, _evolved(core, active, partition, box, generations, spread)
+        if core.excess <= 0 and active.confirm(core.law, box):
+            core = core._replace(tuned=robustified(core.tuned, partition, retune=False))
+            if before.excess <= 0 and core.tuned.merit > before.tuned.merit - 0.02:
+                break
+        elif core.excess > 0 and core.excess > before.excess - 0.01 and attempt > 1:
+            break
+        spread = WIDE if core.excess > 0.1 else NARROW
+    return core, active
+
+
+def _nearest(search: Search, failed: list[Core], active: ActiveCells, box: SlopeBox) -> Core:
+    """The best start that is provable, or else whatever is nearest to a proof."""
+    best = min(failed, key=lambda core: core.excess)
+    if best.excess < 0.05:
+        return best
+    starts = search.gentle_starts(active.scope.anchored)
+    # The further down the list, the more of it is skipped.
+    for index in np.unique(
+        np.geomspace(1, len(starts) + 0.5, 8 if search.hurry else 24).astype(int)
+    ):
+        law = (recipe := next(recipes(starts[index - 1].trial, True))).law(starts[index - 1].trial)
+        core = Core(starts[index - 1], recipe, law, active.excess(law, box))
+        if (best := min(best, core, key=lambda one: one.rank)).excess <= 0:
+            break
+    active.find(best.law, box)
+    return best._replace(excess=active.excess(best.law, box))
+
+
+def _evolved(
+    start: Core,
+    active: ActiveCells,
+    partition: Partition,
+    box: SlopeBox,
+    generations: int,
+    spread: float,
+) -> Core:
+    """The last coordinate is the log of back-calculation's speed."""
+    problem = start.tuned.trial.problem.around(start.tuned.trial.bandwidth)
+    if (tuned := Tuned.of(problem, start.tuned.structure)).merit >= UNSTABLE:
+        return start
+    best = start._replace(tuned=tuned, excess=active.excess(start.law, box))
+    coordinates = Coordinates(tuned, partition)
+    strategy = CMA(
+        np.zeros(len(coordinates.origin) + 1), spread, seed=0, population_size=POPULATION
+    )
+    for _ in range(generations):
+        points = [strategy.ask() for _ in range(POPULATION)]
+        candidates, tried = [coordinates.tuned(point[:-1]) for point in points], []
+        scores = np.array([candidate.merit for candidate in candidates])
+        for index in np.argsort(scores):
+            # Only the better half moves the search, and a penalty cannot lift one into it.
+            others = np.array([score for score, _ in tried])
+            if scores[index] >= UNSTABLE or (others < scores[index]).sum() >= POPULATION // 2:
+                scores[index] += UNSTABLE
+                continue
+            tracking = start.recipe.tracking * np.exp(np.clip(points[index][-1], -3, 3))
+            law = (recipe := start.recipe._replace(tracking=tracking)).law(candidates[index].trial)
+            core = Core(candidates[index], recipe, law, active.excess(law, box, quick=True))
+            scores[index] += PENALTY * max(core.excess, 0)
+            tried.append((scores[index], core))
+        strategy.tell(list(zip(points, scores.tolist(), strict=True)))
+        if tried:
+            # A full verdict on the leader also moves the multipliers along with the search.
+            leader = min(tried, key=lambda pair: pair[0])[1]
+            leader = leader._replace(excess=active.excess(leader.law, box))
+            best = min(best, leader, *(core for _, core in tried), key=lambda core: core.rank)
+    return best
