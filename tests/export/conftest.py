@@ -42,7 +42,8 @@ class InC:
         header, _ = steadyhand.export(run, out, "c", **options)
         self.library = compile_library(out, level)
         self.state = np.full(state_size(header), np.nan)
-        self.inputs = len(steadyhand.load(run).saved.inputs)
+        saved = steadyhand.load(run).saved
+        self.inputs, self.measures = len(saved.inputs), bool(saved.disturbances)
         self.reset()
 
     def reset(self):
@@ -54,9 +55,9 @@ class InC:
     def take_over(self, command):
         return self.library.controller_take_over(self.state.ctypes, pointer(command))
 
-    def step(self, y, r, applied=None):
+    def step(self, y, r, applied=None, disturbance=None):
         command = np.full(self.inputs, np.nan)
-        signals = map(pointer, (self.state, y, r, applied, command))
+        signals = map(pointer, (self.state, y, r, applied, *[disturbance] * self.measures, command))
         return command, self.library.controller_step(*signals)
 
 
@@ -75,11 +76,12 @@ class InOnnx:
     def take_over(self, command):
         self.pending = 2, command
 
-    def step(self, y, r, applied=None):
+    def step(self, y, r, applied=None, disturbance=None):
         plain = (0, np.full(self.shapes["mode_command"], np.nan))
         mode, given = self.pending or (plain if applied is None else (3, applied))
         feed = {"state": self.state, "measurement": y, "reference": r}
         feed |= {"mode": np.array(mode), "mode_command": given}
+        feed |= {} if disturbance is None else {"disturbance": disturbance}
         (command, status, self.state), self.pending = self.session.run(None, feed), None
         return command, int(status)
 
@@ -90,9 +92,9 @@ class InNumPy:
         self.take_over = self.controller.take_over
         self.reset = self.reset_at = self.controller.reset
 
-    def step(self, y, r, applied=None):
+    def step(self, y, r, applied=None, disturbance=None):
         try:
-            command = self.controller.step(y, r, applied)
+            command = self.controller.step(y, r, applied, disturbance=disturbance)
         except steadyhand.ControllerFault:
             return self.controller.memory.state.command, 2
         return command, int(not self.controller.in_region)

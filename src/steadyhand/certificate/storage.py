@@ -108,6 +108,7 @@ def _derive(
         same = (controller.dt, controller.time_unit) == (plant.dt, plant.time_unit)
         require(same, "period: the controller and the plant differ")
         same = (controller.inputs, controller.measurements) == (plant.inputs, plant.measurements)
+        same &= controller.disturbances == plant.measured_signals
         require(same, "signals: their names or units in the controller and the plant differ")
     notes = outer(controller, plants)
     try:

@@ -30,6 +30,15 @@ class Memory(NamedTuple):
     state: State  # until the first step, only its command counts
 
 
+class Sensed(NamedTuple):
+    """What the caller gives in one period."""
+
+    measurement: Array
+    reference: Array
+    applied: Array | None = None  # the last command as the plant got it
+    disturbance: Array | None = None  # those that are measured
+
+
 def branch(condition: Any, yes: Callable[[], Tree], no: Callable[[], Tree]) -> Tree:
     """An `if`. A traced condition has no value yet, so then both sides run and one is selected."""
     if isinstance(condition, (bool, np.bool_)):
@@ -65,24 +74,19 @@ def begin(law: Law, memory: Memory, phase: Array, command: Array) -> tuple[Memor
 
 
 def advance(
-    law: Law,
-    memory: Memory,
-    measurement: Array,
-    reference: Array,
-    applied: Array | None,
-    action: Array | None = None,
+    law: Law, memory: Memory, sensed: Sensed, action: Array | None = None
 ) -> tuple[Memory, Array, Any]:
     """The next memory, the command, and whether all was sound.
 
     If not, the memory is as it was and the command is the last one. An outside agent's `action`
     takes the place of the residual's network, and is clipped to the same range.
     """
-    before, last = _ready(law, memory, measurement, reference, applied), _last_command(law, memory)
-    given = [signal for signal in (measurement, reference, applied, action) if signal is not None]
+    before, last, (y, r, _, d) = _ready(law, memory, sensed), _last_command(law, memory), sensed
+    given = [signal for signal in (*sensed, action) if signal is not None]
     if action is None:
-        stepped = control.step(np, law, before, measurement, reference)[0]
+        stepped = control.step(np, law, before, y, r, d)[0]
     else:
-        signals = control.sense(np, law, before, measurement, reference)
+        signals = control.sense(np, law, before, y, r, d)
         command = control.core(law.core, signals.proportional, signals.integral)
         stepped = control.act(np, law, before, signals, command, np.clip(action, -1, 1))[0]
     # An input with no integrator of its own cannot be matched by the state alone.
@@ -94,12 +98,17 @@ def advance(
     return *kept, good
 
 
-def observe(
-    law: Law, memory: Memory, measurement: Array, reference: Array, applied: Array | None
-) -> Array:
-    """What the residual's network, or an outside agent, sees in this period's step."""
-    state = _ready(law, memory, measurement, reference, applied)
-    return control.features(np, law, state, control.sense(np, law, state, measurement, reference))
+def observe(law: Law, memory: Memory, sensed: Sensed) -> tuple[Array, Any]:
+    """What the residual's network, or an outside agent, sees in this step; and if all is sound."""
+    state, (y, r, _, d) = _ready(law, memory, sensed), sensed
+    features = control.features(np, law, state, control.sense(np, law, state, y, r, d))
+    return features, sound(features, *(signal for signal in sensed if signal is not None))
+
+
+def in_region(law: Law, monitor: Monitor | None, state: State) -> Any:
+    """`inside`, for the signals of the step that led to `state`. Its angles are unwrapped."""
+    point = law.frame.measurement_point
+    return inside(monitor, state.measurement + point, state.reference + point[law.frame.tracked])
 
 
 def inside(monitor: Monitor | None, measurement: Array, reference: Array) -> Any:
@@ -112,18 +121,16 @@ def inside(monitor: Monitor | None, measurement: Array, reference: Array) -> Any
     return ((low <= seen) & (seen <= high)).all()
 
 
-def _ready(
-    law: Law, memory: Memory, measurement: Array, reference: Array, applied: Array | None
-) -> State:
+def _ready(law: Law, memory: Memory, sensed: Sensed) -> State:
     """The state from which this period's step sets out."""
-    phase, state = memory
+    (phase, state), (y, r, applied, d) = memory, sensed
     return branch(
         phase == RUNNING,
         lambda: state if applied is None else control.override(law, state, applied),
         lambda: branch(
             phase == TAKE_OVER,
-            lambda: control.take_over(np, law, measurement, reference, state.command),
-            lambda: control.start(np, law, measurement, _last_command(law, memory)),
+            lambda: control.take_over(np, law, y, r, state.command, d),
+            lambda: control.start(np, law, y, _last_command(law, memory), d),
         ),
     )
 

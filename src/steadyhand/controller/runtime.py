@@ -41,27 +41,36 @@ class Controller:
 
     @np.errstate(all="ignore")
     def step(
-        self, measurement: Any, reference: Any, applied: Any = None, action: Any = None
+        self,
+        measurement: Any,
+        reference: Any,
+        applied: Any = None,
+        action: Any = None,
+        *,
+        disturbance: Any = None,
     ) -> np.ndarray:
         """The next command. `applied` is the last one as the plant got it, if that differed.
 
         An outside agent's `action`, from -1 to 1 on each input, replaces the residual's network.
+        `disturbance` holds those that the plant marks as measured. Left out, they count as zero.
         """
-        y, r, applied = self._signals(measurement, reference, applied)
+        sensed = self._sensed(measurement, reference, applied, disturbance)
         if action is not None:
             action = as_signal("action", action, self.law.frame.command_point.shape)
-        self.memory, command, good = cycle.advance(self.law, self.memory, y, r, applied, action)
+        self.memory, command, good = cycle.advance(self.law, self.memory, sensed, action)
         if not good:
-            _fault(measurement=y, reference=r, applied=applied, action=action)
+            _fault(**sensed._asdict(), action=action)
         return command.copy()
 
     @np.errstate(all="ignore")
-    def observe(self, measurement: Any, reference: Any, applied: Any = None) -> np.ndarray:
+    def observe(
+        self, measurement: Any, reference: Any, applied: Any = None, *, disturbance: Any = None
+    ) -> np.ndarray:
         """What the residual's network, or an outside agent, sees in the next step."""
-        y, r, applied = self._signals(measurement, reference, applied)
-        features = cycle.observe(self.law, self.memory, y, r, applied)
-        if not cycle.sound(features):
-            _fault(measurement=y, reference=r, applied=applied)
+        sensed = self._sensed(measurement, reference, applied, disturbance)
+        features, good = cycle.observe(self.law, self.memory, sensed)
+        if not good:
+            _fault(**sensed._asdict())
         return features
 
     @property
@@ -70,17 +79,14 @@ class Controller:
 
         True is no proof of the opposite: unmeasured states and parameters cannot be seen.
         """
-        state, point = self.state, self.law.frame.measurement_point
-        if state is None:
-            return True
-        y, r = state.measurement + point, state.reference + point[self.law.frame.tracked]
-        return bool(cycle.inside(self.saved.monitor, y, r))
+        state = self.state
+        return state is None or bool(cycle.in_region(self.law, self.saved.monitor, state))
 
     def __repr__(self) -> str:
         saved = self.saved
         inputs, measured = (
             ", ".join(signal.name for signal in group)
-            for group in (saved.inputs, saved.measurements)
+            for group in (saved.inputs, saved.measurements + saved.disturbances)
         )
         period = f"{self.dt:g} {saved.time_unit}"
         return f"Controller {saved.name}: ({measured}) -> ({inputs}) every {period}"
@@ -92,12 +98,13 @@ class Controller:
         if status == cycle.FAULT:
             _fault(command=command)
 
-    def _signals(self, measurement: Any, reference: Any, applied: Any) -> tuple[Any, Any, Any]:
+    def _sensed(self, y: Any, r: Any, applied: Any, d: Any) -> cycle.Sensed:
         frame = self.law.frame
-        return (
-            as_signal("measurement", measurement, frame.measurement_point.shape),
-            as_signal("reference", reference, frame.tracked.shape),
+        return cycle.Sensed(
+            as_signal("measurement", y, frame.measurement_point.shape),
+            as_signal("reference", r, frame.tracked.shape),
             None if applied is None else as_signal("applied", applied, frame.command_point.shape),
+            None if d is None else as_signal("disturbance", d, frame.disturbance_scale.shape),
         )
 
 

@@ -43,12 +43,14 @@ class SavedController(msgspec.Struct, frozen=True, eq=False):
     # Anything that runs around the law, such as an arm's planner. The checksum covers it too.
     kind: str = "loop"
     settings: dict[str, Any] = {}
+    disturbances: tuple[Signal, ...] = ()  # those that are measured
 
     @property
     def law(self) -> Law:
         law = unpack(self.arrays)
-        sizes = len(law.frame.command_point), len(law.frame.measurement_point)
-        if sizes != (len(self.inputs), len(self.measurements)):
+        arrays = law.frame.command_point, law.frame.measurement_point, law.frame.disturbance_scale
+        names = self.inputs, self.measurements, self.disturbances
+        if [*map(len, arrays)] != [*map(len, names)]:
             raise InputError("the controller's signal names do not fit its arrays")
         return law
 

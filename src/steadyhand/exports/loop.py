@@ -45,7 +45,9 @@ def loop_interface(controller: Controller, outside_agent: bool) -> Interface:
         Port("reference", (len(tracked),), "one for each tracked measurement"),
     ]
     command = [Port("command", commands, "in physical units")]
-    action, observation = [], []
+    meaning = "those that are measured, in physical units (zero if left out)"
+    measured = [Port("disturbance", (len(saved.disturbances),), meaning, optional=True)]
+    measured, action, observation = measured * bool(saved.disturbances), [], []
     if outside_agent:
         shape = controller.observe(point, point[law.frame.tracked]).shape
         observation = [
@@ -58,7 +60,7 @@ def loop_interface(controller: Controller, outside_agent: bool) -> Interface:
             return cycle.begin(law, memory, phase, command)
 
         meaning = "the last command as the plant got it, if that differed"
-        inputs = [*sensed, Port("applied", commands, meaning, optional=True)]
+        inputs = [*sensed, Port("applied", commands, meaning, optional=True), *measured]
         functions = [
             trace("reset_at", _RESET_AT, partial(begin, RESET), memory, command),
             trace("take_over", _TAKE_OVER, partial(begin, TAKE_OVER), memory, command),
@@ -72,30 +74,32 @@ def loop_interface(controller: Controller, outside_agent: bool) -> Interface:
     def single() -> Function:
         modes = [Port("mode", (), _MODES), Port("mode_command", commands, "see mode")]
         body = partial(_in_mode, controller, outside_agent)
-        return trace("step", _STEP, body, memory, sensed + modes + action, command + observation)
+        inputs = sensed + modes + measured + action
+        return trace("step", _STEP, body, memory, inputs, command + observation)
 
     signals = {"measurement": saved.measurements, "reference": tracked, "command": saved.inputs}
+    signals |= {"disturbance": saved.disturbances} if measured else {}
     return Interface(saved.dt, saved.time_unit, layout(memory), signals, STATUSES, calls, single)
 
 
 def _step(
     controller: Controller, memory: Memory, action: Array | None = None, **signals: Array
 ) -> tuple:
-    y, r, applied = _sensed(memory, **signals)
-    memory, command, good = cycle.advance(controller.law, memory, y, r, applied, action)
-    inside = cycle.inside(controller.saved.monitor, y, r)
+    law = controller.law
+    memory, command, good = cycle.advance(law, memory, _sensed(memory, **signals), action)
+    inside = cycle.in_region(law, controller.saved.monitor, memory.state)
     return memory, command, np.where(good, np.where(inside, OK, OUTSIDE_REGION), FAULT)
 
 
 def _observe(controller: Controller, memory: Memory, **signals: Array) -> tuple:
-    features = cycle.observe(controller.law, memory, *_sensed(memory, **signals))
-    return memory, features, np.where(cycle.sound(features), OK, FAULT)
+    features, good = cycle.observe(controller.law, memory, _sensed(memory, **signals))
+    return memory, features, np.where(good, OK, FAULT)
 
 
-def _sensed(
-    memory: Memory, measurement: Array, reference: Array, applied: Array, applied_given: Array
-) -> tuple[Array, Array, Array]:
-    return measurement, reference, np.where(applied_given, applied, memory.state.command)
+def _sensed(memory: Memory, **signals: Array) -> cycle.Sensed:
+    applied = np.where(signals["applied_given"], signals["applied"], memory.state.command)
+    y, r = signals["measurement"], signals["reference"]
+    return cycle.Sensed(y, r, applied, signals.get("disturbance"))
 
 
 def _in_mode(

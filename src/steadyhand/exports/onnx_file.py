@@ -33,6 +33,8 @@ def onnx_files(name: str, interface: Interface, label: Label) -> dict[str, bytes
     nodes = _Nodes(onnx, function.tape)
     for port in inputs:
         tensor = port.name
+        if port.optional:  # an initializer with an input's name is its default
+            nodes.constants.append(onnx.numpy_helper.from_array(np.zeros(port.shape), tensor))
         if not port.shape:
             tensor = nodes.flat(nodes.add("Cast", tensor, to=types.DOUBLE))
         nodes.tensors[function.tape.owners[function.reads[port.name].flat[0]]] = tensor

@@ -16,7 +16,7 @@ class Port(NamedTuple):
     name: str
     shape: tuple[int, ...]  # () for a whole number
     meaning: str
-    optional: bool = False  # if so the function also gets `NAME_given`, which is 0 or 1
+    optional: bool = False  # zeros if left out. In C the function also gets `NAME_given`, 0 or 1
 
 
 class Function(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import math
+from itertools import compress
 
 import msgspec
 import numpy as np
@@ -128,6 +129,19 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         """The bound of each."""
         given = self.disturbances
         return np.zeros(0) if given is None else given.bound[given.measured]
+
+    @property
+    def measured_signals(self) -> tuple[Signal, ...]:
+        """The names of those disturbances."""
+        given = self.disturbances
+        return () if given is None else tuple(compress(given.signals, given.measured))
+
+    @property
+    def first_angle(self) -> np.ndarray:
+        """An angle that wraps is first read in the turn nearest to this."""
+        angle = self.y_point.copy()
+        angle[self.tracked] = (self.reference_min + self.reference_max) / 2
+        return angle
 
     @property
     def is_plain(self) -> bool:

@@ -43,6 +43,7 @@ def save(folder: Path, design: Design, law: Law) -> None:
             "segment": task.segment,
             "design": design.description,
         },
+        disturbances=plant.measured_signals,
     )
     publish(folder, controller, [(plant, design.proof)])
 
