@@ -3,7 +3,8 @@
     python benchmarks/attack.py RUN [RUN ...]
 
 Nothing here uses the checker's model of the loop. At each step the second run takes, from corners
-of the slope box and of the disturbances, the one that drives it farthest from the first.
+of the slope box, of the disturbances and of the jitter, the one that drives it farthest from the
+first. The tubes also meet the worst disturbances of each run's own impulse response.
 """
 
 import argparse
@@ -11,147 +12,184 @@ import sys
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
-from scipy.linalg import expm
+from true_plants import LinearPlants, Link, ModelError, NonlinearPlants
 
 import steadyhand
 from steadyhand.certificate.cells import constants, leaves, whole_span
 from steadyhand.controller import law as control
+from steadyhand.controller.build import layout_of
 from steadyhand.design.analysis.blocks import whole_partition
 from steadyhand.design.analysis.obstacles import least_stable
-from steadyhand.plants.graph import Node
 from steadyhand.plants.models import LinearModel
 
 RUNS, CHOICES = 24, 8
 TOLERANCE = 1e-7
-SUBSTEPS = 4  # of Runge-Kutta in a period
+PULSE = 1e-3  # of each disturbance's bound
+TUBES = ("tube", "state's tube", "command's tube", "unsaturated tube")
 
 
 class Run(NamedTuple):
+    """Each field is (runs, choices, ...)."""
+
     x: np.ndarray
     memory: control.State
-    line: np.ndarray  # (..., longest delay, inputs), the newest command first
+    line: np.ndarray  # (..., age, inputs): past commands less the operating point, newest first
+    delays: np.ndarray  # of the coming command, and of those
+    lagged: np.ndarray  # this and the next are the states of `ModelError`
+    echo: np.ndarray
+    last: np.ndarray  # the last measurement and reference, before any angle wraps
+    fair: np.ndarray  # whether no angle has yet moved by half a turn, as the certificate assumes
+    free: np.ndarray  # whether no limit has yet been reached
 
 
-class LinearPlants:
-    """One exactly sampled plant for each row of `factors`. Signals are (runs, choices, size)."""
+class Push(NamedTuple):
+    """What moves the second run, and not the first."""
 
-    def __init__(self, plant, factors):
-        (n, m, _), matrices = plant.model.shape, plant.model.matrices(factors)
-        step = matrices[:, :n]
-        if not plant.discrete:
-            step = expm(np.pad(step, ((0, 0), (0, m), (0, 0))) * plant.dt)[:, :n]
-        self.plant, self.a, self.b, self.c = plant, *np.split(step, [n], -1), matrices[:, n:, :n]
-
-    def output(self, x):
-        return self.plant.y_point + x @ self.c.mT
-
-    def step(self, x, applied):
-        return x @ self.a.mT + (applied - self.plant.u_point) @ self.b.mT
-
-
-class NonlinearPlants:
-    """Likewise, by Runge-Kutta. Contact lasts, as the certificate assumes."""
-
-    def __init__(self, plant, factors):
-        graph = plant.model.graph
-        nodes = tuple(
-            Node("max", node.arguments * 2) if node.operation == "in_contact" else node
-            for node in graph.nodes
-        )
-        self.plant, self.graph = plant, replace(graph, nodes=nodes)
-        self.n, self.factors = plant.model.shape[0], factors.T[..., None]
-        self.point = plant.model.point[: self.n]
-
-    def output(self, x):
-        return self._model(x, self.plant.u_point)[..., self.n :]
-
-    def step(self, x, applied):
-        if self.plant.discrete:
-            return self._model(x, applied)[..., : self.n] - self.point
-        h = self.plant.dt / SUBSTEPS
-        for _ in range(SUBSTEPS):
-            slopes = [0.0]
-            for share in (0, 0.5, 0.5, 1):
-                slopes.append(self._model(x + share * h * slopes[-1], applied)[..., : self.n])
-            x = x + h / 6 * (slopes[1] + 2 * slopes[2] + 2 * slopes[3] + slopes[4])
-        return x
-
-    def _model(self, x, u):
-        inputs = [*np.moveaxis(x + self.point, -1, 0), *np.moveaxis(u, -1, 0), *self.factors]
-        return np.stack(np.broadcast_arrays(*self.graph.evaluate(np, inputs)), axis=-1)
+    noise: np.ndarray
+    load: np.ndarray
+    disturbance: np.ndarray
 
 
 class Attack:
-    """`faces` and `spread` may overstep what was proved."""
+    """`faces`, `spread` and `truth`, the plant that is simulated, may overstep what was proved."""
 
-    def __init__(self, plant, law, proof, claims, seed=0, faces=None, spread=1.0):
+    def __init__(self, plant, law, proof, claims, seed=0, faces=None, spread=1.0, truth=None):
         self.plant, self.law, self.proof, self.claims = plant, law, proof, claims
+        self.truth = truth = truth or plant
         self.faces = proof.box.faces if faces is None else faces
         self.rng = rng = np.random.default_rng(seed)
-        self.n, self.m, _ = plant.model.shape
+        self.n, self.m, _ = _, m, p = plant.model.shape
         linear = isinstance(plant.model, LinearModel)
         unknown = constants(plant, whole_partition(plant, law).members(0))
         low, high = np.array([(q.low, q.high) for q in unknown], float).T
         shares = rng.random((RUNS, len(low)))
         shares[RUNS // 4 :] = shares[RUNS // 4 :].round()
+        if not plant.whole_delays:  # the worst can lie between two samples
+            shares[: RUNS // 2, -m:] = rng.random((RUNS // 2, m))
         values = low + shares * (high - low)
         if linear and len(proof.blocks) == 1:
             values[-4:] = least_stable(plant, law)[0].low
-        values[:, -self.m :] = values[:, -self.m :].round()
+        if plant.whole_delays:
+            values[:, -m:] = values[:, -m:].round()
         values = values.clip(low, high)
-        self.delay = values[:, -self.m :].astype(int)
-        middle = (low + high)[: -self.m] / 2
-        factors = middle + (values[:, : -self.m] - middle) * spread
-        self.plants = (LinearPlants if linear else NonlinearPlants)(plant, factors)
+        delay = values[:, -m:]
+        if truth is not plant:
+            delay = truth.delay_min + shares[:, -m:] * (truth.delay_max - truth.delay_min)
+        middle = (low + high)[:-m] / 2
+        factors = middle + (values[:, :-m] - middle) * spread
+        self.link = Link(truth, delay, rng)
+        self.plants = (LinearPlants if linear else NonlinearPlants)(truth, factors, self.link.times)
+        self.error = truth.unmodelled and ModelError(truth, claims.rate, RUNS, rng)
+        given = truth.disturbances
+        self.bounds = Push(truth.noise, truth.load, given.bound if given else np.zeros(0))
+        self.measured = given.measured if given else np.zeros(0, bool)
+        self.calm = Push(*(np.zeros((RUNS, 1, len(bound))) for bound in self.bounds))
+        self.turns = np.zeros(p + len(plant.tracked))
+        if law.wrap is not None:
+            self.turns = np.append(truth.wrap, law.wrap.reference)
+        reads = np.vstack(law.linear[:3])[:, layout_of(law).commands].any(axis=0).reshape(-1, m)
+        self.read = (reads * np.arange(1, len(reads) + 1)[:, None]).max(axis=0)
+        self.longest = np.max([plant.delay_line, truth.delay_line, self.read])
         self.metric, self.blocks = self._metrics(dict(zip(unknown, values.T, strict=True)))
 
     def findings(self, steps=120):
         """How much of each claim the worst run used. Above 1 the certificate is false."""
-        found = {"rate": self._rate(steps), **self._tubes(steps)}
+        tubes = self._tubes(3 * steps)
+        if len(self.proof.blocks) == 1:
+            tubes = np.maximum(tubes, self._impulses(3 * steps))
+        found = {"rate": self._rate(steps), "overshoot": self._overshoot(steps // 3)}
+        found |= dict(zip(TUBES, tubes, strict=True))
+        if self.claims.unsaturated_tube is None:
+            del found["unsaturated tube"]
         if self.proof.scope.anchored:
             found["region"] = self._region(steps)
         return found
 
     def _rate(self, steps):
+        """In each step; but an unmodelled error stores energy, so then only from the start."""
         reference = self._reference()
         first, second = self._start(), self._start()
-        worst, before = 0.0, self._distance(first, second)
-        for _ in range(steps):
-            first, second, after, _ = self._advance(first, second, reference, disturbed=False)
-            worst = np.maximum(worst, _share(after, before.clip(1e-5)))  # below that is rounding
-            before = after
+        worst, before = 0.0, self._distance(first, second).clip(1e-5)  # below that is rounding
+        for k in range(steps):
+            first, second, after = self._advance(first, second, reference, disturbed=False)
+            if self.error:
+                shrunk = _share((after - 1e-9).clip(0), before) ** (1 / (k + 1))
+            else:
+                shrunk, before = _share(after, before), after.clip(1e-5)
+            worst = np.maximum(worst, shrunk)
         return worst / self.claims.rate
 
+    def _overshoot(self, steps):
+        """Two runs that differ at first in the plant's state alone."""
+        claims, reference, first = self.claims, self._reference(), self._start(0.5)
+        radii = claims.region.state if claims.region else claims.state_tube
+        apart = 0.01 * (claims.region.start / radii).min() if claims.region else 0.01
+        second = first._replace(x=first.x + apart * radii * self.rng.choice([-1, 1], first.x.shape))
+        worst = 0.0
+        for k in range(1, steps + 1):
+            first, second, _ = self._advance(first, second, reference, disturbed=False)
+            gap = (abs(second.x - first.x) / radii - 1e-9).clip(0) * _both(first, second, "fair")
+            worst = np.maximum(worst, _share(gap, claims.overshoot * apart * claims.rate**k))
+        return worst
+
     def _tubes(self, steps):
-        reference, claims, worst = self._reference(), self.claims, np.zeros(3)
-        tubes = claims.measurement_tube, claims.state_tube, claims.command_tube
+        reference, worst = self._reference(), np.zeros(4)
         first = second = self._start()
-        for _ in range(3 * steps):
-            first, second, _, moved = self._advance(first, second, reference, disturbed=True)
-            gaps = moved, second.x - first.x, second.memory.command - first.memory.command
-            worst = np.maximum(worst, list(map(_share, gaps, tubes)))
-        return dict(zip(("tube", "state's tube", "command's tube"), worst, strict=True))
+        for _ in range(steps):
+            first, second, _ = self._advance(first, second, reference, disturbed=True)
+            worst = np.maximum(worst, self._tube_shares(self._gaps(first, second)))
+        return worst
+
+    def _impulses(self, steps):
+        """With fixed slopes and no limit reached, the worst case is the sum of |pulse response|."""
+        sizes = [len(bound) for bound in self.bounds]
+        pulses = PULSE * np.diag(np.concatenate(self.bounds)) + np.zeros((RUNS, 1, 1))
+        push, slopes = Push(*np.split(pulses, np.cumsum(sizes)[:-1], -1)), self._slopes(1)
+        reference, total = self.plant.y_point[self.plant.tracked], [0.0] * 4
+        first = second = self._start(0.0)
+        for _ in range(steps):
+            first, base = self._step(first, reference, self.calm)
+            second, push = self._step(second, reference, push, slopes, base)[0], self.calm
+            gaps = self._gaps(first, second)
+            total = [so_far + gap for so_far, gap in zip(total, gaps, strict=True)]
+        free = _both(first, second, "free").all(axis=1)
+        return self._tube_shares([gaps.sum(axis=1) / PULSE * free for gaps in total])
 
     def _region(self, steps):
         """The distance is from the operating point, under corner references and residuals."""
         plant, worst = self.plant, 0.0
-        origin, second, rest = self._start(0.0), self._start(), plant.y_point[plant.tracked]
+        origin, rest = self._start(0.0), plant.y_point[plant.tracked]
         # A nonlinear model's output may be off the operating point there.
-        still = origin.memory._replace(linear=0 * origin.memory.linear)
-        origin = origin._replace(memory=still)
+        origin = origin._replace(memory=origin.memory._replace(linear=0 * origin.memory.linear))
+        run, extent = self._start(push=self._corner_push(1)), self.claims.region
         for k in range(3 * steps):
             if k % (1 + steps // 2) == 0:
                 signs = self.rng.choice([-1, 1], (RUNS, 1, len(rest)))
             wanted = rest + signs * self.proof.scope.reference_radius(plant)
-            choices, seen = self._choices(second, wanted, True, (0.0, 0.0), pushed=True)
-            second, distance = self._farthest(origin, choices)
-            command = second.memory.command
-            limited = ((command <= plant.u_min) | (command >= plant.u_max)).any()
-            extent = self.claims.region
-            reach = _share(second.x, extent.state), _share(seen - plant.y_point, extent.measurement)
-            worst = np.max([worst, distance.max(), *reach, 2.0 * limited])
+            run = run._replace(delays=self.link.redrawn(run.delays, CHOICES))
+            action = self._corners(-np.ones(self.m), np.ones(self.m), CHOICES)
+            push, slopes = self._corner_push(CHOICES), self._slopes(CHOICES)
+            choices = self._step(run, wanted, push, slopes, action=action)[0]
+            _, run, distance = self._farthest(origin, choices)
+            seen = (choices.last[..., : len(plant.y_point)] - plant.y_point) * choices.fair
+            reach = _share(run.x * run.fair, extent.state), _share(seen, extent.measurement)
+            worst = np.max([worst, distance.max(), *reach, 2.0 * (run.fair & ~run.free).any()])
         return worst
+
+    def _gaps(self, first, second):
+        """In the order of TUBES."""
+        y, fair = self._outputs(second) - self._outputs(first), _both(first, second, "fair")
+        gaps = y, second.x - first.x, second.memory.command - first.memory.command
+        return [abs(gap) * fair for gap in (*gaps, y * _both(first, second, "free"))]
+
+    def _outputs(self, run):
+        return run.last[..., : len(self.plant.y_point)]
+
+    def _tube_shares(self, gaps):
+        claims = self.claims
+        narrow = np.inf if claims.unsaturated_tube is None else claims.unsaturated_tube
+        tubes = claims.measurement_tube, claims.state_tube, claims.command_tube, narrow
+        return np.array(list(map(_share, gaps, tubes)))
 
     def _reference(self):
         """Without a region, some are far out of reach, so that every limit is met."""
@@ -160,97 +198,145 @@ class Attack:
         size = self.proof.scope.reference_radius(plant) if self.proof.scope.anchored else size
         return plant.y_point[plant.tracked] + size * self.rng.uniform(-1, 1, shape)
 
-    def _start(self, share=1.0):
-        plant, region = self.plant, self.claims.region
+    def _start(self, share=1.0, push=None):
+        plant, region, push = self.plant, self.claims.region, push or self.calm
         size = region.start if region else 3 * self.claims.state_tube
+        if not region:  # some begin so near to rest that they meet no limit
+            size = size * self.rng.choice([1, 1, 1e-3], (RUNS, 1, 1))
         x = share * size * self.rng.uniform(-2, 2, (RUNS, 1, self.n)).clip(-1, 1)
+        y, middle = self.plants.output(x) + push.noise, plant.y_point.copy()
+        middle[plant.tracked] = (plant.reference_min + plant.reference_max) / 2
+        last = np.concatenate([y, y[..., plant.tracked]], axis=-1)
         command = np.broadcast_to(plant.u_point, (RUNS, 1, self.m))
-        line = np.repeat(command[..., None, :], plant.delay_max.max(), axis=-2)
-        return Run(x, control.start(np, self.law, self.plants.output(x), command), line)
+        d = push.disturbance[..., self.measured]
+        memory = control.start(np, self.law, self._wrapped(last)[0], command, d)
+        line, still = (
+            np.zeros((RUNS, 1, k, self.m)) for k in (self.longest, len(self.link.times[0]))
+        )
+        fair = self._near(last, np.append(middle, middle[plant.tracked]))
+        delays = self.link.steady(self.longest + 1)
+        return Run(x, memory, line, delays, still, still, last, fair, np.ones_like(fair))
 
     def _advance(self, first, second, reference, disturbed):
-        output = self.plants.output(first.x)
-        base = control.sense(np, self.law, first.memory, output, reference)
-        choices, seen = self._choices(second, reference, disturbed, base[1:3])
-        first = self._step(first, base, base.proportional + base.integral, None, 0.0)
-        return first, *self._farthest(first, choices), seen - output
+        """The two runs share their jitter."""
+        delays = self.link.redrawn(first.delays, CHOICES)
+        first, base = self._step(first._replace(delays=delays), reference, self.calm)
+        push = self._corner_push(CHOICES) if disturbed else self.calm
+        second = second._replace(delays=delays)
+        second = self._step(second, reference, push, self._slopes(CHOICES), base)[0]
+        return self._farthest(first, second)
 
-    def _choices(self, run, reference, disturbed, base, pushed=False):
-        """Next states of `run`, whose core is the PI at `base` and has corner slopes from there."""
+    def _step(self, run, reference, push, slopes=(1, 1), base=(0, 0), action=None):
+        """The next run, and its z and h. The core is linear at `base`, with `slopes` from there."""
+        law, plant = self.law, self.plant
+        y = self.plants.output(run.x) + push.noise
+        width = max(y.shape[1], run.memory.linear.shape[1])
+        memory, y, d = (_widened(part, width) for part in (run.memory, y, push.disturbance))
+        now = np.concatenate([y, reference + 0 * y[..., plant.tracked]], axis=-1)
+        signals = control.sense(np, law, memory, *self._wrapped(now), d[..., self.measured])
+        z, h = signals.proportional, signals.integral
+        core = sum(base) + slopes[0] * (z - base[0]) + slopes[1] * (h - base[1])
+        wanted = plant.u_point + core
+        if action is not None and law.residual is not None:
+            signals = signals._replace(budget=_each(np.ones_like, signals.budget))
+            wanted = wanted + action * law.residual.cap
+        after, command = control.act(np, law, memory, signals, core, action)
+        passed = abs(command - wanted) <= 1e-12 * (abs(command) + abs(memory.command))
 
-        def corners(low, high):
-            return np.where(self.rng.random((RUNS, CHOICES, len(low))) < 0.5, low, high)
+        sent = (command - plant.u_point)[..., None, :]
+        line = np.concatenate([sent, _widened(run.line, sent.shape[1])], axis=2)
+        jumps, lagged, echo = self.link.jumps(line, run.delays), run.lagged, run.echo
+        jumps[..., 0, :] += push.load
+        if self.error:
+            lagged, echo, jumps = self.error.step(lagged, echo, jumps)
+        x = self.plants.step(_widened(run.x, jumps.shape[1]), jumps, d)
+        delays = np.concatenate([run.delays[:, :, :1], run.delays[:, :, :-1]], axis=2)
+        fair = run.fair & self._near(now, run.last)
+        free = run.free & passed.all(axis=-1, keepdims=True)
+        return Run(x, after, line[:, :, :-1], delays, lagged, echo, now, fair, free), (z, h)
 
-        plant, push = self.plant, None
-        seen = self.plants.output(run.x) + corners(-plant.noise, plant.noise) * disturbed
-        reference = reference + 0 * seen[..., plant.tracked]
-        run = run._replace(memory=_each(run.memory, _for_choices))
-        signals = control.sense(np, self.law, run.memory, seen, reference)
-        core = sum(base) + corners(*self.faces[:2]) * (signals.proportional - base[0])
-        core = core + corners(*self.faces[2:]) * (signals.integral - base[1])
-        if pushed and self.law.residual is not None:
-            signals = signals._replace(budget=_each(signals.budget, np.ones_like))
-            push = corners(-np.ones(self.m), np.ones(self.m))
-        load = corners(-plant.load, plant.load) * disturbed
-        return self._step(run, signals, core, push, load), seen
+    def _wrapped(self, signals):
+        """The measurement and the reference as the law gets them. The seam is at their rest."""
+        point = self.plant.y_point
+        if self.turns.any():
+            seam = np.append(point, point[self.plant.tracked])
+            signals = signals - self.turns * ((signals - seam) // (self.turns + (self.turns == 0)))
+        return signals[..., : len(point)], signals[..., len(point) :]
 
-    def _farthest(self, first, choices):
-        distance = self._distance(first, choices)
+    def _near(self, angles, last):
+        return ((self.turns == 0) | (abs(angles - last) < self.turns / 2)).all(-1, keepdims=True)
+
+    def _corners(self, low, high, choices):
+        return np.where(self.rng.random((RUNS, choices, len(low))) < 0.5, low, high)
+
+    def _corner_push(self, choices):
+        return Push(*(self._corners(-bound, bound, choices) for bound in self.bounds))
+
+    def _slopes(self, choices):
+        return self._corners(*self.faces[:2], choices), self._corners(*self.faces[2:], choices)
+
+    def _farthest(self, first, second):
+        """Both runs in the choice that parts them most, and that distance."""
+        distance = self._distance(first, second)
         best = distance.argmax(axis=1)
 
         def pick(array):
-            return _for_choices(array)[np.arange(RUNS), best][:, None]
+            return array if array.shape[1] == 1 else array[np.arange(RUNS), best][:, None]
 
-        return _each(choices, pick), pick(distance)
-
-    def _step(self, run, signals, core, push, load):
-        memory, command = control.act(np, self.law, run.memory, signals, core, push)
-        old = np.broadcast_to(run.line, (*command.shape[:2], *run.line.shape[2:]))
-        line = np.concatenate([command[..., None, :], old], axis=-2)
-        applied = np.take_along_axis(line, self.delay[:, None, None], axis=-2)[..., 0, :]
-        return Run(self.plants.step(run.x, applied + load), memory, line[..., :-1, :])
+        return _each(pick, first), _each(pick, second), pick(distance)
 
     def _metrics(self, values):
         """Each run's metric on all that `_distance` lines up, and which rows are each block's."""
-        plant, longest = self.plant, self.plant.delay_max.max()
-        s, last, line, size = np.cumsum(
-            [self.n, len(self.law.linear.bias), self.m, self.m * longest]
-        )
+        plant, longest = self.plant, self.longest
+        sizes = self.n, len(self.law.linear.bias), self.m, self.m * longest, self.m
+        s, last, line, weight, size = np.cumsum(sizes)
+        jitter = np.zeros(self.m) if plant.jitter is None else plant.jitter
         metric, blocks = np.zeros((RUNS, size, size)), np.zeros((size, len(self.proof.blocks)))
         for index, block in enumerate(self.proof.blocks):
             own = self.proof.partition.members(index)
             slow = own.inputs[np.isfinite(plant.rate_limit[own.inputs])]
             fixed = own.states, s + own.controller, last + slow
+            weights = weight + own.inputs[: None if plant.unmodelled else 0]
             spans = leaves(whole_span(plant, own), block.splits)
             for run, v in enumerate(np.transpose([values[q] for q in constants(plant, own)])):
-                inside = [(span.low <= v).all() and (v <= span.high).all() for span in spans]
-                queues = (line + i * longest + np.arange(self.delay[run, i]) for i in own.inputs)
-                at = np.concatenate([*fixed, *queues])
-                metric[run][np.ix_(at, at)] = block.cells[inside.index(True)].metric
+                cell = [(span.low <= v).all() and (v <= span.high).all() for span in spans].index(
+                    True
+                )
+                ages = np.ceil(spans[cell].delay.high + jitter[own.inputs]).astype(int)
+                ages = zip(own.inputs, np.maximum(ages, self.read[own.inputs]), strict=True)
+                queues = (line + i * longest + np.arange(age) for i, age in ages)
+                at = np.concatenate([*fixed, *queues, weights])
+                metric[run][np.ix_(at, at)] = block.cells[cell].metric
                 blocks[at, index] = 1
         return metric, blocks
 
     def _distance(self, first, second):
-        """The largest over the blocks."""
+        """The largest over the blocks. The weight's state follows the period's mean input."""
 
         def parts(run):
             line = run.line.mT.reshape(*run.line.shape[:2], -1)
-            return run.x, run.memory.linear, run.memory.command, line
+            weight = (run.lagged * (1 - self.link.times[:, None])).sum(axis=2)
+            return run.x, run.memory.linear, run.memory.command, line, weight
 
         gaps = [a - b for a, b in zip(parts(first), parts(second), strict=True)]
         width = max(gap.shape[1] for gap in gaps)
-        whole = np.concatenate([np.broadcast_to(g, (RUNS, width, g.shape[2])) for g in gaps], -1)
-        return np.sqrt(((whole @ self.metric.mT) ** 2 @ self.blocks).max(axis=-1))
+        whole = np.concatenate([_widened(gap, width) for gap in gaps], axis=-1)
+        distance = np.sqrt(((whole @ self.metric.mT) ** 2 @ self.blocks).max(axis=-1))
+        return distance * _both(first, second, "fair")[..., 0]
 
 
-def _each(tree, function):
+def _each(function, tree):
     if isinstance(tree, tuple):
-        return tree._make(_each(part, function) for part in tree)
+        return tree._make(_each(function, part) for part in tree)
     return function(tree)
 
 
-def _for_choices(array):
-    return np.broadcast_to(array, (RUNS, CHOICES, *array.shape[2:]))
+def _widened(tree, choices):
+    return _each(lambda x: x if x.shape[1] == choices else x.repeat(choices, axis=1), tree)
+
+
+def _both(first, second, flag):
+    return getattr(first, flag) & getattr(second, flag)
 
 
 def _share(gap, radius):

@@ -1,6 +1,6 @@
 """Soundness and usefulness on the seeded random plants.
 
-    python benchmarks/random_plants.py RESULTS.jsonl [--certified 1000]
+    python benchmarks/random_plants.py RESULTS.jsonl [--family coupled|varied] [--certified 1000]
 
 Each plant's result is appended to the file, so an interrupted run goes on where it stopped.
 """
@@ -8,12 +8,13 @@ Each plant's result is appended to the file, so an interrupted run goes on where
 import argparse
 import json
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 from attack import Attack, broken
 from scipy.linalg import expm
-from seeded_plants import random_plant
+from seeded_plants import random_plant, varied_plant
 
 from steadyhand import NotCertified
 from steadyhand.certificate.checker import verify
@@ -22,10 +23,11 @@ from steadyhand.design.analysis.obstacles import least_stable, worst_corner
 from steadyhand.design.analysis.worst_case import with_worst_case
 from steadyhand.design.design import design
 from steadyhand.design.synthesis.given import own_law
-from steadyhand.plants.plant import ranges
+from steadyhand.plants.plant import OwnPID, OwnSystem, ranges
 from steadyhand.simulation.task import Task
 
 DISK_MARGIN = 0.3
+FAMILIES = {"coupled": random_plant, "varied": varied_plant}
 
 
 def disk_margin(plant):
@@ -34,9 +36,8 @@ def disk_margin(plant):
         return 0.0
     (n, m, _), whole = plant.model.shape, ranges(plant.factors)
     z = np.exp(1j * np.geomspace(1e-4, np.pi, 80))[:, None, None]
-    controller = (plant.controller.kp + plant.controller.ki * plant.dt / (z - 1)) * z ** -int(
-        plant.delay_max[0]
-    )
+    pi = plant.controller.kp + plant.controller.ki * plant.dt / (z - 1)
+    controller = pi * z ** -int(plant.delay_max[0])
 
     def peak(factors):
         matrix = plant.model.matrices(factors[None])[0]
@@ -61,51 +62,89 @@ def stable_everywhere(plant):
     return worst_corner(whole.low, whole.high, growth)[1] < 0
 
 
-def examine(seed):
-    plant = random_plant(seed)
-    limited, margin = bool(plant.limited.any()), disk_margin(plant)
-    eligible = margin >= DISK_MARGIN and (not limited or stable_everywhere(plant))
-    row = {"seed": seed, "states": plant.model.shape[0], "limited": limited}
-    row |= {"disk_margin": margin, "eligible": bool(eligible), "certified": False}
+def features(plant):
+    given = plant.disturbances
+    has = {
+        "limits": plant.limited.any(),
+        "a rate limit": np.isfinite(plant.rate_limit).any(),
+        "several inputs": len(plant.inputs) > 1,
+        "discrete": plant.discrete,
+        "a delay between samples": not plant.whole_delays,
+        "a range of delay": (plant.delay_min < plant.delay_max).any(),
+        "jitter": plant.jitter is not None,
+        "unmodelled dynamics": plant.unmodelled is not None,
+        "a measured disturbance": given and given.measured.any(),
+        "an unmeasured disturbance": given and not given.measured.all(),
+        "an angle": plant.wrap is not None,
+        "own [pi] or [pid]": isinstance(plant.controller, OwnPID),
+        "own [controller]": isinstance(plant.controller, OwnSystem),
+    }
+    return [name for name, present in has.items() if present]
+
+
+def structure(found):
+    name, law = found.description["structure"], found.law
+    parts = [part for part in ("section", "predictor", "observer") if part in name]
+    # Back-calculation reaches only the integrators.
+    beyond = law.linear.antiwindup[~law.linear.bias.any(axis=1)].any()
+    return parts + ["model-recovery anti-windup"] * bool(beyond)
+
+
+def examine(family, seed):
+    plant = FAMILIES[family](seed)
+    row = {"seed": seed, "features": features(plant), "certified": False}
+    if family == "coupled":
+        row["disk_margin"] = margin = disk_margin(plant)
+        covered = not plant.limited.any() or stable_everywhere(plant)
+        row["eligible"] = bool(margin >= DISK_MARGIN and covered)
     began = time.process_time()
     try:
         found = design(Task(plant))
     except NotCertified as reason:
         return row | {"reason": str(reason), "seconds": time.process_time() - began}
     row |= {"certified": True, "seconds": time.process_time() - began}
+    row["features"] += structure(found) + ["a region"] * found.proof.scope.anchored
     claims = verify(plant, found.law, found.proof)
     findings = Attack(plant, found.law, found.proof, claims, seed).findings()
     certificate = with_worst_case(Certificate(found.law, (ProvedCase(plant, found.proof, claims),)))
-    findings["impulse"] = (certificate.worst_simulated / claims.measurement_tube).max()
-    return row | {"regional": found.proof.scope.anchored, "findings": findings}
+    findings["impulse"] = (certificate.worst_simulated[-1] / claims.measurement_tube).max()
+    return row | {"findings": findings}
 
 
 def summary(rows):
     certified = [row for row in rows if row["certified"]]
-    eligible = [row for row in rows if row["eligible"]]
-    used = [max(row["findings"]["tube"], row["findings"]["impulse"]) for row in certified]
-    return {
+    findings = [row["findings"] for row in certified]
+    used = [max(found["tube"], found["impulse"]) for found in findings]
+    claims = dict.fromkeys(claim for found in findings for claim in found)
+    result = {
         "plants": len(rows),
         "certified": len(certified),
         "broken": [row["seed"] for row in certified if broken(row["findings"])],
-        "certified though a corner is unstable": sum(not r["disk_margin"] for r in certified),
-        "eligible": len(eligible),
-        "eligible and certified": sum(row["certified"] for row in eligible),
-        "of those, only in a region": sum(row.get("regional", False) for row in eligible),
+        "certified with": Counter(name for row in certified for name in row["features"]),
+        "most used of each claim": {c: max(found.get(c, 0) for found in findings) for c in claims},
         "tube over worst case found, quartiles": (1 / np.percentile(used, [75, 50, 25])).tolist(),
     }
+    if eligible := [row for row in rows if row.get("eligible")]:
+        result |= {
+            "certified though a corner is unstable": sum(not r["disk_margin"] for r in certified),
+            "eligible": len(eligible),
+            "eligible and certified": sum(row["certified"] for row in eligible),
+            "of those, only in a region": sum("a region" in row["features"] for row in eligible),
+        }
+    return result
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
+    parser.add_argument("--family", choices=FAMILIES, default="coupled")
     parser.add_argument("--certified", type=int, default=1000)
     options = parser.parse_args()
     with options.results.open("a+") as file:
         file.seek(0)
         rows = [json.loads(line) for line in file]
         while sum(row["certified"] for row in rows) < options.certified:
-            rows.append(examine(len(rows)))
+            rows.append(examine(options.family, len(rows)))
             print(json.dumps(rows[-1]), file=file, flush=True)
     print(json.dumps(summary(rows), indent=2))
 

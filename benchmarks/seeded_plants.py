@@ -1,11 +1,15 @@
-"""Seeded random plants, each with a PI, on which soundness and usefulness are measured."""
+"""Two families of seeded random plants, on which soundness and usefulness are measured."""
 
 from __future__ import annotations
 
 import numpy as np
+from scipy.linalg import block_diag
+from seeded_loops import spread
 
 from steadyhand.plants.linear import linear_plant
 from steadyhand.plants.plant import Plant
+
+KINDS = {"lags": 0.45, "fast": 0.15, "ringing": 0.2, "integrator": 0.12, "unstable": 0.08}
 
 
 def random_plant(seed: int) -> Plant:
@@ -48,3 +52,90 @@ def random_plant(seed: int) -> Plant:
         pi={"kp": kp, "ki": ki},
         **limits,
     )
+
+
+def varied_plant(seed: int) -> Plant:
+    """1 to 4 states and 1 or 2 inputs, with each thing that a plant file can hold drawn by chance.
+
+    Two in five single loops have their core designed, and one in five of the others. The rest bring
+    a [pid] or a [controller], from timid to reckless, with no regard to whether it can be proved.
+    """
+    rng = np.random.default_rng([1, seed])
+    m = 1 + int(rng.random() < 0.2)
+    keys, slow = _varied_model(rng, m)
+    dt = float(slow / spread(rng, 2, 12))
+    keys |= {"name": f"varied-{seed}", "dt": dt, "reference_min": -1, "reference_max": 1}
+    periods = rng.choice([0, 1, 2, 3, 6, 9], m, p=[0.25, 0.25, 0.15, 0.1, 0.15, 0.1]).astype(float)
+    if discrete := rng.random() < 0.12:
+        step = np.linalg.inv(np.eye(len(keys["A"])) - dt * keys["A"])  # backward Euler
+        keys |= {key: dt * abs(step) @ keys[key] for key in ("A_error", "B_error")}
+        keys |= {"A": step, "B": dt * step @ keys["B"], "discrete": True}
+    snap = np.ceil if discrete else np.asarray
+    periods = snap(periods + rng.random(m) * (rng.random() < 0.6))
+    if rng.random() < 0.3:
+        keys |= {"delay_min": dt * periods, "delay_max": dt * snap(periods + rng.uniform(0.1, 1.5))}
+    else:
+        keys["delay"] = dt * periods
+    if rng.random() < 0.3:
+        keys["jitter"] = dt * snap(spread(rng, 0.1, 1.5))
+    lag = (periods.max() + 1) * dt
+    if rng.random() < 0.3:
+        keys["unmodelled_frequency"] = spread(rng, 0.7, 4) / max(lag, slow / 2)
+        keys |= {"unmodelled_low": rng.uniform(0, 0.2), "unmodelled_high": rng.uniform(1.2, 3)}
+    if rng.random() < 0.3:
+        count = int(rng.integers(1, 3))
+        keys["E"] = rng.normal(size=(len(keys["A"]), count)) * abs(keys["B"]).max()
+        keys["disturbance"] = rng.uniform(0.01, 0.1, count)
+        keys["measured"] = rng.random(count) < 0.6
+    if rng.random() < 0.15:
+        keys["wrap"] = rng.choice([2.0, 2 * np.pi])  # the references span the first
+    if rng.random() < 0.5:
+        reach = rng.uniform(2, 8, m)
+        keys |= {"u_min": -reach, "u_max": reach}
+        if rng.random() < 0.25:
+            keys["rate_limit"] = reach / dt * rng.uniform(0.3, 1.5)
+    if rng.random() < 0.4 + 0.2 * m:
+        keys |= _own_controller(rng, m, dt, slow, lag)
+    return linear_plant(**keys)
+
+
+def _varied_model(rng, m):
+    """A small plant for each input, of gain near 1 and weakly coupled; and the slowest time."""
+    slow, chains = spread(rng, 0.01, 100), []
+    for _ in range(m):
+        kind = rng.choice(list(KINDS), p=list(KINDS.values()))
+        rates = [1.0, *rng.uniform(1.5, 5, rng.integers(0, 3 if m == 1 else 2))]
+        rates = np.array([spread(rng, 5, 100)] if kind == "fast" else rates)
+        a = np.diag(-rates) + np.diag(rates[1:], -1)
+        a[0, 0] *= {"integrator": 0, "unstable": -0.2}.get(kind, 1)
+        b = rates[0] * np.eye(len(a), 1)
+        if kind == "ringing":
+            w, damping = spread(rng, 1, 5), spread(rng, 0.08, 0.5)
+            a, b = np.array([[-2 * damping * w, -w], [w, 0]]), np.array([[w], [0]])
+        if kind == "integrator" and len(a) == 3:  # two masses on a spring: a case for an observer
+            spring, damper = rates[1] / 2 * np.array([[-1, 1], [1, -1]]), -0.05 * np.eye(2)
+            a, b = np.block([[damper, spring], [np.eye(2), 0 * damper]]), np.eye(4, 1)
+        c = np.eye(len(a))[-1:] + rng.uniform(-0.3, 0.3) * np.eye(1, len(a)) * (rng.random() < 0.3)
+        chains.append((a / slow, b / slow, c))
+    a, b, c = (block_diag(*parts) for parts in zip(*chains, strict=True))
+    b = b @ (np.eye(m) + 0.2 * rng.normal(size=(m, m)))
+    errors = rng.uniform(0.02, 0.15, 2) * (rng.random(2) < [0.4, 0.8])
+    a_error = errors[0] * abs(a) * np.eye(len(a), 1)
+    return {"A": a, "B": b, "C": c, "A_error": a_error, "B_error": errors[1] * abs(b)}, slow
+
+
+def _own_controller(rng, m, dt, slow, lag):
+    one, integral_time = np.eye(m), max(slow, lag) * spread(rng, 0.7, 5)
+    kp = spread(rng, 0.1, 1.2) * min(slow / lag, 2)
+    kp = min(kp, spread(rng, 0.3, 3))
+    if rng.random() < 0.6:
+        pid = {"kp": kp * one, "ki": kp / integral_time * one, "b": rng.uniform(0, 1)}
+        pid |= {"kd": kp * lag * rng.uniform(0, 0.4) * one, "filter_time": dt * rng.uniform(0, 3)}
+        return {"pid": pid | {"c": rng.uniform(0, 1)}}
+    # A PI in series with a lead or a lag.
+    pole, ratio = 1 / dt / spread(rng, 0.7, 5), spread(rng, 0.5, 2.5)
+    a, b = np.array([[0, 0], [pole / integral_time, -pole]]), np.array([[1], [pole]])
+    c, d = kp * np.array([[ratio / integral_time, 1 - ratio]]), np.array([[kp * ratio]])
+    return {
+        "controller": {key: np.kron(one, x) for key, x in zip("ABCD", (a, b, c, d), strict=True)}
+    }

@@ -6,8 +6,9 @@ import pytest
 from attack import Attack, broken
 from msgspec.structs import replace
 from scipy.linalg import expm
-from seeded_plants import random_plant
-from small_loops import designed, first_order, pi_law, ring
+from seeded_plants import random_plant, varied_plant
+from small_loops import designed, first_order, ring
+from true_plants import LinearPlants, Link
 
 import steadyhand
 from steadyhand.certificate import sampling
@@ -17,6 +18,7 @@ from steadyhand.certificate.scope import Global
 from steadyhand.design.analysis.blocks import whole_partition
 from steadyhand.design.analysis.linearised import sampled_system
 from steadyhand.design.design import design
+from steadyhand.design.synthesis.given import own_law
 from steadyhand.plants.plant import ranges
 from steadyhand.simulation.task import Task
 
@@ -41,10 +43,65 @@ def test_the_attack_catches_false_claims():
     found = design(Task(random_plant(11)))
     assert "rate" in attack(found, faces=found.proof.box.faces * [[0.05], [20], [0.05], [20]])
     assert "rate" in attack(found, spread=12.0)
-    assert attack(found, claims=lambda c: replace(c, rate=c.rate**8)) == ["rate"]
+    assert "rate" in attack(found, claims=lambda c: replace(c, rate=c.rate**8))
+    assert attack(found, claims=lambda c: replace(c, overshoot=0.9)) == ["overshoot"]
     assert attack(found, claims=lambda c: replace(c, measurement_tube=c.measurement_tube / 8)) == [
         "tube"
     ]
+
+
+@pytest.mark.parametrize("seed", [1, 12, 15, 21, 27, 33, 36, 39, 41, 46])
+def test_varied_certified_plants_survive_the_attack(seed):
+    assert attack(design(Task(varied_plant(seed)))) == []
+
+
+TIGHT = {"A_error": None, "B_error": None, "pi": {"kp": 12, "ki": 0}}
+FAST = {"A": -40, "B": 40, "pi": {"kp": 0.5, "ki": 2}}
+MOVED = {"E": [[1]], "disturbance": 1, "load": 0}
+
+
+@pytest.mark.parametrize(
+    "proved, true, claim",
+    [
+        ({"delay": 0.05}, {"delay": 0.07}, "rate"),
+        ({"delay_min": 0.01, "delay_max": 0.02}, {"delay_max": 0.04}, "rate"),
+        (FAST | {"delay": 0.025}, {"jitter": 0.025}, "rate"),
+        ({"delay": 0.05, "jitter": 0.005}, {"jitter": 0.03}, "rate"),
+        ({"unmodelled_frequency": 14}, {"unmodelled_frequency": 7}, "rate"),
+        (MOVED, {"E": [[1.1]]}, "tube"),
+        (MOVED | {"measured": True, "pi": None}, {"E": [[0]]}, "tube"),
+        ({"wrap": 2}, {"wrap": 2.5}, "tube"),
+    ],
+)
+def test_the_attack_catches_a_plant_beyond_the_one_that_was_proved(proved, true, claim):
+    found = design(Task(first_order(**TIGHT | proved)), grow=False)
+    assert attack(found) == []
+    assert claim in attack(found, truth=first_order(**TIGHT | proved | true))
+
+
+def test_the_attack_catches_a_false_unsaturated_tube():
+    found = design(Task(first_order(u_min=-2, u_max=2)), grow=False)
+    halved = attack(found, claims=lambda c: replace(c, unsaturated_tube=c.unsaturated_tube / 2))
+    assert halved == ["unsaturated tube"]
+
+
+def test_the_attacks_plants_split_the_period_where_a_command_arrives():
+    """Two commands are under way, and the newer one overtakes the older."""
+    plant = first_order(A_error=None, B_error=None, dt=1.0, delay=1.0, jitter=0.75)
+    link = Link(plant, np.ones((1, 1)), np.random.default_rng(0))
+    commands, plants = (
+        np.reshape([5.0, 3, 2], (1, 1, 3, 1)),
+        LinearPlants(plant, np.zeros((1, 0)), link.times),
+    )
+    for delays, switch, old, new in (
+        ([0.25, 1.75, 0.25], 0.25, 2, 5),
+        ([1.75, 1.75, 1.75], 0.75, 2, 3),
+    ):
+        jumps = link.jumps(commands, np.reshape(delays, (1, 1, 3, 1)))
+        x = plants.step(np.zeros((1, 1, 1)), jumps, np.zeros((1, 1, 0)))
+        assert x.item() == pytest.approx(
+            new + (old * (1 - np.exp(-switch)) - new) * np.exp(switch - 1)
+        )
 
 
 def corners(plant, count=40):
@@ -61,10 +118,8 @@ def exactly_sampled(plant, factors):
 @pytest.mark.parametrize("seed", range(8))
 def test_the_sampled_plant_lies_in_its_enclosure(seed):
     plant = random_plant(seed).replace(dt=0.3)
-    members = whole_partition(
-        plant, pi_law(plant, plant.controller.kp, plant.controller.ki)
-    ).members(0)
-    centre, radius, _ = sampling.enclose(plant, members, whole_span(plant, members), Global())
+    members = whole_partition(plant, own_law(plant)).members(0)
+    centre, radius, *_ = sampling.enclose(plant, members, whole_span(plant, members), Global())
     n = plant.model.states
     assert (
         abs(exactly_sampled(plant, corners(plant)) - centre[:n, :-1]) <= radius[:n, :-1] + 1e-14
@@ -79,7 +134,7 @@ def test_blocks_and_couplings_together_enclose_the_sampled_plant():
         sampling.between_blocks(plant, partition, Global())[:n, :-1],
     )
     for members in map(partition.members, range(n)):
-        own, spread, _ = sampling.enclose(plant, members, whole_span(plant, members), Global())
+        own, spread, *_ = sampling.enclose(plant, members, whole_span(plant, members), Global())
         place = members.states[0], [members.states[0], n + members.inputs[0]]
         centre[place], radius[place] = own[0, :-1], radius[place] + spread[0, :-1]
     assert (abs(exactly_sampled(plant, corners(plant)) - centre) <= radius + 1e-14).all()

@@ -59,7 +59,7 @@ def proved(name):
 def test_the_attack_comes_close_to_each_claim_and_breaks_none(name):
     claims = verify(*proved(name))
     findings = Attack(*proved(name), claims).findings(steps=20)
-    assert not broken(findings)
+    assert not broken(findings) and findings.pop("overshoot") > 0.6
     # With references the ellipsoid is fitted to them, and the tubes inside it are loose.
     loose = claims.region is not None and proved(name)[2].scope.reference.any()
     assert min(used for claim, used in findings.items() if not (loose and "tube" in claim)) > 0.8
@@ -72,7 +72,7 @@ def test_the_attack_catches_false_claims_on_blocks_and_nonlinear_plants(name):
     region = replace(claims.region, state=claims.region.state * 0.7)
     false = replace(claims, rate=claims.rate**3, measurement_tube=claims.measurement_tube / 50)
     findings = Attack(*proved(name), replace(false, region=region)).findings(steps=20)
-    assert broken(findings) == ["rate", "tube", "region"]
+    assert broken(findings) == ["rate", "overshoot", "tube", "region"]
 
 
 @pytest.mark.parametrize("delays", [[0, 0.1], [0.1, 0]])
