@@ -92,7 +92,8 @@ def verify(plant: Plant, law: Law, proof: Proof) -> Claims:
     rate, free = float(np.sqrt(squared_rate)), offset_free(plant, law, proof)
     narrow = _unsaturated_tube(plant, law, proof, cells, tube)
     if np.min(proof.scope.least_slopes(plant, law)) == 1:
-        return Claims(rate, overshoot, narrow.x, narrow.y, narrow.u, extent, free)
+        states = narrow.x if extent else tube.x  # with no region, the overshoot is in these radii
+        return Claims(rate, overshoot, states, narrow.y, narrow.u, extent, free)
     return Claims(rate, overshoot, tube.x, tube.y, tube.u, extent, free, narrow.y)
 
 

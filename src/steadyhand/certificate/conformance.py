@@ -67,6 +67,7 @@ def require_conformance(plant: Plant, law: Law, proof: Proof) -> None:
     seen |= {"y": measurement, "r": reference}
     # Each pair's difference, and the size of the numbers from which that was taken.
     gaps = {name: np.stack([run[1] - run[0], abs(run).sum(axis=0)]) for name, run in seen.items()}
+    summed = _reset_sums(law, rest.measurement, d)
     for members in map(proof.partition.members, range(len(proof.blocks))):
         _require_step(plant, law, proof.box, members, gaps)
         if proof.scope.anchored:
@@ -74,8 +75,16 @@ def require_conformance(plant: Plant, law: Law, proof: Proof) -> None:
             first = np.concatenate([first[..., members.measurements], d], axis=-1)
             error = abs(rest.linear[..., members.controller] - first @ model.centre.T)
             allowed = abs(first @ model.z.T) @ model.spread.T
-            allowed += TOLERANCE * (abs(first) @ (abs(model.centre) + 1e-300).T + allowed)
+            allowed += TOLERANCE * summed[..., members.controller]
             require(error <= allowed, _FAILURE + " at a reset")
+
+
+def _reset_sums(law: Law, y: np.ndarray, d: np.ndarray) -> np.ndarray:
+    """The size of the numbers that a reset adds up for each state. They may cancel."""
+    linear, signals = law.linear, abs(np.concatenate([y, y[..., law.frame.tracked], d], axis=-1))
+    s, z = np.split(signals @ abs(linear.reset[:, : signals.shape[-1]]).T, [len(linear.bias)], -1)
+    w = np.concatenate([s, signals], axis=-1)
+    return s + (z + w @ abs(linear.integral[:, : w.shape[-1]]).T) @ abs(linear.bias).T
 
 
 def _require_step(

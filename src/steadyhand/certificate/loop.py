@@ -183,6 +183,9 @@ def close_loop(
     radius = np.zeros((count, names["error"].stop))
     radius[terms["plant"], : n + m] = sampled.radius[:, : n + m] + around.radius[:, :-1]
     radius[:n, names["changes"]] = remainder[:, 1]
+    if plant.unmodelled is not None:  # the error acts on the remainder too, at its largest gain
+        largest = plant.unmodelled.high[[one.input for one in late]]
+        radius[:n, names["changes"]] += largest * abs(remainder).sum(axis=1)
     radius[terms["delay"], names["changes"]] = shares[1, : m * bool(late)]
     radius[terms["unmodelled"], names["error"]] = np.eye(weighted)
     for term, signal, low, high in (

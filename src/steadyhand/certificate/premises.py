@@ -39,6 +39,10 @@ def _require_same_plant(plant: Plant, law: Law) -> None:
         ("angles", law.wrap and law.wrap.measurement, plant.wrap),
     ):
         require(np.array_equal(mine, theirs), f"{name}: the controller and the plant differ")
+    if law.wrap is not None:
+        turns, centre = law.wrap.reference, plant.first_angle - plant.y_point
+        own = (turns == 0) | (turns == law.wrap.measurement[plant.tracked])
+        require(own.all() and (law.wrap.centre == centre).all(), "angles: they unwrap otherwise")
     slow = np.isfinite(plant.rate_limit)
     if law.rate_limit is None:
         require(~slow, "rate limit: the plant has one and the controller has none")

@@ -192,7 +192,12 @@ def _assumed(case: ProvedCase) -> list[str]:
             "rate: its size must hold on the circle |z| = rate."
         )
     if plant.wrap is not None:
-        sentences.append("An angle that wraps moves by less than half a turn in a period.")
+        angles = zip(plant.measurements, plant.first_angle, plant.wrap, strict=True)
+        starts = listing([f"{s.amount(angle)} for {s.name}" for s, angle, turn in angles if turn])
+        sentences.append(
+            f"An angle that wraps starts within half a turn of {starts}, and moves by less than "
+            "half a turn in a period. The claims are of angles and set-points that count their turns."
+        )
     return sentences + ["The contact lasts."] * case.needs_contact
 
 
@@ -203,7 +208,10 @@ def _jitter(plant: Plant) -> str:
         [Signal(s.name, plant.time_unit) for s in plant.inputs], plant.jitter * plant.dt
     )
     steps = " in whole periods" * plant.whole_delays
-    return f"Each command's may stray from it by {most}{steps}, alike in the two runs."
+    return (
+        f"Each command's may stray from it by {most}{steps}, alike in the two runs. A command that "
+        "a newer one overtakes is dropped."
+    )
 
 
 def _not_proved(cases: Sequence[ProvedCase], law: Law) -> list[str]:

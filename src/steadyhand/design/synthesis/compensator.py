@@ -128,9 +128,7 @@ def _wrap(plant: Plant) -> Wrap | None:
     """Set-points that span a turn are reached the short way. Others may have a stop between."""
     if plant.wrap is None:
         return None
-    turn, centre = plant.wrap[plant.tracked], np.zeros(len(plant.wrap))
-    middle = (plant.reference_min + plant.reference_max) / 2
-    centre[plant.tracked] = middle - plant.y_point[plant.tracked]
+    turn, centre = plant.wrap[plant.tracked], plant.first_angle - plant.y_point
     return Wrap(
         plant.wrap, turn * (plant.reference_max - plant.reference_min > 0.99 * turn), centre
     )
