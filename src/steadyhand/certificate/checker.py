@@ -106,7 +106,7 @@ def closed_loops(plant: Plant, law: Law, proof: Proof) -> list[CheckedCell]:
         spans = leaves(whole_span(plant, members), block.splits)
         require(len(spans) == len(block.cells), "coverage: a cell has no metric")
         for span, cell in zip(spans, block.cells, strict=True):
-            sampled = sampling.enclose(plant, members, span, proof.scope)
+            sampled = sampling.enclose(plant, members, span, proof.scope, block.correlated)
             loop = close_loop(plant, law, proof.box, proof.scope, members, sampled, around)
             found.append(CheckedCell(members, loop, cell, sampled))
     return found

@@ -93,7 +93,8 @@ def _require_step(
     (n, m, _, _), inputs, at = map(len, members), members.inputs, layout_of(law)
     rows, columns = map(len, matrix_part(plant, members))
     outside = np.zeros(0, bool) if plant.disturbances is None else plant.disturbances.measured
-    none = Sampled(*np.zeros((3, rows, columns + len(outside) + 1)), np.zeros(m, int))
+    nothing = np.zeros((rows, columns + len(outside) + 1))
+    none = Sampled(nothing, nothing, nothing, np.zeros(m, int))
     loop = close_loop(plant, law, box, Global(), members, none, Surroundings.none(plant, members))
     assert loop.terms is not None
     lengths = remembered(law, block_linear(plant, law, members), members)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steadyhand.certificate.cells import matrix_part
+from steadyhand.certificate.correlated import Directions
 from steadyhand.certificate.proof import Members, SlopeBox
 from steadyhand.certificate.sampling import Sampled
 from steadyhand.certificate.scope import Scope
@@ -127,8 +128,10 @@ def close_loop(
     parts = slices(x=n, s=states, last=int(slow.sum()), line=int(lengths.sum()), weight=weighted)
     sizes = {"plant": n + p, "load": m, "reference": len(followed), "core": m, "residual": m}
     sizes |= {"clip": m, "move": m, "delay": m * bool(late), "unmodelled": weighted}
-    terms = slices(**sizes, disturbance=len(bound))
-    size, count = parts["weight"].stop, terms["disturbance"].stop
+    none = Directions(np.zeros((n, 0)), np.zeros((0, sampled.centre.shape[1])), np.zeros(0))
+    left, right, reach = sampled.directions or none
+    terms = slices(**sizes, disturbance=len(bound), parameters=len(reach))
+    size, count = parts["weight"].stop, terms["parameters"].stop
     basis = np.eye(size + count)
     x, s, last, line, weight = (basis[part] for part in parts.values())
     q = {name: basis[size:][term] for name, term in terms.items()}
@@ -173,14 +176,15 @@ def close_loop(
         applied = applied + q["unmodelled"]
     driving = np.vstack([x, applied, q["disturbance"]])
     next_x = sampled.centre[:n, :-1] @ driving + remainder[:, 0] @ changes + q["plant"][:n]
+    next_x += left[:n] @ q["parameters"]
     step = np.vstack([next_x, next_s, u[slow], *(queue[:-1] for queue in queues), next_weight])
     rounding = np.zeros_like(step)
     rounding[:n] = sampled.rounding[:n, :-1] @ abs(driving)
 
     signals = {"x": x, "applied": applied, "y": y, "z": z, "h": h, "wanted": wanted, "move": move}
-    signals |= {"u": u, "changes": changes, "error": error}
+    signals |= {"u": u, "changes": changes, "error": error, "along": right[:, :-1] @ driving}
     names = slices(**{name: len(signal) for name, signal in signals.items()})
-    radius = np.zeros((count, names["error"].stop))
+    radius = np.zeros((count, names["along"].stop))
     radius[terms["plant"], : n + m] = sampled.radius[:, : n + m] + around.radius[:, :-1]
     radius[:n, names["changes"]] = remainder[:, 1]
     if plant.unmodelled is not None:  # the error acts on the remainder too, at its largest gain
@@ -188,13 +192,14 @@ def close_loop(
         radius[:n, names["changes"]] += largest * abs(remainder).sum(axis=1)
     radius[terms["delay"], names["changes"]] = shares[1, : m * bool(late)]
     radius[terms["unmodelled"], names["error"]] = np.eye(weighted)
-    for term, signal, low, high in (
+    radius[terms["parameters"], names["along"]] = np.diag(reach)
+    for term, signal, lowest, highest in (
         ("core", "z", p_low, p_high),
         ("core", "h", i_low, i_high),
         ("clip", "wanted", least[0], 1.0),
         ("move", "move", least[1], 1.0),
     ):
-        radius[terms[term], names[signal]] = np.eye(m) * (high - low) / 2
+        radius[terms[term], names[signal]] = np.eye(m) * (highest - lowest) / 2
 
     coupled, load_and_noise = np.zeros((2, count))
     coupled[terms["plant"]] = around.coupled

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from steadyhand.certificate.condition import require
+from steadyhand.certificate.correlated import may_correlate
 from steadyhand.certificate.loop import block_linear, remembered
 from steadyhand.certificate.proof import MAX_CELLS, Proof
 from steadyhand.controller.law import Law
@@ -36,7 +37,11 @@ def _require_same_plant(plant: Plant, law: Law) -> None:
         ("input limits", frame.command_min, plant.u_min),
         ("input limits", frame.command_max, plant.u_max),
         ("measured disturbances", frame.disturbance_scale, plant.measured_disturbances),
-        ("angles", law.wrap and law.wrap.measurement, plant.wrap),
+        (
+            "angles",
+            law.wrap.measurement if law.wrap else (),
+            () if plant.wrap is None else plant.wrap,
+        ),
     ):
         require(np.array_equal(mine, theirs), f"{name}: the controller and the plant differ")
     if law.wrap is not None:
@@ -80,6 +85,8 @@ def _require_blocks(plant: Plant, law: Law, proof: Proof) -> None:
         own = block_linear(plant, law, members)
         line = np.maximum(plant.delay_line[members.inputs], remembered(law, own, members))
         size = sum(map(len, members)) + line.sum()
+        fits = not block.correlated or (len(proof.blocks) == 1 and may_correlate(plant.model))
+        require(fits, "blocks: only a linear plant in one block has correlated entries")
         require(size <= MAX_BLOCK_SIZE, "size: a block is too large to check")
         require(len(block.splits) < 2 * MAX_CELLS, "size: a block has too many cells")
         inside += sum(map(np.count_nonzero, own))

@@ -71,6 +71,7 @@ class Block(msgspec.Struct, frozen=True, eq=False):
 
     splits: tuple[int, ...]
     cells: tuple[Cell, ...]
+    correlated: bool = False  # whether a parameter's entries are bounded together
 
 
 class Proof(msgspec.Struct, frozen=True, eq=False):

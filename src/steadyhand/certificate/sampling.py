@@ -13,12 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steadyhand.certificate import correlated
 from steadyhand.certificate.cells import Span, matrix_part
 from steadyhand.certificate.proof import Members, Partition
 from steadyhand.certificate.scope import Scope
 from steadyhand.certificate.transition import transition
 from steadyhand.errors import NotCertified
 from steadyhand.plants.intervals import Interval
+from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import Plant, ranges
 
 _UNIT = 8 * np.spacing(1.0)  # several roundings
@@ -40,17 +42,20 @@ class Late(NamedTuple):
 
 
 class Sampled(NamedTuple):
-    """[[A, B, E, drift], [C, 0, 0, offset]] over a period: within radius + rounding of the centre."""
+    """[[A, B, E, drift], [C, 0, 0, offset]] over a period, within radius + rounding of centre."""
 
     centre: np.ndarray
     radius: np.ndarray
     rounding: np.ndarray
     delay: np.ndarray  # the least whole periods, of each input
     late: Sequence[Late] = ()
+    directions: correlated.Directions | None = None  # these come on top of the radius
 
 
-def enclose(plant: Plant, members: Members, span: Span, scope: Scope) -> Sampled:
-    """One block, were it cut off from the others."""
+def enclose(
+    plant: Plant, members: Members, span: Span, scope: Scope, together: bool = False
+) -> Sampled:
+    """One block, were it cut off from the others. A linear plant's entries may move `together`."""
     n, bounds = (
         len(members.states),
         _bounds(plant, *matrix_part(plant, members), span.factors, scope),
@@ -59,7 +64,23 @@ def enclose(plant: Plant, members: Members, span: Span, scope: Scope) -> Sampled
         bounds = _with_disturbances(bounds, plant.disturbances.bounds(span.factors))
     centre, radius, rounding = bounds.centre, bounds.radius, np.spacing(1.0) * bounds.magnitude
     rates = _square(centre[:n]) * plant.dt, _square(radius[:n]) * plant.dt
-    if not plant.discrete:
+    directions = None
+    if together and isinstance(plant.model, LinearModel):
+        shared, factors = correlated.shared_parameters(plant.model), span.factors
+        middle = functools.reduce(
+            lambda s, k: s.narrowed(k, *[factors.centre[k]] * 2), shared, span
+        )
+        fixed = _bounds(plant, *matrix_part(plant, members), middle.factors, scope)
+        ends, own = np.array([bounds.low[:n], bounds.high[:n]]), slice(fixed.low.shape[1] - 1)
+        ends[..., own] = fixed.low[:n, own], fixed.high[:n, own]
+        *parts, directions = correlated.linearised(
+            Interval(*map(_square, ends)),
+            correlated.slopes(plant.model, factors, shared, ends.shape[-1]),
+            factors.radius[shared] * (1 + _UNIT),
+            None if plant.discrete else plant.dt,
+        )
+        centre[:n], radius[:n], rounding[:n] = (part[:n] for part in parts)
+    elif not plant.discrete:
         found = transition(rates[0], [rates[1]])
         centre[:n], radius[:n], rounding[:n] = (
             part[:n] for part in (found.centre, found.spreads[0], found.rounding)
@@ -74,7 +95,9 @@ def enclose(plant: Plant, members: Members, span: Span, scope: Scope) -> Sampled
             late.append(Late(i, age, *shares, *ball))
     # A radius that is mere rounding needs no multiplier.
     faint = radius <= rounding
-    return Sampled(centre, radius * ~faint, rounding + radius * faint, low.astype(int), late)
+    return Sampled(
+        centre, radius * ~faint, rounding + radius * faint, low.astype(int), late, directions
+    )
 
 
 def _remainder(centre: np.ndarray, radius: np.ndarray, least: float, most: float) -> np.ndarray:

@@ -45,7 +45,7 @@ def design(task: Task, grow: bool = True, hurry: bool = False) -> Design:
     if is_large(plant.model):
         return _block_by_block(task, partition)
     search, failures = Search(plant, partition, hurry), []
-    own = plant.controller and search.judge(own_structure(plant, plant.controller))
+    own = search.judge(own_structure(plant, plant.controller)) if plant.controller else None
     if own is None:
         search.run()
     for scope in islice(scopes(plant), 1 if hurry else None):

@@ -61,7 +61,9 @@ def equip(plain: Design, residual: bool) -> Design:
 
     try:
         budget = max(len(block.cells) for block in plain.proof.blocks)
-        prover = Prover(plant, plain.proof.partition, scope, budget).cut(law, plain.proof.box)
+        prover = Prover(plant, plain.proof.partition, scope, budget)
+        prover.searches[0].correlated = plain.proof.blocks[0].correlated
+        prover.cut(law, plain.proof.box)
         capped, proof = fill(prover, scaled, 0.005)
         verify(plant, capped, proof)
     except NotCertified:

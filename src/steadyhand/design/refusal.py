@@ -72,7 +72,7 @@ def _design_or_explain(task: Task, grow: bool) -> Design:
     except Unmet as unmet:
         raise _not_met(plant, unmet) from None
     except NotCertified as failure:
-        if reason := plant.controller and instability(plant, own_law(plant)):
+        if plant.controller and (reason := instability(plant, own_law(plant))):
             raise Refusal("unstable", reason, _remedies(task)) from None
         reason = f"{cause}; {failure}" if (cause := hindrance(plant)) else str(failure)
         raise Refusal("not proved", reason, _remedies(task)) from None

@@ -263,7 +263,7 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
             raise InputError("an input with a rate_limit needs u_min and u_max too")
 
     def _require_extras(self) -> None:
-        times = [self.delay_min, self.delay_max] + [self.jitter] * (self.jitter is not None)
+        times = [self.delay_min, self.delay_max] + ([] if self.jitter is None else [self.jitter])
         if self.whole_delays and any(np.any(np.mod(time, 1)) for time in times):
             raise InputError("the delay and its jitter must be whole periods for this plant")
         if self.discrete and not self.whole_delays:

@@ -42,6 +42,8 @@ class ActiveCells:
     def find(self, law: Law, box: SlopeBox) -> None:
         """Start again from the cells that are hard for this controller."""
         self.prover.adopt(law)
+        for search in self.prover.searches:
+            search.try_correlating(law, box)
         self.spans = [(s, s.hardest(law, box, self.depth)) for s in self.prover.searches]
 
     def confirm(self, law: Law, box: SlopeBox) -> bool:

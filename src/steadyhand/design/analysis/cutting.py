@@ -8,6 +8,7 @@ import numpy as np
 
 from steadyhand.certificate import sampling
 from steadyhand.certificate.cells import Span, whole_span
+from steadyhand.certificate.correlated import may_correlate
 from steadyhand.certificate.loop import Loop, Surroundings, close_loop
 from steadyhand.certificate.proof import LEAF, MAX_CELLS, Members, SlopeBox
 from steadyhand.certificate.scope import Scope
@@ -45,12 +46,31 @@ class BlockSearch:
     ) -> None:
         self.plant, self.members, self.scope = plant, members, scope
         self.around = around or Surroundings.none(plant, members)
-        self.whole = whole_span(plant, members)
+        self.whole, self.correlated = whole_span(plant, members), False
         self._sampled: dict[Span, sampling.Sampled] = {}
         self._scalings: dict[Span, Scaling | None] = {}
         self._size = len(members.states) + plant.delay_line[members.inputs].sum()
         # A range of delay needs cells of its own, whatever else is uncertain.
         self._delay_cells = min(np.prod(1 + np.ceil(2 * self.whole.delay.radius)), 8)
+
+    def try_correlating(self, law: Law, box: SlopeBox) -> None:
+        """Bound each parameter's entries together, if that is clearly tighter on a small cell."""
+        if self.correlated or len(self.members.states) < self.plant.model.shape[0]:
+            return
+        if may_correlate(self.plant.model):
+            other, span = BlockSearch(self.plant, self.members, self.scope, self.around), self.whole
+            other.correlated = True
+            for k, (middle, radius) in enumerate(
+                zip(span.factors.centre, span.factors.radius, strict=True)
+            ):
+                span = span.narrowed(k, middle - radius / 8, middle + radius / 8)
+            box, span = (
+                SlopeBox.around_pi(span.delays, 0),
+                span._replace(low=(*span.factors.low.tolist(), *span.delay.high.tolist())),
+            )
+            gains = [one.margin(law, box, span, saturating=False).gain for one in (self, other)]
+            if gains[1] < 0.7 * gains[0]:
+                self.correlated, self._sampled, self._scalings = True, {}, {}
 
     def affordable(self, count: float, least: int) -> int:
         """Fewer cells or solutions for a long delay line, whose matrices are large."""
@@ -64,7 +84,9 @@ class BlockSearch:
 
     def sampled(self, span: Span) -> sampling.Sampled:
         if span not in self._sampled:
-            self._sampled[span] = sampling.enclose(self.plant, self.members, span, self.scope)
+            self._sampled[span] = sampling.enclose(
+                self.plant, self.members, span, self.scope, self.correlated
+            )
         return self._sampled[span]
 
     def margin(
@@ -83,29 +105,29 @@ class BlockSearch:
         found = least_gain(loop, None, 25 if saturating else 6, frequencies)
         if saturating:
             self._scalings[span] = found.scaling or start
-        if found.scaling is None or not (late := self.sampled(span).late):
-            return found
-        # Each late command's part of the gain, added up for each input.
-        parts = found.scaling.multipliers @ loop.radius * found.scaling.scalings / found.total
-        inputs = [one.input for one in late]
-        return found._replace(
-            by_delay=np.bincount(inputs, parts[loop.names["changes"]], span.delays)
-        )
+        return found
 
     def cut(self, law: Law, box: SlopeBox, budget: int, for_tube: bool = False) -> Cut:
         """At most `budget` cells, or some times that if a delay has a range.
 
-        A proof needs each gain below 1. A narrow tube needs it well below, while no limit is reached.
+        A proof needs each gain below 1. A narrow tube needs it well below, with no limit reached.
         """
         most = min(self.affordable(budget * self._delay_cells, min(budget, 12)), MAX_CELLS)
         chosen: dict[Span, int] = {}
 
         def refined(spans: list[Span], enough: float, most: int, **how: Any) -> dict[Span, Margin]:
-            cells, settled = {span: self.margin(law, box, span, **how) for span in spans}, set()
+            cells, settled = (
+                {span: self.margin(law, box, span, **how) for span in spans},
+                set[Span](),
+            )
             while len(cells) < most and len(settled) < len(cells):
                 span = max((s for s in cells if s not in settled), key=lambda s: cells[s].gain)
                 gain = cells[span].gain
-                shares = self._shares(span, cells[span]) if gain > enough else [0.0]
+                shares = (
+                    self._shares(law, box, span, cells[span], how["saturating"])
+                    if gain > enough
+                    else [0.0]
+                )
                 hopeless = gain * (1 - min(sum(shares), 1)) >= 1.05 * PROVABLE or max(shares) < 1e-4
                 if gain >= PROVABLE and hopeless:
                     break
@@ -145,7 +167,7 @@ class BlockSearch:
         )
         margin = self.margin(law, box, span)
         for _ in range(depth):
-            shares = self._shares(span, margin)
+            shares = self._shares(law, box, span, margin)
             if max(shares) < 0.03:
                 break
             halves = {
@@ -154,17 +176,24 @@ class BlockSearch:
             span, margin = max(halves.items(), key=lambda half: half[1].gain)
         return span
 
-    def _shares(self, span: Span, margin: Margin) -> list[float]:
-        """The share of the gain that would go if each factor were known."""
-        sampled, middle, delay = self.sampled(span), span.factors.centre, span.delay
-        n, m = map(len, self.members[:2])
-        radius = sampled.radius[:, : n + m]
+    def _shares(
+        self, law: Law, box: SlopeBox, span: Span, margin: Margin, saturating: bool = True
+    ) -> list[float]:
+        """The share of the gain that would go if each factor were known, and then each delay."""
+        factors, delay = span.factors, span.delay
         if margin.scaling is None or margin.gain >= UNSTABLE:
             # The mean of two delays may be unstable where no delay is, but not of two near ones.
-            return [0.0] * len(middle) + (2 * delay.radius * (delay.radius > 0.2)).tolist()
-        multipliers, scalings = margin.scaling
-        weight = np.outer(multipliers[: len(radius)], scalings[: n + m]) / margin.total
-        by_delay = margin.by_delay * (delay.radius > 1e-3)
-        known = (self.sampled(span.narrowed(k, value, value)) for k, value in enumerate(middle))
-        by_factor = [(weight * (radius - one.radius[:, : n + m])).sum() for one in known]
-        return np.maximum(np.append(by_factor, by_delay), 0).tolist()
+            return [0.0] * len(factors.low) + (2 * delay.radius * (delay.radius > 0.2)).tolist()
+        loop, weight = (
+            self.loop(law, box, span, saturating),
+            np.outer(*margin.scaling) / margin.total,
+        )
+        shares, left = np.zeros(len(span.low)), (weight * loop.radius).sum(axis=0)
+        for k in np.flatnonzero(factors.radius):
+            known = self.loop(law, box, span.narrowed(k, *[factors.centre[k]] * 2), saturating)
+            gone = (weight * (loop.radius - known.radius)).sum(axis=0)
+            shares[k], left = gone.sum(), left - gone
+        inputs = [one.input for one in self.sampled(span).late]
+        by_delay = np.bincount(inputs, left[loop.names["changes"]], span.delays)
+        shares[-span.delays :] = by_delay * (delay.radius > 1e-3)
+        return shares.clip(0).tolist()

@@ -26,7 +26,6 @@ class Margin(NamedTuple):
     gain: float
     scaling: Scaling | None
     total: float = 1.0  # l' R v: an entry's part of it is its part of the gain
-    by_delay: np.ndarray | float = 0.0  # the part of each input's delay
 
 
 def least_gain(

@@ -132,7 +132,7 @@ def least_stable(plant: Plant, law: Law) -> tuple[Span, float]:
     def spectral_radius(values: np.ndarray) -> float:
         span = Span(tuple(values), tuple(values), m, plant.whole_delays)
         loop = search.loop(law, SlopeBox.around_pi(m, 0.0), span)
-        doubt = np.diagonal(loop.rounding).sum()  # type: ignore[arg-type]
+        doubt = np.diagonal(loop.rounding).sum()
         return abs(np.linalg.eigvals(loop.step[:, : len(loop.step)])).max() - doubt
 
     corner, radius = worst_corner(

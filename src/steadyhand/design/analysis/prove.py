@@ -105,7 +105,11 @@ class Prover:
         elif not self._agree(law, scope):
             raise NotCertified("the couplings between blocks are too strong for their metrics")
         blocks = tuple(
-            Block(cut.splits, tuple(self._cell(index, span) for span in cut.cells))
+            Block(
+                cut.splits,
+                tuple(self._cell(index, span) for span in cut.cells),
+                self.searches[index].correlated,
+            )
             for index, cut in enumerate(self.cuts)
         )
         return Proof(self.box, self.partition, scope, self.envelope, blocks)

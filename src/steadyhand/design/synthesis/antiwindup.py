@@ -2,7 +2,7 @@
 
 With v = Y y + U u + H (u - v), the circle criterion for a limit's slopes from 0 to 1 is that
 Q (I + H) is positive real, where Q = (I - U - Y P)^-1. Back-calculation, H = a / (z - 1), leaves a
-limit soonest and is tried first. If it fails, H is moved toward the least-squares solution of
+limit soonest and is tried first. If it fails, H is moved toward the best fit of
 Q (I + H) = I. That is model recovery: only the model's error is left in the limit's loop.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from steadyhand.controller.law import Law
-from steadyhand.design.analysis.response import Resolvent, times
+from steadyhand.design.analysis.response import Resolvent, inverse, largest_gain, times
 from steadyhand.design.synthesis.compensator import (
     AntiWindup,
     Compensator,
@@ -27,7 +27,7 @@ from steadyhand.design.synthesis.trial import UNSTABLE, Trial
 from steadyhand.plants.plant import Plant
 
 FASTEST_TRACKING = 0.5  # of back-calculation, in each period
-RIDGE = 1e-4
+RIDGE, LAWSON_STEPS = 1e-7, 16
 
 
 class Recipe(NamedTuple):
@@ -102,13 +102,33 @@ def _filters(trial: Trial) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _recovery(trial: Trial, a: np.ndarray, c: np.ndarray) -> np.ndarray:
-    """The W that brings Q (I + C (z - 1 - A)^-1 W) nearest to I, over the plants and the grid."""
+    """The W for which X = Q (I + C (z - 1 - A)^-1 W) has the least peak of (X - I) (X + I)^-1.
+
+    That is the limit's loop gain. Lawson's method finds it: least squares on X - I, with more
+    weight each time where the gain was highest.
+    """
     problem, m = trial.problem, len(c)
-    scale = problem.scales[0][0][:, None]
-    through = trial.through / scale
-    basis = times(through, Resolvent(a).between(c, np.eye(len(a)), problem.delta))
-    basis, wanted = basis.reshape(-1, len(a)), (np.eye(m) / scale - through).reshape(-1, m)
-    sizes = np.linalg.norm(basis, axis=0) + 1e-300
-    basis = basis / sizes
-    normal = (basis.conj().T @ basis).real + RIDGE * np.eye(len(a))
-    return np.linalg.solve(normal, (basis.conj().T @ wanted).real) / sizes[:, None]
+    scale, one = problem.scales[0][0][:, None], np.eye(m)
+    through = (trial.through / scale).reshape(-1, m, m)
+    basis = times(trial.through / scale, Resolvent(a).between(c, np.eye(len(a)), problem.delta))
+    basis = basis.reshape(-1, m, len(a))
+    sizes = np.linalg.norm(basis, axis=(0, 1)) + 1e-300
+    basis, wanted = basis / sizes, one - through * scale.T
+    weights, divisor, best = (
+        np.ones(len(basis)),
+        np.ones(len(basis)),
+        (np.inf, 0 * sizes[:, None] * scale.T),
+    )
+    for _ in range(LAWSON_STEPS):
+        root = (np.sqrt(weights / weights.mean()) / divisor)[:, None, None]
+        rows, right = (basis * root).reshape(-1, len(a)), (wanted * root).reshape(-1, m)
+        normal = (rows.conj().T @ rows).real
+        found = np.linalg.solve(
+            normal + RIDGE * np.diag(normal.diagonal() + 1e-300), (rows.conj().T @ right).real
+        )
+        error = basis @ found - wanted
+        gain = largest_gain(times(error, inverse(error + 2 * one)))
+        best = min(best, (gain.max(), found), key=lambda pair: pair[0])
+        divisor = np.sqrt(divisor * np.clip(largest_gain(error) / (gain + 1e-300), 1, 1e3))
+        weights = weights * (np.minimum(gain, 2) ** 2 + 1e-6)
+    return best[1] / sizes[:, None] / scale.T

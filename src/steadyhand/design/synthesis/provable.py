@@ -130,7 +130,8 @@ def _evolved(
     )
     for _ in range(generations):
         points = [strategy.ask() for _ in range(POPULATION)]
-        candidates, tried = [coordinates.tuned(point[:-1]) for point in points], []
+        candidates = [coordinates.tuned(point[:-1]) for point in points]
+        tried: list[tuple[float, Core]] = []
         scores = np.array([candidate.merit for candidate in candidates])
         for index in np.argsort(scores):
             # Only the better half moves the search, and a penalty cannot lift one into it.

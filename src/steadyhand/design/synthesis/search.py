@@ -151,7 +151,7 @@ class Search:
         """The grid follows the bandwidth."""
         tuned = Tuned.of(problem, structure)
         for _ in range(4):
-            tuned = optimise(tuned, self.partition, 2 if self.hurry else 3)
+            tuned = optimise(tuned, self.partition, 2 if self.hurry else 8)
             if (
                 tuned.merit >= UNSTABLE
                 or abs(np.log(np.divide(tuned.trial.bandwidth, problem.band))).max() < 0.6

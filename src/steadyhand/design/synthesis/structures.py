@@ -9,6 +9,7 @@ import dataclasses
 from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from steadyhand.certificate.proof import Partition
 from steadyhand.design.synthesis.compensator import Compensator, signal_rows, tustin
@@ -23,7 +24,7 @@ class Structure:
     """A flat vector of the entries that `free` marks is what an optimiser sees."""
 
     # The least and the most of each field that is a logarithm, or that has bounds.
-    BOUNDS: ClassVar[dict[str, tuple[object, object]]] = {}
+    BOUNDS: ClassVar[dict[str, tuple[ArrayLike, ArrayLike]]] = {}
 
     @property
     def name(self) -> str:
@@ -58,7 +59,7 @@ class Structure:
     def with_vector(self, free: dict[str, np.ndarray], vector: np.ndarray) -> Self:
         changes, start = {}, 0
         for key, mask in free.items():
-            changes[key], count = getattr(self, key).copy(), np.count_nonzero(mask)
+            changes[key], count = getattr(self, key).copy(), int(mask.sum())
             changes[key][mask], start = vector[start : start + count], start + count
         return dataclasses.replace(self, **changes)
 
