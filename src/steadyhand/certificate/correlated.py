@@ -1,7 +1,7 @@
 """Sampling a linear plant so that a parameter moves its entries together.
 
 A spring between two masses is in four entries. Bounded one by one, they also allow a spring to the
-ground, which no slow loop survives. So with d the parameters' distance from their middle, write
+ground, which no slow loop survives; and sampling spreads even one entry over many. So with d the parameters' distance from their middle, write
 
     X = Xc + sum_k d_k X_k + rest,      exp(X) = exp(Xc) + sum_k d_k L(X_k) + L(rest) + second order
 
@@ -20,6 +20,7 @@ from steadyhand.certificate.transition import transition
 from steadyhand.plants.intervals import Interval, point
 from steadyhand.plants.models import LinearModel, Model
 
+MOST_PARAMETERS = 5  # each costs an exponential of its own
 _UNIT = 16 * np.spacing(1.0)  # several roundings
 
 
@@ -32,17 +33,17 @@ class Directions(NamedTuple):
 
 
 def may_correlate(model: Model) -> bool:
-    return isinstance(model, LinearModel) and bool(shared_parameters(model))
+    return isinstance(model, LinearModel) and 0 < len(shared_parameters(model)) <= MOST_PARAMETERS
 
 
 def shared_parameters(model: LinearModel) -> list[int]:
-    """Those that are uncertain, and in several entries of A and B."""
+    """Those that are uncertain, and in A or B."""
     rates = np.flatnonzero(model.positions[:, 0] < model.states)
     uses = [model.formulas.needed([index]) for index in rates]
     return [
         k
         for k, parameter in enumerate(model.parameters)
-        if parameter.low < parameter.high and sum(k in used for used in uses) > 1
+        if parameter.low < parameter.high and any(k in used for used in uses)
     ]
 
 

@@ -161,7 +161,7 @@ def close_loop(
     queues = [np.vstack(pair) for pair in zip(u, lines, strict=True)]
     changes = np.array([np.diff(queues[one.input][one.age :][:2], axis=0)[0] for one in late])
     changes, shares = changes.reshape(len(late), len(basis)), np.zeros((2, m, len(late)))
-    remainder = np.reshape([(one.centre, one.radius) for one in late], (len(late), 2, n)).T
+    remainder = np.reshape([(one.centre, one.slope, one.radius) for one in late], (-1, 3, n)).T
     for index, one in enumerate(late):
         shares[:, one.input, index] = (one.least + one.most) / 2, (one.most - one.least) / 2
     applied = np.array([queue[age] for queue, age in zip(queues, sampled.delay, strict=True)])
@@ -177,6 +177,10 @@ def close_loop(
     driving = np.vstack([x, applied, q["disturbance"]])
     next_x = sampled.centre[:n, :-1] @ driving + remainder[:, 0] @ changes + q["plant"][:n]
     next_x += left[:n] @ q["parameters"]
+    # If an input has one late command, its term in the delay is that command's alone.
+    inputs_late = [one.input for one in late]
+    alone = np.bincount(inputs_late, minlength=m)[inputs_late] == 1
+    next_x += (remainder[:, 1] * alone) @ q["delay"][inputs_late]
     step = np.vstack([next_x, next_s, u[slow], *(queue[:-1] for queue in queues), next_weight])
     rounding = np.zeros_like(step)
     rounding[:n] = sampled.rounding[:n, :-1] @ abs(driving)
@@ -186,10 +190,11 @@ def close_loop(
     names = slices(**{name: len(signal) for name, signal in signals.items()})
     radius = np.zeros((count, names["along"].stop))
     radius[terms["plant"], : n + m] = sampled.radius[:, : n + m] + around.radius[:, :-1]
-    radius[:n, names["changes"]] = remainder[:, 1]
+    swing = abs(remainder[:, 1]) * shares[1].sum(axis=0)
+    radius[:n, names["changes"]] = remainder[:, 2] + swing * ~alone
     if plant.unmodelled is not None:  # the error acts on the remainder too, at its largest gain
         largest = plant.unmodelled.high[[one.input for one in late]]
-        radius[:n, names["changes"]] += largest * abs(remainder).sum(axis=1)
+        radius[:n, names["changes"]] += largest * (abs(remainder[:, 0]) + swing + remainder[:, 2])
     radius[terms["delay"], names["changes"]] = shares[1, : m * bool(late)]
     radius[terms["unmodelled"], names["error"]] = np.eye(weighted)
     radius[terms["parameters"], names["along"]] = np.diag(reach)

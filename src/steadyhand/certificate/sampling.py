@@ -30,7 +30,8 @@ class Late(NamedTuple):
     """A command that may still act after its successor was given, for a share f of the period.
 
     With u_j given j periods ago, the input is as if it were u_j + f (u_j+1 - u_j) throughout, but
-    for a remainder in the next state that is within `radius` of `centre`, times u_j+1 - u_j.
+    for a remainder in the next state that is u_j+1 - u_j times a vector. That is within `radius` of
+    `centre` plus `slope` times the distance of f from its middle.
     """
 
     input: int  # within the block
@@ -38,6 +39,7 @@ class Late(NamedTuple):
     least: float  # f
     most: float
     centre: np.ndarray
+    slope: np.ndarray
     radius: np.ndarray
 
 
@@ -91,7 +93,7 @@ def enclose(
     for i, (least, most) in enumerate(zip(low, high, strict=True)):
         for age in range(int(least), math.ceil(most)):
             shares = max(least - age, 0.0), min(most - age, 1.0)
-            ball = np.zeros((2, n)) if plant.whole_delays else remainder(*shares)[:, :n, n + i]
+            ball = np.zeros((3, n)) if plant.whole_delays else remainder(*shares)[:, :n, n + i]
             late.append(Late(i, age, *shares, *ball))
     # A radius that is mere rounding needs no multiplier.
     faint = radius <= rounding
@@ -101,7 +103,7 @@ def enclose(
 
 
 def _remainder(centre: np.ndarray, radius: np.ndarray, least: float, most: float) -> np.ndarray:
-    """Centre and radius of G(f) - f G(1), where G(f) is the effect of an input until the time f.
+    """Centre, slope and radius of G(f) - f G(1), where G(f) is the effect of an input until the time f.
 
     The period is cut at `least` and at `most`. In the middle part G is linear in f but for that
     part's `switching`, so the rest lies between its values at the two cuts.
@@ -121,8 +123,9 @@ def _remainder(centre: np.ndarray, radius: np.ndarray, least: float, most: float
     ends = np.tensordot(weights, effects[:, 0], 1)
     errors = np.tensordot(abs(weights), effects[:, 1] + _UNIT * abs(effects[:, 0]), 1)
     between = abs(last).sum(axis=0) @ (parts[1].switching * states)
-    spread = abs(ends[1] - ends[0]) / 2 + errors.max(axis=0) + between
-    return np.array([ends.mean(axis=0), spread * (1 + _UNIT * len(spread))])
+    slope = (ends[1] - ends[0]) / (most - least) if most > least else 0 * ends[0]
+    spread = errors.max(axis=0) + between + _UNIT * abs(ends).sum(axis=0)
+    return np.array([ends.mean(axis=0), slope, spread * (1 + _UNIT * len(spread))])
 
 
 def _with_disturbances(bounds: Interval, entry: Interval) -> Interval:

@@ -94,7 +94,7 @@ def _proof(law: Law, active: ActiveCells, assessment: Assessment | None) -> Proo
         box = grow_box(len(active.plant.inputs), _within_requirements(assessment))
         bare = active.gain(law, shrunk(box, 0))
         for _ in range(4):
-            if active.gain(law, box) <= bare + MARGIN_USED * (1 - bare):
+            if active.gain(law, box) <= bare + max(MARGIN_USED * (1 - bare), 0.01):
                 break
             box = shrunk(box, 0.4)
     if isinstance(active.scope, Regional):

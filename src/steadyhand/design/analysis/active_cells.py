@@ -64,6 +64,22 @@ class ActiveCells:
         self.prover.adopt(law)
         return max(search.margin(law, box, span).gain for search, span in self.spans)
 
+    def gain_at(self, law: Law, box: SlopeBox, points: list[np.ndarray], enough: float) -> float:
+        """On some single plants, until one is above `enough`. Of several blocks, on active cells."""
+        self.prover.adopt(law)
+        search, *others = self.prover.searches
+        if others:
+            self.spans = self.spans or [
+                (s, s.hardest(law, box, self.depth)) for s in (search, *others)
+            ]
+            return self.gain(law, box)
+        worst = 0.0
+        for point in points[::-1][: search.affordable(5, 2)]:
+            span = search.whole._replace(low=tuple(point), high=tuple(point))
+            if (worst := max(worst, search.margin(law, box, span).gain)) > enough:
+                break
+        return worst
+
     def excess(self, law: Law, box: SlopeBox, quick: bool = False) -> float:
         """The log of how far the controller is from provable: at most 0 if it is."""
         worst = -np.inf

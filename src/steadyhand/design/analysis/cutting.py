@@ -17,7 +17,7 @@ from steadyhand.design.analysis.multipliers import PROVABLE, UNSTABLE, Margin, S
 from steadyhand.plants.plant import Plant
 
 COMFORTABLE = 0.9  # a cell with a gain below this is not cut further
-NARROW_TUBE, TUBE_CELLS = 0.2, 20  # likewise with no limit reached, and the most cells for that
+NARROW_TUBE, TUBE_CELLS = 0.25, 48  # likewise with no limit reached, and the most cells for that
 FULL_EFFORT = 60  # states: a larger block gets less
 
 
@@ -69,7 +69,7 @@ class BlockSearch:
                 span._replace(low=(*span.factors.low.tolist(), *span.delay.high.tolist())),
             )
             gains = [one.margin(law, box, span, saturating=False).gain for one in (self, other)]
-            if gains[1] < 0.7 * gains[0]:
+            if gains[1] < 0.85 * gains[0]:
                 self.correlated, self._sampled, self._scalings = True, {}, {}
 
     def affordable(self, count: float, least: int) -> int:

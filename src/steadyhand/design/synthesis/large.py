@@ -19,7 +19,7 @@ from steadyhand.design.analysis.metric import MetricSearch
 from steadyhand.design.synthesis.compensator import framed
 from steadyhand.design.synthesis.given import own_structure
 from steadyhand.design.synthesis.optimise import Tuned
-from steadyhand.design.synthesis.provable import RESERVE, Core, provable_core, with_antiwindup
+from steadyhand.design.synthesis.provable import Core, provable_core, with_antiwindup
 from steadyhand.design.synthesis.search import Search
 from steadyhand.design.synthesis.structures import PID, Description
 from steadyhand.design.synthesis.trial import UNSTABLE
@@ -28,6 +28,7 @@ from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import Plant, ranges
 from steadyhand.progress import slow
 
+RESERVE = 0.005  # how far each block's slopes may move
 QUIET = 0.75  # the rest is left for the rate, and for blocks that are not alike
 ALIKE = 2.0  # a block within this factor of a tuned one, entry by entry, starts from its gains
 

@@ -15,6 +15,7 @@ from steadyhand.certificate.proof import Partition, SlopeBox
 from steadyhand.certificate.scope import Scope
 from steadyhand.controller.law import Law
 from steadyhand.design.analysis.active_cells import UNPROVED, ActiveCells
+from steadyhand.design.analysis.box import NARROWEST
 from steadyhand.design.analysis.region import reshaped
 from steadyhand.design.synthesis.antiwindup import Recipe, recipes
 from steadyhand.design.synthesis.optimise import Coordinates, Tuned
@@ -23,8 +24,7 @@ from steadyhand.design.synthesis.search import Search
 from steadyhand.design.synthesis.trial import UNSTABLE
 from steadyhand.errors import NotCertified
 
-RESERVE = 0.005  # a tuned core stays provable with its gains this far off, so that a box fits
-COMFORTABLE = 0.96  # a loop gain at which no better anti-windup is sought
+COMFORTABLE = 0.93  # a loop gain at which no better anti-windup is sought
 POPULATION, GENERATIONS, HURRIED_GENERATIONS = 14, 16, 4
 PENALTY = 40.0  # on the log of the distance from a proof: above the price of a default limit
 WIDE, NARROW = 0.8, 0.3  # the spread of a search from a rough start, and from a good one
@@ -47,29 +47,29 @@ def with_antiwindup(tuned: Tuned, active: ActiveCells, box: SlopeBox) -> Core:
     """The first recipe that has half of the best one's margin, or all the margin that is needed."""
     plant, tried = active.plant, []
     saturating = np.min(active.scope.least_slopes(plant, Recipe().law(tuned.trial))) < 1
+    points = [one.point for one in tuned.trial.problem.plants]
     for recipe in recipes(tuned.trial, active.prover.partition.count == 1):
         law = recipe.law(tuned.trial)
-        if not active.spans:
-            active.find(law, box)
-        tried.append((active.gain(law, box) if saturating else 0.0, recipe, law))
+        bar = min((gain for gain, _, _ in tried), default=np.inf)
+        tried.append(
+            (active.gain_at(law, box, points, max(bar, 1)) if saturating else 0, recipe, law)
+        )
         if tried[-1][0] < COMFORTABLE:
             break
     least = min(gain for gain, _, _ in tried)
     _, recipe, law = next(one for one in tried if one[0] <= max(least, (1 + least) / 2))
+    active.find(law, box)
     return Core(tuned, recipe, law, active.excess(law, box))
 
 
 def provable_core(search: Search, scope: Scope) -> tuple[Core, ActiveCells]:
     plant, partition = search.plant, search.partition
-    box, failed = SlopeBox.around_pi(len(plant.inputs), RESERVE), []
+    box, failed = SlopeBox.around_pi(len(plant.inputs), NARROWEST), []
     active = ActiveCells(plant, partition, scope)
     for tuned in search.preferred():
-        for _ in range(2):  # a cell that fails may call for another anti-windup
-            core = with_antiwindup(tuned, active, box)
-            if core.excess > 0:
-                break
-            if active.confirm(core.law, box):
-                return core, active
+        core = with_antiwindup(tuned, active, box)
+        if core.excess <= (0 if scope.anchored else 0.1) and active.confirm(core.law, box):
+            return core, active
         failed.append(core._replace(excess=active.excess(core.law, box)))
     if not failed:
         raise NotCertified(
