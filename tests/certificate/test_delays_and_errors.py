@@ -75,8 +75,10 @@ def test_the_remainder_of_a_delay_holds_exact_integration(keys, least_used):
     plant = first_order(**RINGING | keys)
     (one,), n = late(plant).late, plant.model.states
     corners = np.array([*itertools.product(*[(q.low, q.high) for q in plant.factors])])
+    middle = (one.least + one.most) / 2
     used = [
-        abs(until(matrix, f) - f * until(matrix, 1) - one.centre) / one.radius
+        abs(until(matrix, f) - f * until(matrix, 1) - one.centre - one.slope * (f - middle))
+        / one.radius
         for matrix in plant.model.matrices(corners)[:, :n]
         for f in np.linspace(one.least, one.most, 9)
     ]
