@@ -8,6 +8,7 @@ Each plant's result is appended to the file, so an interrupted run goes on where
 import argparse
 import json
 import time
+import traceback
 from collections import Counter
 from pathlib import Path
 
@@ -68,6 +69,7 @@ def features(plant):
         "limits": plant.limited.any(),
         "a rate limit": np.isfinite(plant.rate_limit).any(),
         "several inputs": len(plant.inputs) > 1,
+        "a parameter": bool(plant.model.parameters),
         "discrete": plant.discrete,
         "a delay between samples": not plant.whole_delays,
         "a range of delay": (plant.delay_min < plant.delay_max).any(),
@@ -102,6 +104,8 @@ def examine(family, seed):
         found = design(Task(plant))
     except NotCertified as reason:
         return row | {"reason": str(reason), "seconds": time.process_time() - began}
+    except Exception:  # a fault of the design, which should not end a long run
+        return row | {"crash": traceback.format_exc(limit=-2)}
     row |= {"certified": True, "seconds": time.process_time() - began}
     row["features"] += structure(found) + ["a region"] * found.proof.scope.anchored
     claims = verify(plant, found.law, found.proof)
@@ -120,6 +124,7 @@ def summary(rows):
         "plants": len(rows),
         "certified": len(certified),
         "broken": [row["seed"] for row in certified if broken(row["findings"])],
+        "crashed": [row["seed"] for row in rows if "crash" in row],
         "certified with": Counter(name for row in certified for name in row["features"]),
         "most used of each claim": {c: max(found.get(c, 0) for found in findings) for c in claims},
         "tube over worst case found, quartiles": (1 / np.percentile(used, [75, 50, 25])).tolist(),

@@ -96,6 +96,13 @@ def varied_plant(seed: int) -> Plant:
             keys["rate_limit"] = reach / dt * rng.uniform(0.3, 1.5)
     if rng.random() < 0.4 + 0.2 * m:
         keys |= _own_controller(rng, m, dt, slow, lag)
+    if rng.random() < 0.3:  # one parameter in several entries, as a mass or a volume would be
+        keys["parameters"] = {
+            "k": 1 + rng.uniform(0.03, 0.1 if discrete else 0.3) * np.array([-1, 1])
+        }
+        for key in keys.keys() & {"A", "B", "E"}:
+            first, *others = keys[key].tolist()
+            keys[key] = [[f"{entry!r} / k" if entry else 0 for entry in first], *others]
     return linear_plant(**keys)
 
 
