@@ -108,8 +108,9 @@ def examine(family, seed):
         return row | {"crash": traceback.format_exc(limit=-2)}
     row |= {"certified": True, "seconds": time.process_time() - began}
     row["features"] += structure(found) + ["a region"] * found.proof.scope.anchored
+    row["features"] += ["correlated entries"] * any(b.correlated for b in found.proof.blocks)
     claims = verify(plant, found.law, found.proof)
-    findings = Attack(plant, found.law, found.proof, claims, seed).findings()
+    findings = Attack(plant, found.law, found.proof, claims, seed).findings(steps=80)
     certificate = with_worst_case(Certificate(found.law, (ProvedCase(plant, found.proof, claims),)))
     findings["impulse"] = (certificate.worst_simulated[-1] / claims.measurement_tube).max()
     return row | {"findings": findings}

@@ -61,7 +61,7 @@ def varied_plant(seed: int) -> Plant:
     a [pid] or a [controller], from timid to reckless, with no regard to whether it can be proved.
     """
     rng = np.random.default_rng([1, seed])
-    m = 1 + int(rng.random() < 0.2)
+    m = 1 + int(rng.random() < 0.1)
     keys, slow = _varied_model(rng, m)
     dt = float(slow / spread(rng, 2, 12))
     keys |= {"name": f"varied-{seed}", "dt": dt, "reference_min": -1, "reference_max": 1}
@@ -80,7 +80,7 @@ def varied_plant(seed: int) -> Plant:
         keys["jitter"] = dt * snap(spread(rng, 0.1, 1.5))
     lag = (periods.max() + 1) * dt
     if rng.random() < 0.3:
-        keys["unmodelled_frequency"] = spread(rng, 0.7, 4) / max(lag, slow / 2)
+        keys["unmodelled_frequency"] = spread(rng, 1, 8) / max(lag, slow / 2)
         keys |= {"unmodelled_low": rng.uniform(0, 0.2), "unmodelled_high": rng.uniform(1.2, 3)}
     if rng.random() < 0.3:
         count = int(rng.integers(1, 3))
