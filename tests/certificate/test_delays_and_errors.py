@@ -18,7 +18,7 @@ from steadyhand.certificate.cells import Span, whole_span
 from steadyhand.certificate.checker import Tube, closed_loops, scope_use, verify
 from steadyhand.certificate.impulse import peak_bounds
 from steadyhand.certificate.loop import Loop, Surroundings, close_loop
-from steadyhand.certificate.proof import Members
+from steadyhand.certificate.proof import Members, SlopeBox
 from steadyhand.certificate.scope import Global, Regional
 from steadyhand.certificate.transition import transition
 from steadyhand.design.design import design
@@ -62,7 +62,7 @@ def late(plant):
 @pytest.mark.parametrize(
     "keys, least_used",
     [
-        ({"delay_min": 0.3, "delay_max": 0.31}, 0.95),  # the two ends decide
+        ({"delay_min": 0.3, "delay_max": 0.31}, 0.7),  # the slope decides
         ({"delay_max": 1, "A": -0.4, "B": 1, "C": 1}, 0.35),  # both ends are zero
         ({"delay_min": 0.2, "delay_max": 0.9}, 0.35),
         ({"delay_max": 0.5, "A": 2, "B": 1, "C": 1}, 0.35),  # what follows magnifies it
@@ -83,6 +83,26 @@ def test_the_remainder_of_a_delay_holds_exact_integration(keys, least_used):
         for f in np.linspace(one.least, one.most, 9)
     ]
     assert least_used < np.max(used) <= 1
+
+
+@pytest.mark.parametrize("least, most", [(1.3, 1.32), (1.99, 2.02)])
+def test_the_loop_explains_an_exact_step_at_each_delay_of_its_cell(least, most):
+    """The first range has one late command, and the second has two."""
+    plant = proportional(1, A=-3, B=3, dt=1.0, delay_min=least, delay_max=most)
+    members, box = Members(*map(np.arange, (1, 1, 1, 0))), SlopeBox.around_pi(1, 0)
+    alone, matrix, used = Surroundings.none(plant, members), plant.model.nominal[:1], []
+    loop = close_loop(plant, own_law(plant), box, Global(), members, late(plant), alone)
+    size, applied = len(loop.step), loop.signals[loop.names["applied"]][0]
+    for delay, age in itertools.product(np.linspace(least, most, 4), range(1, size)):
+        point, sent = np.eye(len(applied))[age], np.arange(4) == age
+        whole, part = int(delay), delay % 1
+        newer, older = sent[whole : whole + 2]
+        point[size:][loop.terms["delay"]] = newer * (1 - part) + older * part - applied @ point
+        exact = newer * until(matrix, 1) + (1.0 * older - newer) * until(matrix, part)
+        allowed = loop.radius @ abs(loop.signals @ point) + 1e-12
+        assert (abs(point[size:]) <= allowed).all()
+        used.append(abs(exact - loop.step[0] @ point) / allowed[0])
+    assert 0.1 < np.max(used) <= 1
 
 
 def test_a_known_delay_between_samples_costs_nothing():
@@ -147,6 +167,17 @@ def test_a_delay_that_is_unstable_only_between_two_samples_is_refused():
 def test_the_attack_comes_close_to_the_rate_with_a_delay(keys):
     findings = Attack(*proved(proportional(8, **keys))).findings(steps=20)
     assert not broken(findings) and findings["rate"] > 0.85
+
+
+def test_a_nonlinear_plant_with_jitter_survives_the_attack():
+    def rates(x, u, given):
+        return given["k"] * x**3 - x + u
+
+    keys = {"x_point": [0], "u_point": [0], "state_min": -0.5, "state_max": 0.5, "dt": 0.05}
+    keys |= {"reference_min": -0.1, "reference_max": 0.1, "delay": 0.03, "jitter": 0.01}
+    keys |= {"parameters": {"k": (0.5, 1)}, "pi": {"kp": 8, "ki": 0}}
+    findings = Attack(*proved(steadyhand.nonlinear_plant(rates, **keys))).findings(steps=10)
+    assert not broken(findings) and findings["rate"] > 0.9
 
 
 # Unmodelled dynamics
