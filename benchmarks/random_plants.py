@@ -7,6 +7,7 @@ Each plant's result is appended to the file, so an interrupted run goes on where
 
 import argparse
 import json
+import signal
 import time
 import traceback
 from collections import Counter
@@ -92,7 +93,11 @@ def structure(found):
     return parts + ["model-recovery anti-windup"] * bool(beyond)
 
 
-def examine(family, seed):
+def give_up(*_):
+    raise TimeoutError("the design ran out of patience")
+
+
+def examine(family, seed, patience=0.0):
     plant = FAMILIES[family](seed)
     row = {"seed": seed, "features": features(plant), "certified": False}
     if family == "coupled":
@@ -101,11 +106,15 @@ def examine(family, seed):
         row["eligible"] = bool(margin >= DISK_MARGIN and covered)
     began = time.process_time()
     try:
+        signal.signal(signal.SIGPROF, give_up)
+        signal.setitimer(signal.ITIMER_PROF, patience)
         found = design(Task(plant))
-    except NotCertified as reason:
+    except (NotCertified, TimeoutError) as reason:
         return row | {"reason": str(reason), "seconds": time.process_time() - began}
     except Exception:  # a fault of the design, which should not end a long run
         return row | {"crash": traceback.format_exc(limit=-2)}
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
     row |= {"certified": True, "seconds": time.process_time() - began}
     row["features"] += structure(found) + ["a region"] * found.proof.scope.anchored
     row["features"] += ["correlated entries"] * any(b.correlated for b in found.proof.blocks)
@@ -125,6 +134,7 @@ def summary(rows):
         "plants": len(rows),
         "certified": len(certified),
         "broken": [row["seed"] for row in certified if broken(row["findings"])],
+        "given up": sum("patience" in row.get("reason", "") for row in rows),
         "crashed": [row["seed"] for row in rows if "crash" in row],
         "certified with": Counter(name for row in certified for name in row["features"]),
         "most used of each claim": {c: max(found.get(c, 0) for found in findings) for c in claims},
@@ -145,12 +155,13 @@ def main():
     parser.add_argument("results", type=Path)
     parser.add_argument("--family", choices=FAMILIES, default="coupled")
     parser.add_argument("--certified", type=int, default=1000)
+    parser.add_argument("--patience", type=float, default=0, help="CPU seconds for each design")
     options = parser.parse_args()
     with options.results.open("a+") as file:
         file.seek(0)
         rows = [json.loads(line) for line in file]
         while sum(row["certified"] for row in rows) < options.certified:
-            rows.append(examine(options.family, len(rows)))
+            rows.append(examine(options.family, len(rows), options.patience))
             print(json.dumps(rows[-1]), file=file, flush=True)
     print(json.dumps(summary(rows), indent=2))
 

@@ -215,12 +215,14 @@ def test_unmodelled_dynamics_are_proved_up_to_the_small_gain_limit(keys, safe, u
     assert not is_proved(proportional(unsafe, **keys))
 
 
-def test_the_error_acts_on_every_remainder_of_a_jittering_delay():
-    keys = {"A": -200, "B": 200, "delay": 0.025, "jitter": 0.025, "unmodelled_frequency": 40}
+@pytest.mark.parametrize("delay, worst, gain", [(0.025, 0.77, 1 + 2), (0.005, 0.2, 2)])
+def test_the_error_acts_on_every_remainder_of_a_jittering_delay(delay, worst, gain):
+    """In the second case the remainder itself is all in its centre and slope."""
+    keys = {"A": -200, "B": 200, "delay": delay, "jitter": delay, "unmodelled_frequency": 40}
     plant, law, proof, _ = proved(proportional(0.05, **keys))
     loop, matrix = closed_loops(plant, law, proof)[0].loop, plant.model.nominal[:1] * plant.dt
-    remainder = abs(until(matrix, 0.77) - 0.77 * until(matrix, 1))
-    assert loop.radius[0, loop.names["changes"]] >= (1 + 2) * remainder
+    remainder = abs(until(matrix, worst) - worst * until(matrix, 1))
+    assert loop.radius[0, loop.names["changes"]] >= gain * remainder
 
 
 def test_with_unmodelled_dynamics_the_tube_does_not_rest_on_the_impulse_response():
