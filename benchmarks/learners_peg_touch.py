@@ -71,7 +71,7 @@ def cost_of_guarantee(algorithm, iterations):
     from peers.pendulum_steadyhand import Training
     from peers.work import race
 
-    from steadyhand.learning.loop.trainers import ReinforcementTrainer
+    from steadyhand.learning.loop.trainers import trainer_for
     from steadyhand.learning.networks import init_layers
     from steadyhand.learning.policy import HIDDEN, initial_weights
     from steadyhand.runs import saved
@@ -80,8 +80,8 @@ def cost_of_guarantee(algorithm, iterations):
     first_controller("empty")
     start = saved.restore(Path(_SCRATCH.name, "empty", saved.PI_FOLDER))
     policy = policy_of(start)
-    trainer = ReinforcementTrainer(start.task, policy, algorithm, seed=0)
-    learner, environment = trainer.learner, jax.device_put(trainer._environment(0))
+    trainer = trainer_for(start.task, policy, algorithm, seed=0)
+    learner, environment = trainer.learner, jax.device_put(trainer.environment)
     observations = jax.eval_shape(lambda key: environment.reset(key, 1)[1], jax.random.key(0))
     sizes = observations.shape[1], *HIDDEN, len(learner.space.scale)
     free = dataclasses.replace(learner, actor=None), init_layers(jax.random.key(0), sizes, 0.01)

@@ -53,4 +53,4 @@ def pi_law(plant, kp, ki):
     """The law of u = kp e + ki integral(e), with back-calculation."""
     kp, ki = np.array(kp, float), np.array(ki, float)
     given = OwnPID(kp, ki, 0 * kp, 0.0, np.ones(kp.shape[1]), 0.0)
-    return own_law(plant.replace(controller=given))
+    return own_law(plant.replace(controller=given, structure=None))

@@ -16,7 +16,7 @@ import steadyhand
 from steadyhand.controller import law as control
 from steadyhand.design.design import design
 from steadyhand.design.equip import equip
-from steadyhand.learning.loop.trainers import GradientTrainer
+from steadyhand.learning.loop.trainers import trainer_for
 from steadyhand.runs import saved
 from steadyhand.runs.evaluation import compare, scores_of
 from steadyhand.runs.report.table import comparison_table
@@ -84,7 +84,7 @@ def test_an_evaluation_gives_counts_intervals_the_worst_case_and_units(with_unit
     task = with_units.task
     laws = {"controller": pi_law(task.plant, [[38.5]], [[5.0]])}  # unstable on about half
     result = compare(task, laws, False, 200, 0)
-    scores = scores_of(task, laws, "steps", False, 200, 0)["controller"]
+    scores = scores_of(task, laws, "set-points", False, 200, 0)["controller"]
     assert 20 < result["failures"] == scores.failed(task).sum() < 180
     exact = binomtest(result["failures"], 200, alternative="less").proportion_ci(0.95)
     assert result["failure_rate_at_most"] == pytest.approx(exact.high)
@@ -96,7 +96,7 @@ def test_an_evaluation_gives_counts_intervals_the_worst_case_and_units(with_unit
 
 
 def test_training_keeps_full_precision_and_what_is_certified_is_float64(with_units):
-    trainer = GradientTrainer(with_units.task, policy_of(with_units), 0)
+    trainer = trainer_for(with_units.task, policy_of(with_units), "gradient", 0)
     with jax.default_matmul_precision("bfloat16"):
         traced = str(jax.make_jaxpr(lambda state: trainer.advance(state, 0))(trainer.start()))
     assert traced.count("dot_general[") == traced.count("precision=(Precision.HIGHEST") > 0

@@ -37,3 +37,4 @@ from steadyhand.runs.report.plots import plot_learning as plot_learning
 from steadyhand.runs.report.plots import plot_responses as plot_responses
 from steadyhand.runs.report.plots import plot_slopes as plot_slopes
 from steadyhand.runs.sweep.driver import sweep as sweep
+from steadyhand.simulation.task import Task as Task

@@ -19,7 +19,7 @@ from steadyhand.certificate.proof import LEAF, Block, Cell, Partition, Proof, Sl
 from steadyhand.certificate.sampling import Sampled
 from steadyhand.certificate.scope import Global, Regional
 from steadyhand.controller import law as control
-from steadyhand.controller.residual import Budget, Residual
+from steadyhand.controller.residual import Budget, TimedResidual
 from steadyhand.design.analysis.blocks import whole_partition
 
 ONE, ANYWHERE = np.ones(1), np.full(1, np.inf)
@@ -159,7 +159,7 @@ def crowded_law(plant, rng):
         *(matrix(rows, states, signals) for rows in (states, block, block)),
         *(matrix(states, block), matrix(np.tile(block, 3), signals), matrix(states, block)),
     )
-    residual = Residual(np.array([0.2, 0.3, 0.1]), matrix(states, block), 0.9, 1, *[None] * 4)
+    residual = TimedResidual(np.array([0.2, 0.3, 0.1]), matrix(states, block), 0.9, 1, *[None] * 4)
     law = pi_law(plant, np.eye(3), np.eye(3))
     return law._replace(linear=linear, residual=residual), labels(*[block] * 3, states)
 

@@ -1,7 +1,5 @@
 """The running controller: resets, take-overs, wind-up, the budget, and faults."""
 
-import re
-
 import numpy as np
 import pytest
 from small_loops import designed, first_order, random_law
@@ -75,39 +73,6 @@ def test_a_command_that_was_overridden_does_not_wind_up(tmp_path):
     for _ in range(2000):
         command = controller.step([0.0], [0.01], applied=[0.5])
     assert command == pytest.approx([0.5], abs=0.1)
-
-
-def test_only_a_step_after_a_rest_refills_the_budget():
-    start = designed("limited")
-    law, rest = random_law(start), start.task.segment
-
-    def budgets(references):
-        state, found = control.start(np, law, np.zeros(1), np.zeros(1)), []
-        for reference in references:
-            state = control.step(np, law, state, np.zeros(1), np.array([reference]))[0]
-            found.append(state.budget.level[0])
-        return np.array(found)
-
-    steps = budgets(np.repeat([1.0, -1.0], rest))
-    assert steps[0] == steps[rest] == 1 and steps[rest - 1] == steps[-1] == 0
-    noisy = 1 + 0.01 * np.random.default_rng(0).normal(size=5 * rest)
-    for restless in (noisy, np.cos(np.arange(5 * rest) / 9), np.repeat([1, -1] * 5, rest // 2)):
-        assert not budgets(restless)[rest:].any()
-
-
-def test_the_residual_keeps_to_the_cap_and_the_time_that_the_certificate_states(tmp_path):
-    start = designed("limited")
-    law = random_law(start, size=100.0)
-    saved.save(tmp_path, start, law)
-    stated = float(re.search(r"exactly zero from (\S+)", repr(steadyhand.check(tmp_path)))[1])
-    state, y, shares = control.start(np, law, np.zeros(1), np.zeros(1)), np.zeros(1), []
-    for _ in range(start.task.segment + 5):
-        signals = control.sense(np, law, state, y, y + 1e3)
-        push = law.residual.action(np, control.features(np, law, state, signals))
-        shares.append(abs(push * signals.budget.level)[0])
-        state = control.step(np, law, state, y, y + 1e3)[0]
-    assert 0.99 < max(shares) <= 1
-    assert (np.flatnonzero(shares)[-1] + 1) * 0.05 == pytest.approx(stated)
 
 
 def test_taking_over_causes_no_bump_on_any_piece_of_the_core():

@@ -7,7 +7,7 @@ import steadyhand
 from steadyhand import documents
 from steadyhand.controller.build import rate_limit, standard_features
 from steadyhand.controller.law import Core, Frame, Law, Linear
-from steadyhand.controller.residual import Residual
+from steadyhand.controller.residual import Residual, TimedResidual
 from steadyhand.controller.storage import Monitor, SavedController, pack
 from steadyhand.signals import Signal
 
@@ -17,9 +17,20 @@ SHAPES = {
     "few integrators": {"m": 2, "q": 1, "f": 0, "limit": [0.6, np.inf], "slow": False, "groups": 2},
     "100 channels": {"m": 100, "q": 100, "f": 10, "limit": 1.0, "slow": True, "groups": 100},
 }
+SHAPES["format 1"] = SHAPES["everything"] | {"timed": True}
 
 
-def save_random_law(folder, m, q, f, limit, slow, groups):
+def with_a_budget_of_movement(timed, rng, p):
+    (groups, inputs), m = timed.gather.shape, len(timed.cap)
+    group = np.append(np.resize(np.arange(groups), m + p), np.tile(np.arange(m) % groups, 2))
+    budget = np.array(0.9), np.array(1e-4), np.array(1.5), 2.0 * np.eye(groups)[group[:m]]
+    seen = np.array([0, 0.6, 0.9]), rng.uniform(2, 4, len(group)), group, np.ones(m)
+    gather = rng.integers(0, 2 * groups + 3 * len(group) + 4 * m, (groups, inputs))
+    direct = rng.normal(0, 0.05, (inputs, m // groups))
+    return Residual(*timed[:2], *budget, *seen, gather, *timed[5:], direct)
+
+
+def save_random_law(folder, m, q, f, limit, slow, groups, timed=False):
     """No array is neutral, so leaving any out changes the command. One measurement is untracked."""
     rng, p = np.random.default_rng(m), m + 1
 
@@ -57,13 +68,15 @@ def save_random_law(folder, m, q, f, limit, slow, groups):
     residual = None
     if groups:
         sizes = 7, 32, 32, m // groups
-        residual = Residual(
+        residual = TimedResidual(
             *(rng.uniform(0.3, 0.6, m), near(q + f, m, 0.02), np.array(0.95), np.array(40.0)),
             rng.integers(0, 1 + 3 * m + 2 * p, (groups, sizes[0])),
             rng.permutation(m),
             tuple(rng.normal(0, sizes[i] ** -0.5, sizes[i : i + 2]) for i in range(3)),
             tuple(rng.normal(0, 0.3, (groups, size)) for size in sizes[1:]),
         )
+    if groups and not timed:
+        residual = with_a_budget_of_movement(residual, rng, p)
     limiter = rate_limit(np.full(m, 0.2), 2 * limit) if slow else None
     law = Law(frame, linear, core, limiter, residual, standard_features(frame, linear))
     y, free = frame.measurement_point, np.full(m, np.inf)
@@ -200,7 +213,7 @@ def test_an_outside_agent_sees_and_acts_as_in_python(runners, tmp_path):
         runners.c(tmp_path, tmp_path, "-O0", **options),
         runners.onnx(tmp_path, tmp_path, **options),
     )
-    r, seen, command = frame.measurement_point[1:] + 0.3, np.zeros(18), np.zeros(3)
+    r, seen, command = frame.measurement_point[1:] + 0.3, np.zeros(2 + 3 * 13 + 12), np.zeros(3)
     feed = {"state": onnx.state, "reference": r, "mode": np.array(0), "mode_command": np.zeros(3)}
     for k in range(20):
         y, action = frame.measurement_point + rng.normal(0, 0.02, 4), rng.normal(0, 2, 3)

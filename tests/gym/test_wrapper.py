@@ -70,10 +70,10 @@ def test_gymnasium_checker(action):
 
 def test_contraction_is_claimed_exactly_when_the_agent_has_no_say():
     env = wrap(Tank())
-    quiet = play(env, [0.0] * 400)
+    quiet = play(env, [0.0] * 900)
     first = claims(quiet).index("contraction")
-    assert first > 10 and claims(quiet) == ["bounded"] * first + ["contraction"] * (401 - first)
-    late, early = (play(env, [0.0] * k + [1.0] * (400 - k)) for k in (first - 1, first - 2))
+    assert first > 10 and claims(quiet) == ["bounded"] * first + ["contraction"] * (901 - first)
+    late, early = (play(env, [0.0] * k + [1.0] * (900 - k)) for k in (first - 1, first - 2))
     assert (commands(late) == commands(quiet)).all() and (commands(early) != commands(quiet)).any()
     assert abs(env.unwrapped.x - 0.2) < 1e-4
     env.unwrapped.wanted = -0.2
@@ -83,7 +83,10 @@ def test_contraction_is_claimed_exactly_when_the_agent_has_no_say():
 def test_actions_are_clipped_and_a_nan_changes_nothing():
     env = wrap(Tank())
     full = commands(play(env, [1.0, -1.0, 1.0]))
-    assert full[0] - commands(play(env, [0.0]))[0] == pytest.approx(env.controller.law.residual.cap)
+    allowed = env.reset()[0][0] * env.controller.law.residual.cap
+    assert allowed > 0.1 and commands(play(env, [0.0]))[0] - commands(play(env, [-0.1]))[
+        0
+    ] == pytest.approx(0.1 * allowed)
     assert (commands(play(env, [np.inf, -7.0])) == full[:2]).all()
     for bad in ([np.nan], [0.0, 0.0]):
         with pytest.raises(ControllerFault, match="action"):
@@ -132,9 +135,19 @@ def test_a_region_needs_the_state_if_it_is_not_measured():
 
 
 def test_nothing_is_claimed_while_the_environment_clips_the_command():
-    infos = play(wrap(Tank(limit=0.25)), [0.0] * 300)
+    infos = play(wrap(Tank(limit=0.25)), [0.0] * 900)
     assert (np.array(claims(infos[1:])) == "none").tolist() == (commands(infos) > 0.25).tolist()
     assert {"none", "contraction"} <= set(claims(infos))
+
+
+def test_a_measured_disturbance_gives_the_agent_a_say():
+    env, known = Tank(start=0.2), [0.0]
+    loop = wrap(
+        env, describe(-1.0, E=DT, disturbance=1, measured=True), disturbance=lambda _: known
+    )
+    assert loop.reset()[1]["guarantee"] == "contraction"
+    known[0] = 0.5
+    assert loop.step([0.0])[-1]["guarantee"] == "bounded"
 
 
 def test_what_does_not_fit_is_refused():
@@ -166,7 +179,7 @@ def test_an_unknown_period_is_refused_until_it_is_given():
 
 def test_a_saved_agent_is_certified_and_acts_as_it_did_in_the_wrapper(tmp_path):
     env, rng = wrap(Tank()), np.random.default_rng(0)
-    layers = [(rng.normal(size=shape), rng.normal(size=shape[1])) for shape in ((6, 5), (5, 1))]
+    layers = [(rng.normal(size=shape), rng.normal(size=shape[1])) for shape in ((22, 5), (5, 1))]
 
     def agent(observation):
         for weight, bias in layers:

@@ -13,7 +13,7 @@ from steadyhand.simulation.task import Task
 
 
 def slow_loop():
-    """It trains in strides, so its network sees only some of the features."""
+    """It trains several periods at a step."""
     return equip(design(Task(first_order(dt=0.001)), grow=False), residual=True)
 
 
@@ -26,12 +26,14 @@ def test_the_actor_that_learns_is_the_law_that_ships(name):
     weights = jax.tree.map(lambda w: 0.3 * rng.normal(size=w.shape), initial_weights(policy, 0))
     law = freeze(policy, weights)
     scale = law.frame.command_scale
-    z, held = rng.normal(size=(2, 7, len(scale)))
-    features = rng.normal(size=(7, law.residual.gather.max() + 1))
+    z, held, z_rest, held_rest = rng.normal(size=(4, 7, len(scale)))
+    features = rng.uniform(0, 0.5, size=(7, law.residual.gather.max() + 1))
 
-    action = jax.jit(bounded_actor)(policy, weights, np.hstack([z, held, features]))
+    seen = np.hstack([z, held, z_rest, held_rest, np.full((7, 1), 0.5), features])
+    action = jax.jit(bounded_actor)(policy, weights, seen)
 
     beyond_pi, push = np.split(np.asarray(action), 2, axis=1)
     command = control.core(law.core, z * scale, held * scale)
-    np.testing.assert_allclose(beyond_pi + z + held, command / scale, atol=1e-4)
+    at_rest = control.core(law.core, z_rest * scale, held_rest * scale) / scale - z_rest - held_rest
+    np.testing.assert_allclose(0.5 * beyond_pi + z + held + at_rest, command / scale, atol=1e-4)
     np.testing.assert_allclose(push, law.residual.action(np, features), atol=1e-4)

@@ -61,7 +61,7 @@ def test_a_baseline_refuses_what_it_is_not_for(task, options, cause, tmp_path):
 def test_only_the_shifted_baseline_meets_the_shifted_range(start):
     for algorithm, outside in (("ppo-free", False), ("ppo-free-shifted", True)):
         job = BaselineJob(start, TrainConfig("", "", algorithm=algorithm))
-        for episodes in (job.held_out, job.trainer._environment(0).pool):
+        for episodes in (job.held_out, job.trainer.environment.pool.episodes):
             assert (episodes.dynamics[:, 2].max() > TRAINING["K_s"][1]) == outside
 
 
@@ -77,8 +77,8 @@ def test_signs_only_keeps_the_signs_and_nothing_else(start):
     assert law.residual is None and 0 < np.min(law.core[:2]) < 0.1 and np.max(law.core[:2]) > 10
     # What PPO trains is what is saved.
     seen, scale = rng.normal(size=(5, 15)).astype(np.float32), law.frame.command_scale
-    z, held = seen[:, :2], seen[:, 2:4]
-    shipped = core(law.core, z * scale, held * scale) / scale
+    z, held, seen[:, 4:8], seen[:, 8] = seen[:, :2], seen[:, 2:4], 0, 1
+    shipped = (core(law.core, z * scale, held * scale) - core(law.core, *np.zeros((2, 2)))) / scale
     assert np.allclose(job.trainer.learner.policy(wild, seen) + z + held, shipped, 1e-4, 1e-4)
 
 
@@ -93,7 +93,7 @@ def test_signs_only_keeps_the_signs_and_nothing_else(start):
 )
 def test_the_boundary_is_where_the_simulator_fails(start, kp, ki, channel):
     law = pi_law(start.task.plant, np.diag(kp), np.diag(ki))
-    scores = scores_of(start.task, {"pi": law}, "steps", True, 512, 0)["pi"]
+    scores = scores_of(start.task, {"pi": law}, "set-points", True, 512, 0)["pi"]
     unstable = [c for c in (0, 1) if stability_margin(kp[c], ki[c], c, SHIFTED) <= 0]
     assert unstable == [channel] * (channel is not None)
     assert scores.failed(start.task).any() == bool(unstable)
@@ -124,7 +124,7 @@ def test_every_method_and_the_pi_are_published(run, stand_in, tmp_path):
     rows = list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))
     assert float(rows[0]["cost_shifted"]) == pytest.approx(result["shifted"]["cost"])
     assert rows[2]["cost_shifted"] == "" and rows[0].keys() < Result.__annotations__.keys()
-    assert rows[5]["method"] == "Robust PI"
+    assert rows[5]["method"] == "Certified PI"
     assert float(rows[5]["cost_training"]) == pytest.approx(result["training"]["pi"]["cost"])
     assert {path.name for path in tmp_path.glob("*.png")} == {"errors.png", "slopes.png"}
     assert "too short to compare" in (tmp_path / "report.html").read_text()

@@ -81,6 +81,14 @@ def test_a_finished_run_resumes_to_the_same_controller(name, tmp_path):
     assert steadyhand.evaluate(run, episodes=64)["cost"] == pytest.approx(RUNS[name][2], 1e-4)
 
 
+def test_training_it_further_is_refused_and_changes_nothing(tmp_path):
+    run = shutil.copytree(FIXTURES / "format-1-rate-limited", tmp_path / "run")
+    before = {path: path.read_bytes() for path in run.rglob("*.*")}
+    with pytest.raises(steadyhand.InputError, match=r"earlier version.*is intact"):
+        steadyhand.train(run / "plant.toml", run, resume=True, steps=10**7, progress=False)
+    assert {path: path.read_bytes() for path in run.rglob("*.*")} == before
+
+
 @pytest.mark.parametrize(
     ("old", "new"),
     [("-0.6", "-0.61"), ("1.1]", "1.2]"), ("dt =", "load = 0.3\ndt ="), ("60", "6")],

@@ -38,7 +38,7 @@ def test_only_failures_after_the_whole_budget_are_a_shortfall(limit, tmp_path, m
     assert early.shortfall is None and "In 512 simulated episodes" in early.summary
     whole = train(task, tmp_path, resume=True)
     result = steadyhand.evaluate(tmp_path, episodes=None if limit < 1 else 512)
-    assert f"is {result['cost']:.4g}, and the PI's {result['pi']['cost']:.4g}" in whole.summary
+    assert f"is {result['cost']:.4g}, and the core's {result['pi']['cost']:.4g}" in whole.summary
     if limit < 1:
         assert f"fails {result['failures']:,} of its 8,000" in whole.shortfall
     else:
@@ -56,7 +56,7 @@ def test_another_runs_pi_is_refused(run, other, tmp_path):
         lambda folder: steadyhand.replay(folder, 0),
         lambda folder: steadyhand.train(PLANT, folder, resume=True, progress=False),
     ):
-        with pytest.raises(steadyhand.InputError, match="another run's PI"):
+        with pytest.raises(steadyhand.InputError, match="another run's core"):
             read(mixed)
 
 

@@ -58,7 +58,10 @@ def test_training_beats_the_pi_and_is_no_worse_under_load(run):
     result = json.loads(cli("evaluate", run, "--episodes", 300, "--json").stdout)
     assert result["cost"] < 0.5 * result["pi"]["cost"] and result["failures"] == 0
     assert result["load_cost"] <= result["pi"]["load_cost"]
-    assert result["uncertified_episodes"] == []
+    assert result["uncertified_episodes"] == [] and len(result["kinds"]) == 11
+    for kind in result["kinds"].values():
+        assert kind["ratio"] <= 1 and kind["worst_ratio"] < 1.5 and kind["travel_ratio"] <= 3.1
+    assert result["kinds"]["sine"]["ratio"] < 0.4
     assert json.loads(cli("check", run, "--json").stdout)["certified"]
 
 
@@ -68,13 +71,13 @@ def test_the_report_opens_with_the_proof_and_keeps_names_as_text(run):
         page.index("Proved") < page.index("Assumed") < page.index("Not proved") < page.index("<img")
     )
     assert "<script" not in page and "<b>" not in page and "&lt;script&gt;" in page
-    assert page.count('src="data:image/png') == 3 and "http" not in page.split("<img")[0]
+    assert page.count('src="data:image/png') == 4 and "http" not in page.split("<img")[0]
 
 
 def test_the_reports_figures_are_those_of_evaluate(run):
     result = steadyhand.evaluate(run, episodes=512)
     row = re.search(r"<td>mean cost.*", (run / "report.html").read_text())[0]
-    costs = [column["cost"] for column in (result, result["pi"], result["pi_with_feedforward"])]
+    costs = [column["cost"] for column in (result, result["pi"])]
     assert list(map(float, re.findall(r"<td>([\d.]+)<", row))) == pytest.approx(costs, rel=1e-3)
 
 
@@ -95,7 +98,7 @@ def test_an_episode_is_the_same_in_any_batch_and_can_be_replayed(run):
 
 def test_the_shipped_controller_repeats_the_simulated_one(run):
     from steadyhand.runs.evaluation import EVALUATION_STREAM, contenders
-    from steadyhand.simulation.task import Draws
+    from steadyhand.simulation.episodes import Draws
 
     noise = contenders(run)[0].episodes(Draws(0, EVALUATION_STREAM, 7, 1)).noise[0]
     replayed, controller = steadyhand.replay(run, 7), steadyhand.load(run)
@@ -128,7 +131,7 @@ def test_reinforcement_learning_resumes_exactly_and_stays_certified(
     steadyhand.train(plant, parts, steps=steps, resume=True, **settings)
     assert contents(parts) == contents(whole)
     last = RunFolder(whole).metrics()[-1]
-    assert last["cost"] != last["pi_cost"] >= last["best_cost"]
+    assert last["best_cost"] < last["pi_cost"]
     assert steadyhand.check(whole).rate < 1
 
 

@@ -4,16 +4,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from restless import Restless
 from small_loops import first_order, pi_law
 
 import steadyhand
 from steadyhand.controller.build import standard_features
 from steadyhand.experiments.peg_touch.task import peg_touch
 from steadyhand.learning.loop.environment import LoopEnvironment
+from steadyhand.learning.loop.objective import draw_pool
 from steadyhand.runs.evaluation import contenders, scores_of
+from steadyhand.simulation.cost import StepCost
+from steadyhand.simulation.episodes import Draws
 from steadyhand.simulation.simulator import Simulator, simulate
-from steadyhand.simulation.task import Draws, Task
+from steadyhand.simulation.task import Task
 
 ROBUST_PI = np.diag([2.84, 0.069]), np.diag([40.6, 2.8])
 
@@ -35,7 +37,7 @@ def test_peg_touch_is_the_papers_equation_6():
     run = simulate(Simulator.of(task), pi_law(task.plant, *ROBUST_PI), episodes, 40)
     tau_x, tau_z, k_s, k_1, k_2 = episodes.dynamics.T
     x, z = episodes.state.T
-    assert 0.02 <= tau_x.min() < 0.025 and 38 < k_s.max() <= 40 and not episodes.load.any()
+    assert 0.02 <= tau_x.min() < 0.025 and 38 < k_s.max() <= 40 and not episodes.course.sizes.any()
     assert (np.abs(z - k_1 * np.sin(x) - k_2 * np.cos(x) - 0.05) <= 0.05).all()
     for output, command in zip(np.array(run.output), np.array(run.command), strict=True):
         force = k_s * np.minimum(z - k_1 * np.sin(x) - k_2 * np.cos(x), 0)
@@ -52,12 +54,13 @@ def test_a_continuous_nonlinear_plant_is_integrated_accurately():
 
 
 def test_each_reset_of_the_learning_environment_is_a_new_plant_with_a_clear_integrator():
-    task = Task(first_order(), segment=2)
-    law, pool = pi_law(task.plant, [[3.0]], [[5.0]]), task.episodes(Draws(0, 0, 0, 500))
+    task = Task(first_order(), segment=2, response=1.0)
+    law = pi_law(task.plant, [[3.0]], [[5.0]])
+    pool, cost = draw_pool(task, law, 0, ["set-points"]), StepCost.of(task, law)
     law = law._replace(features=standard_features(law.frame, law.linear))
-    environment = jax.device_put(LoopEnvironment(Simulator.of(task), task.penalties, law, pool, 4))
+    environment = jax.device_put(LoopEnvironment(Simulator.of(task), cost, law, pool, 4))
     (state, _), (other, _) = (environment.reset(jax.random.key(seed), 8) for seed in (0, 1))
-    assert not np.allclose(state.episodes.dynamics, other.episodes.dynamics)
+    assert not np.allclose(state.drawn.episodes.dynamics, other.drawn.episodes.dynamics)
     assert not state.memory.linear.any()
     for k in range(4):
         state, _, reward, terminated, truncated = environment.step(state, jnp.zeros((8, 1)), None)
@@ -70,10 +73,7 @@ def test_a_short_run_on_peg_touch_already_beats_the_robust_pi(tmp_path):
     task, laws = contenders(run)
     laws = {"ours": laws["controller"], "robust": pi_law(task.plant, *ROBUST_PI)}
     for shifted, share in ((False, 0.55), (True, 1.0)):
-        ours, robust = scores_of(task, laws, "steps", shifted, 1024, 0).values()
+        ours, robust = scores_of(task, laws, "set-points", shifted, 1024, 0).values()
         assert ours.cost.mean() < share * robust.cost.mean() and not ours.failed(task).any()
-    laws = {"whole": laws["ours"], "core": laws["ours"]._replace(residual=None)}
-    for noisy in (False, True):
-        restless = Restless(task.plant, task.segment, noisy=noisy)
-        whole, core = scores_of(restless, laws, "steps", True, 256, 0).values()
-        assert whole.cost.mean() <= core.cost.mean()
+    for kind in steadyhand.evaluate(run, episodes=256)["kinds"].values():
+        assert kind["ratio"] <= 1.0001

@@ -22,8 +22,9 @@ from steadyhand.certificate.proof import Members, Proof, SlopeBox
 from steadyhand.certificate.sampling import Sampled
 from steadyhand.certificate.scope import Global
 from steadyhand.controller import law as control
-from steadyhand.controller.build import layout_of
+from steadyhand.controller.build import is_feedforward, layout_of
 from steadyhand.controller.law import Law, State
+from steadyhand.controller.residual import Budget, Residual
 from steadyhand.plants.plant import Plant
 
 PAIRS = 24
@@ -45,21 +46,25 @@ def require_conformance(plant: Plant, law: Law, proof: Proof) -> None:
 
     rest = control.start(np, law, measurement, frame.command_point + 0 * commands[..., :m], d)
     before = State(
-        s,
-        frame.command_point + commands[..., :m],
-        commands[..., m:],
-        y,
-        r,
-        rest.budget._replace(level=rng.random(rest.budget.level.shape)),
+        s, frame.command_point + commands[..., :m], commands[..., m:], y, r, _budget(law, rest, rng)
     )
     turns = 0 if law.wrap is None else law.wrap.measurement * rng.integers(-2, 3, y.shape)
     after, command = control.step(np, law, before, measurement + turns, reference, d)
     push = 0 * command
     if law.residual is not None:
-        signals = control.sense(np, law, before, measurement, reference, d)
-        action = law.residual.action(np, control.features(np, law, before, signals))
-        push = action * law.residual.cap * after.budget.level
+        push = _push(law, before, measurement, reference, d)
         require(abs(push) <= law.residual.cap, _FAILURE)
+    if isinstance(law.residual, Residual):
+        _require_budget(
+            law.residual,
+            before.budget,
+            after.budget,
+            np.concatenate([after.reference, d], -1),
+            push,
+        )
+    if is_feedforward(law):
+        other = _push(law, _with_other_plant(law, before), measurement[::-1], reference, d)
+        require(other == push, _FAILURE + ": its feed-forward reads the plant")
     wanted = control.core(law.core, w @ law.linear.proportional.T, w @ law.linear.integral.T) + push
     clipped = np.clip(frame.command_point + wanted, plant.u_min, plant.u_max)
     seen = {"w": w, "residual": push, "wanted": wanted, "clipped": clipped, "u": command}
@@ -85,6 +90,50 @@ def _reset_sums(law: Law, y: np.ndarray, d: np.ndarray) -> np.ndarray:
     s, z = np.split(signals @ abs(linear.reset[:, : signals.shape[-1]]).T, [len(linear.bias)], -1)
     w = np.concatenate([s, signals], axis=-1)
     return s + (z + w @ abs(linear.integral[:, : w.shape[-1]]).T) @ abs(linear.bias).T
+
+
+def _budget(law: Law, rest: State, rng: np.random.Generator) -> Budget:
+    """Any that can occur, from far below its floor up to its ceiling."""
+    level, history = rest.budget
+    if not isinstance(law.residual, Residual):
+        return Budget(rng.random(level.shape), history)
+    part = law.residual
+    level = part.ceiling * np.exp(-20 * rng.random(level.shape) ** 2)
+    size = (
+        np.resize(part.unit, history.shape[-1]) * level[..., :1] * rng.integers(2, size=(PAIRS, 1))
+    )
+    return Budget(level, history + size * rng.normal(size=history.shape))
+
+
+def _push(law: Law, state: State, y: np.ndarray, r: np.ndarray, d: np.ndarray) -> np.ndarray:
+    assert law.residual is not None
+    signals = control.sense(np, law, state, y, r, d)
+    action = law.residual.action(np, control.features(np, law, state, signals))
+    return action * law.residual.authority(np, signals.budget.level)
+
+
+def _require_budget(
+    part: Residual, before: Budget, after: Budget, moving: np.ndarray, push: np.ndarray
+) -> None:
+    """The residual keeps to a budget that only movement of r and d refills."""
+    last, seen = (budget.history[..., : len(part.watch)] for budget in (before, after))
+    faded = np.maximum(part.fade * (before.level + part.floor) - part.floor, 0)
+    level = np.minimum(faded + abs(seen - last) @ part.watch, part.ceiling)
+    level = level + TOLERANCE * (level + part.floor)
+    allowed = part.cap * level[..., part.group[-len(part.cap) :]]
+    failure = _FAILURE + ": the residual exceeds its budget"
+    require(after.level <= level, failure)
+    require(abs(push) <= allowed, failure)
+    require(seen == moving, failure)
+
+
+def _with_other_plant(law: Law, state: State) -> State:
+    """Each run with its own past of r and d, and all else from the other run of its pair."""
+    assert isinstance(law.residual, Residual)
+    (level, history), part = state.budget, law.residual
+    own = np.arange(history.shape[-1]) % len(part.unit) < len(part.watch)
+    budget = Budget(level, np.where(own, history, history[::-1]))
+    return State._make([*(array[::-1] for array in state[:4]), state.reference, budget])
 
 
 def _require_step(

@@ -10,6 +10,7 @@ from steadyhand.certificate.correlated import may_correlate
 from steadyhand.certificate.loop import block_linear, remembered
 from steadyhand.certificate.proof import MAX_CELLS, Proof
 from steadyhand.controller.law import Law
+from steadyhand.controller.residual import Residual
 from steadyhand.plants.plant import Plant
 
 MAX_BLOCK_SIZE = 800  # states, signals and periods of delay
@@ -25,6 +26,10 @@ def require_premises(plant: Plant, law: Law, proof: Proof) -> None:
     if law.residual is not None:
         require(0 <= law.residual.fade < 1, "residual: its budget does not fade")
         require(law.residual.cap >= 0, "residual: its cap is negative")
+    if isinstance(part := law.residual, Residual):
+        positive = (part.watch >= 0).all() and part.floor > 0 and 0 <= part.ceiling < np.inf
+        require(positive, "residual: its budget can be negative, or need not end")
+        require((part.keep >= 0) & (part.keep < 1), "residual: its memory does not fade")
     proof.scope.require_premises(plant, law)
 
 

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steadyhand.certificate.proof import Claims, Proof
+from steadyhand.controller.build import is_feedforward
 from steadyhand.controller.law import Law
-from steadyhand.controller.residual import BUDGET_LEAK
+from steadyhand.controller.residual import Residual
 from steadyhand.plants.models import NonlinearModel
 from steadyhand.plants.plant import Plant, listing
 from steadyhand.signals import Signal
@@ -77,7 +78,7 @@ class Certificate:
 
     def summary(self) -> dict[str, Any]:
         """Plain data, for JSON. The figures of a single case stand at the top level."""
-        cases = [_figures(case) for case in self.cases]
+        cases = [_figures(case) | _residual_figures(case.plant, self.law) for case in self.cases]
         words = {key.lower().replace(" ", "_"): text for key, text in self.statement().items()}
         figures: dict[str, Any] = (
             cases[0] if len(cases) == 1 else {"rate": self.rate, "cases": cases}
@@ -151,15 +152,49 @@ def _proved(case: ProvedCase, law: Law) -> list[str]:
             [s.name for s, free in zip(tracked, claims.offset_free, strict=True) if free]
         )
         sentences.append(f"At a rest with no input at a limit, there is no error on {names}.")
-    if law.residual is not None:
-        fade = float(law.residual.fade)
-        life = math.ceil(math.log(BUDGET_LEAK / (1 + BUDGET_LEAK)) / math.log(max(fade, 1e-300)))
-        sentences.append(
-            f"The residual is within {_reached(plant.inputs, law.residual.cap)}, and exactly zero "
-            f"from {_up(life * plant.dt):g} {unit} after a reset or the last step of a resting "
-            "reference. Until then the loop is bounded; from then on it contracts."
+    return sentences + _of_the_residual(plant, law)
+
+
+def _of_the_residual(plant: Plant, law: Law) -> list[str]:
+    if (part := law.residual) is None:
+        return []
+    figures, unit = _residual_figures(plant, law)["residual"], plant.time_unit
+    cap, life = _reached(plant.inputs, part.cap), f"{_up(figures['life']):g} {unit}"
+    if not isinstance(part, Residual):
+        return [
+            f"The residual is within {cap}, and exactly zero from {life} after a reset or the last "
+            "step of a resting reference. Until then the loop is bounded; afterwards it contracts."
+        ]
+    moving = [plant.measurements[index] for index in plant.tracked]
+    if (given := plant.disturbances) is not None:
+        moving += [given.signals[index] for index in np.flatnonzero(given.measured)]
+    what = "reference" + " or measured disturbance" * (len(moving) > len(plant.tracked))
+    bounded = "While it acts the loop is bounded; otherwise it contracts."
+    if figures["feedforward"]:
+        bounded = (
+            f"It is a feed-forward, which reads nothing but each {what}. So two runs that share "
+            "those, and the output at any reset, contract at every instant."
         )
-    return sentences
+    return [
+        f"The residual is within {cap}, and has a finite gain from the movement of a {what}: each "
+        f"move within {_allowed(moving, np.array(figures['move']))} adds at most that much to its "
+        "bound, any other move in proportion, and the bound fades with a time constant of at most "
+        f"{_up(figures['time_constant']):g} {unit}. After a reset, the first reference counts as a "
+        f"move from the output. The residual is exactly zero from {life} after the last move. "
+        + bounded
+    ]
+
+
+def _residual_figures(plant: Plant, law: Law) -> dict[str, Any]:
+    """Unless it is refilled, the budget plus its floor shrinks by `fade` each period."""
+    if (part := law.residual) is None:
+        return {"residual": None}
+    decay = -math.log(max(float(part.fade), 1e-300))
+    life = max(math.ceil(math.log1p(float(part.ceiling / part.floor)) / decay), 1)
+    figures = {"cap": part.cap.tolist(), "life": life * plant.dt, "time_constant": plant.dt / decay}
+    if isinstance(part, Residual):
+        figures["move"] = (1 / part.watch.max(axis=1).clip(min=1e-300)).tolist()
+    return {"residual": figures | {"feedforward": is_feedforward(law)}}
 
 
 def _assumed(case: ProvedCase) -> list[str]:
@@ -226,7 +261,12 @@ def _not_proved(cases: Sequence[ProvedCase], law: Law) -> list[str]:
         sentences.append("A delay that ends between two samples.")
     if any(case.plant.jitter is None for case in cases):
         sentences.append("A delay that varies (jitter).")
-    if law.residual is not None:
+    if is_feedforward(law):
+        sentences.append(
+            "Contraction while the feed-forward acts, between runs that were reset at different "
+            "outputs, or with an outside agent in its place."
+        )
+    elif law.residual is not None:
         sentences.append("Contraction while the residual acts.")
     sentences.append("A reference that depends on the plant's state, as from an outer loop.")
     return [*sentences, "The loop while its command is overridden, or a step is skipped or faults."]

@@ -6,7 +6,7 @@ import click
 
 import steadyhand
 from steadyhand.cli.printing import json_option, print_table
-from steadyhand.runs.report.table import comparison_table, coverage
+from steadyhand.runs.report.table import comparison_table, coverage, kinds_table
 
 
 @click.command()
@@ -16,7 +16,7 @@ from steadyhand.runs.report.table import comparison_table, coverage
 @click.option("--seed", type=int, default=0, help="Episode k of a seed is always the same.")
 @json_option
 def command(folder: Path, as_json: bool, **settings: Any) -> None:
-    """Simulate a run's controller beside its PI.
+    """Simulate a run's controller beside its core.
 
     \b
     Example:
@@ -30,3 +30,6 @@ def command(folder: Path, as_json: bool, **settings: Any) -> None:
     else:
         click.echo(f"{result['task']}, {result['range']} range. {coverage(result)}")
         print_table(comparison_table(result))
+        if "kinds" in result:
+            click.echo()
+            print_table(kinds_table(result))

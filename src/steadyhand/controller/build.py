@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from steadyhand.controller.arrays import LinearMap
 from steadyhand.controller.law import Core, Frame, Law, Layout, Linear, RateLimit, layout
+from steadyhand.controller.residual import Residual
 
 # The share of a rate limit that goes to keeping its slope above zero.
 LEAK_SHARE = 0.25
@@ -13,6 +16,42 @@ LEAK_SHARE = 0.25
 
 def layout_of(law: Law) -> Layout:
     return layout(law.frame, law.linear.bias.shape[0])
+
+
+class FeatureLayout(NamedTuple):
+    """Where each of a `Residual`'s features stands."""
+
+    budget: np.ndarray  # (g,)
+    excess: np.ndarray  # (g,): of the budget over 1
+    sums: np.ndarray  # (rates, c)
+    error: np.ndarray  # (t,)
+    nearness: np.ndarray  # (2, m)
+    reference: np.ndarray  # (t,)
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self)
+
+
+def feature_layout(residual: Residual) -> FeatureLayout:
+    g, t, m = residual.watch.shape[1], len(residual.integrated), len(residual.cap)
+    shapes = (g,), (g,), (len(residual.keep), len(residual.unit)), (t,), (2, m), (t,)
+    ends = np.cumsum([np.prod(shape) for shape in shapes])
+    parts = np.split(np.arange(ends[-1]), ends[:-1])
+    return FeatureLayout(*(part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)))
+
+
+def open_loop_features(residual: Residual) -> np.ndarray:
+    """Those that depend on the references and the measured disturbances alone."""
+    at = feature_layout(residual)
+    sums = at.sums[:, : len(residual.watch)].ravel()
+    return np.concatenate([at.budget, at.excess, sums, at.reference])
+
+
+def is_feedforward(law: Law) -> bool:
+    """Whether the law has a learned part, and that reads nothing of the plant's state."""
+    part = law.residual
+    return isinstance(part, Residual) and bool(np.isin(part.gather, open_loop_features(part)).all())
 
 
 def pi_core(inputs: int) -> Core:

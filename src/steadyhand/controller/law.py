@@ -19,7 +19,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from steadyhand.controller.arrays import Array, LinearMap, Namespace, clip
-from steadyhand.controller.residual import Budget, Residual
+from steadyhand.controller.residual import Budget, Residual, TimedResidual
 
 
 class Linear(NamedTuple):
@@ -80,8 +80,8 @@ class Law(NamedTuple):
     linear: Linear
     core: Core
     rate_limit: RateLimit | None = None
-    residual: Residual | None = None
-    features: LinearMap | None = None  # what a learned part sees of [w; the last y]
+    residual: Residual | TimedResidual | None = None
+    features: LinearMap | None = None  # of [w; the last y]: seen where there is no `Residual`
     wrap: Wrap | None = None
 
 
@@ -183,12 +183,15 @@ def sense(
     if law.wrap is not None:
         y = _nearest(xp, y, state.measurement, law.wrap.measurement)
     r = _reference(xp, law, reference, state.reference)
-    if law.residual is not None:
-        moved = abs(r - state.reference) / frame.measurement_scale[frame.tracked]
-        budget = law.residual.spend(xp, budget, moved)
     d, last = _measured(xp, frame, y, disturbance), state.command - frame.command_point
     w = xp.concatenate([state.linear, y, r, *d, last, state.earlier], axis=-1)
-    return Signals(w, w.dot(linear.proportional.T), w.dot(linear.integral.T), y, r, budget)
+    z, h = w.dot(linear.proportional.T), w.dot(linear.integral.T)
+    if isinstance(law.residual, Residual):
+        budget = law.residual.spend(xp, budget, xp.concatenate([r, *d, y, last, z + h], axis=-1))
+    elif law.residual is not None:
+        moved = abs(r - state.reference) / frame.measurement_scale[frame.tracked]
+        budget = law.residual.spend(xp, budget, moved)
+    return Signals(w, z, h, y, r, budget)
 
 
 def core(pieces: Core, proportional: Array, integral: Array) -> Array:
@@ -202,7 +205,12 @@ def core(pieces: Core, proportional: Array, integral: Array) -> Array:
 
 
 def features(xp: Namespace, law: Law, state: State, signals: Signals) -> Array:
-    """What an unconstrained network sees: the budget, then the saved linear map."""
+    """What an unconstrained network sees. It begins with the share of the cap that it may use."""
+    if isinstance(law.residual, Residual):
+        frame, r = law.frame, signals.reference
+        room = xp.stack([frame.command_max - state.command, state.command - frame.command_min], -2)
+        error, scale = r - signals.measurement[..., frame.tracked], frame.measurement_scale
+        return law.residual.features(xp, signals.budget, error, room, r / scale[frame.tracked])
     assert law.features is not None
     seen = law.features.of(xp.concatenate([signals.stacked, state.measurement], axis=-1))
     return xp.concatenate([signals.budget.level, seen], axis=-1)
@@ -215,7 +223,7 @@ def act(
     frame, linear, w = law.frame, law.linear, signals.stacked
     wanted, after = command + frame.command_point, state.linear + w.dot(linear.dynamics.T)
     if law.residual is not None and action is not None:
-        push = action * (law.residual.cap * signals.budget.level)
+        push = action * law.residual.authority(xp, signals.budget.level)
         wanted, after = wanted + push, after + push.dot(law.residual.to_integral.T)
     limited = clip(xp, wanted, frame.command_min, frame.command_max)
     if law.rate_limit is not None:
@@ -255,8 +263,10 @@ def _resting(
     h = (left / pieces.integral).min(axis=-2).max(axis=-2)
     s = rest[..., :n] + (h - w @ linear.integral.T) @ linear.bias.T
     zero = xp.zeros_like(y[..., :1])
-    rested = 0.0 if bumpless or law.residual is None else law.residual.rest_steps
-    return State(s, command, commands[..., m:], y, r, Budget(zero, zero + rested))
+    budget = Budget(zero, zero)
+    if law.residual is not None:
+        budget = law.residual.rest(xp, xp.concatenate([*known[1:], y, u, z + h], axis=-1), bumpless)
+    return State(s, command, commands[..., m:], y, r, budget)
 
 
 def _measured(xp: Namespace, frame: Frame, y: Array, disturbance: Array | None) -> list[Array]:

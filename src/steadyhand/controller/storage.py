@@ -11,8 +11,9 @@ import numpy as np
 
 from steadyhand import documents
 from steadyhand.controller.arrays import LinearMap
+from steadyhand.controller.build import feature_layout
 from steadyhand.controller.law import Core, Frame, Law, Linear, RateLimit, Wrap
-from steadyhand.controller.residual import Residual
+from steadyhand.controller.residual import Residual, TimedResidual
 from steadyhand.errors import InputError
 from steadyhand.signals import Signal
 
@@ -92,8 +93,9 @@ def unpack(arrays: Mapping[str, np.ndarray]) -> Law:
         return kind(**fields)
 
     given = {key.partition(".")[0] for key in arrays} | _PARTS.keys() - Law._field_defaults.keys()
+    kinds = _PARTS | ({"residual": TimedResidual} if "residual.rest_steps" in arrays else {})
     try:
-        law = Law(**{part: read(part, kind) for part, kind in _PARTS.items() if part in given})
+        law = Law(**{part: read(part, kind) for part, kind in kinds.items() if part in given})
     except KeyError as missing:
         raise InputError(f"the controller lacks the array {missing}") from None
     _require_fit(law)
@@ -144,13 +146,29 @@ def _require_fit(law: Law) -> None:
         fit("columns", law.features.columns, "fk", below=w + p)
     elif sizes.get("k", w + p) != w + p:
         raise InputError("the controller's features do not fit its signals")
-    if (residual := law.residual) is not None:
-        if law.features is None or not len(residual.weights) == len(residual.biases) < 10:
-            raise InputError(
-                "the controller's residual has no features, or a wrong number of layers"
-            )
-        fit("gather", residual.gather, "g0", 1 + sizes["f"])
-        for index, (weight, bias) in enumerate(zip(residual.weights, residual.biases, strict=True)):
-            fit("weights", weight, f"{index}{index + 1}")
-            fit("biases", bias, f"g{index + 1}")
-        fit("scatter", residual.scatter, "m", residual.biases[-1].size)
+    if (residual := law.residual) is None:
+        return
+    if isinstance(residual, Residual):
+        moving = sizes["t"] + sizes["d"]
+        sizes |= {"e": moving, "c": moving + p + 2 * m}
+        own = {"ceiling": "", "watch": "eg", "keep": "r", "unit": "c", "integrated": "t"}
+        for name, axes in own.items():
+            fit(name, getattr(residual, name), axes)
+        fit("group", residual.group, "c", sizes["g"])
+        if not ((residual.unit > 0).all() and residual.floor > 0 and residual.ceiling <= 1e6):
+            raise InputError("the controller's residual has a scale or a budget out of range")
+        features = feature_layout(residual).size
+    elif law.features is None:
+        raise InputError("the controller's residual has no features")
+    else:
+        features = 1 + sizes["f"]
+    if not len(residual.weights) == len(residual.biases) < 10:
+        raise InputError("the controller's residual has a wrong number of layers")
+    fit("gather", residual.gather, "G0", features)
+    for index, (weight, bias) in enumerate(zip(residual.weights, residual.biases, strict=True)):
+        fit("weights", weight, f"{index}{index + 1}")
+        fit("biases", bias, f"G{index + 1}")
+    fit("scatter", residual.scatter, "m", residual.biases[-1].size)
+    if isinstance(residual, Residual) and residual.direct is not None:
+        fit("gather", residual.gather, "g0")
+        fit("direct", residual.direct, f"0{len(residual.weights)}")

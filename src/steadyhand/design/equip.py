@@ -1,4 +1,4 @@
-"""What training adds to a design: the horizon, the scales, and the residual's budget."""
+"""What training adds to a design: the horizon, the scales, and the learned part's budget."""
 
 from __future__ import annotations
 
@@ -7,96 +7,119 @@ import dataclasses
 import numpy as np
 
 from steadyhand.certificate.checker import verify
-from steadyhand.certificate.loop import references
-from steadyhand.certificate.proof import Partition
+from steadyhand.certificate.proof import Proof
 from steadyhand.certificate.scope import Regional
-from steadyhand.controller.build import standard_features
+from steadyhand.controller.build import feature_layout, open_loop_features, standard_features
 from steadyhand.controller.law import Law
 from steadyhand.controller.residual import Residual
 from steadyhand.design.analysis.prove import Prover
 from steadyhand.design.analysis.region import fill
 from steadyhand.design.result import Design
-from steadyhand.design.stride import LONGEST
-from steadyhand.design.synthesis.horizon import with_segment
-from steadyhand.design.synthesis.trials import Trials
 from steadyhand.errors import NotCertified
-from steadyhand.plants.models import is_large
+from steadyhand.plants.models import LinearModel, is_large
 from steadyhand.plants.plant import Plant
+from steadyhand.simulation.decimation import training_decimation
+from steadyhand.simulation.horizon import timed
+from steadyhand.simulation.task import Task
 
-CAP = 1.5  # the residual's cap, over the PI's own peak command
-TIME_CONSTANTS = 4  # of the budget, in the time for which a set-point is held
-TO_INTEGRAL = 3.0  # a residual held until it fades moves the integral by this many times itself
+GAIN = 12.0  # the most that the residual can add for a step, over the core's own peak command
+MEMORY = 3.0  # the budget's time constant, in the core's responses
+RATES = 4
+# A residual held for one response moves the integral by this many times itself. A region has little
+# room for a push on the command, and far more for one that the integral smooths.
+TO_INTEGRAL = {False: 1.5, True: 6.0}
+FLOOR, CEILING = 1e-6, 8.0  # of the budget, in reference scales
+LEAST_CAP = 0.002  # of the full one: a region with less room than this gets no residual
 
 
 def equip(plain: Design, residual: bool) -> Design:
-    """The residual's network is left empty: it adds nothing until a learner fills it."""
-    task, law, plant = with_segment(plain.task, plain.law), plain.law, plain.task.plant
-    outcome = Trials(task, law)([law.linear])
-    outputs, commands = (np.where((x > 1e-12) & (x < 1e15), x, 1.0)[0] for x in outcome[2:])
+    """Without `residual`, the learned part reads only the references and measured disturbances.
+
+    Its network is left empty: it adds nothing until a learner fills it.
+    """
+    (task, seen), law, plant = timed(plain.task, plain.law), plain.law, plain.task.plant
+    outputs, commands = (np.where((x > 1e-12) & (x < 1e15), x, 1.0) for x in seen[1:])
     outputs[plant.tracked] = task.reference_range.radius
     outputs = np.where(outputs > 0, outputs, law.frame.measurement_scale)
     law = law._replace(frame=law.frame._replace(measurement_scale=outputs, command_scale=commands))
     law = law._replace(features=standard_features(law.frame, law.linear))
-    bare = Design(task, law, plain.proof, plain.description)
-    if not residual:
-        return bare
-    fade = np.exp(-TIME_CONSTANTS / (task.segment - 1))
-    gather, scatter, outputs_each = _views(plant, plain.proof.partition, task.segment <= LONGEST)
-    full = Residual(
-        cap=np.minimum(CAP * commands, plant.u_max - plant.u_min),
-        to_integral=TO_INTEGRAL * (1 - fade) * law.linear.bias,
-        fade=np.array(fade),
-        rest_steps=np.array(task.segment - 1.0),
-        gather=gather,
-        scatter=scatter,
-        weights=(np.zeros((gather.shape[1], outputs_each)),),
-        biases=(np.zeros((len(gather), outputs_each)),),
-    )
-    scope = plain.proof.scope
+    bare, scope = dataclasses.replace(plain, task=task, law=law), plain.proof.scope
+    widest = min(2.0, ((plant.u_max - plant.u_min) / (GAIN * commands)).max())
+    periods = training_decimation(task, law)
+
+    def capped(share: float) -> Law:
+        part = _residual(task, law, plain.proof, share * widest, periods)
+        return law._replace(residual=_with_views(plant, part, residual))
+
     if not isinstance(scope, Regional):
-        return dataclasses.replace(bare, law=law._replace(residual=full))
-
-    def scaled(scale: float) -> tuple[Law, Regional]:
-        return law._replace(residual=full._replace(cap=full.cap * scale)), scope
-
+        return dataclasses.replace(bare, law=capped(1.0))
     try:
-        budget = max(len(block.cells) for block in plain.proof.blocks)
-        prover = Prover(plant, plain.proof.partition, scope, budget)
+        cells = max(len(block.cells) for block in plain.proof.blocks)
+        prover = Prover(plant, plain.proof.partition, scope, cells)
         prover.searches[0].correlated = plain.proof.blocks[0].correlated
         prover.cut(law, plain.proof.box)
-        capped, proof = fill(prover, scaled, 0.005)
-        verify(plant, capped, proof)
+        law, proof = fill(prover, lambda share: (capped(share), scope), LEAST_CAP)
+        verify(plant, law, proof)
     except NotCertified:
         return bare  # the references have filled the region
-    return Design(task, capped, proof, plain.description)
+    return dataclasses.replace(bare, law=law, proof=proof)
 
 
-def _views(plant: Plant, partition: Partition, changes: bool) -> tuple[np.ndarray, np.ndarray, int]:
-    """One network sees all of a small plant. Of a large one it sees each block in turn.
+def _residual(task: Task, law: Law, proof: Proof, full: float, periods: int) -> Residual:
+    """A move of `full` reference scales grants the whole cap.
 
-    A network that trains in strides must not see the outputs' `changes`: they shrink with the step.
+    Each block of a large plant has its own budget. Where training takes several `periods` at a
+    step, the network sees nothing that is quicker than that.
     """
-    (_, m, p), t = plant.model.shape, len(plant.tracked)
-    starts = np.cumsum([1, t, p, p, m, m])  # as `law.features` lays them out
-    if not is_large(plant.model):
-        hidden = [] if changes else range(starts[2], starts[3])
-        return np.delete(np.arange(starts[-1]), hidden)[None], np.arange(m), m
-    blocks = [partition.members(index) for index in range(partition.count)]
-    parts = [
-        [
-            references(plant, own),
-            own.measurements,
-            own.measurements[: None if changes else 0],
-            own.inputs,
-            own.inputs,
-        ]
-        for own in blocks
-    ]
-    widths = np.max([[len(part) for part in block] for block in parts], axis=0)
-    gather = np.zeros((len(blocks), 1 + widths.sum()), np.int64)  # gaps show the budget again
-    scatter = np.zeros(m, np.int64)
-    for index, block in enumerate(parts):
-        for part, start, column in zip(block, starts, np.cumsum([1, *widths]), strict=False):
-            gather[index, column : column + len(part)] = start + part
-        scatter[block[-1]] = index * widths[-1] + np.arange(len(block[-1]))
-    return gather, scatter, widths[-1]
+    frame, plant, partition = law.frame, task.plant, proof.partition
+    moving = np.append(frame.measurement_scale[frame.tracked], frame.disturbance_scale)
+    cap, memory = full * GAIN * frame.command_scale, MEMORY * task.response
+    outputs, inputs = (
+        x * is_large(plant.model) for x in (partition.measurements, partition.inputs)
+    )
+    first = np.pad(outputs[frame.tracked], (0, len(frame.disturbance_scale)))
+    keep = np.exp(-1 / np.geomspace(max(periods, task.response / 12), memory, RATES))
+    return Residual(
+        cap=cap,
+        to_integral=min(TO_INTEGRAL[proof.scope.anchored] / task.response, 1) * law.linear.bias,
+        fade=np.array(np.exp(-1 / memory)),
+        floor=np.array(FLOOR / full),
+        ceiling=np.array(CEILING / full),
+        watch=np.eye(inputs.max() + 1)[first] / (full * moving[:, None]),
+        keep=np.append(keep[0] * (periods > 1), keep[1:]),
+        unit=np.concatenate([full * moving, full * frame.measurement_scale, cap / 2, cap / 2]),
+        group=np.concatenate([first, outputs, inputs, inputs]),
+        integrated=plant.integrate.astype(float),
+        gather=None,
+        scatter=None,
+        weights=(),
+        biases=(),
+    )
+
+
+def _with_views(plant: Plant, part: Residual, feedback: bool) -> Residual:
+    """One network serves every group, and sees only that group's signals.
+
+    It never sees how large the budget is, and on a linear plant not where the reference stands.
+    """
+    at, (_, m, p), t = feature_layout(part), plant.model.shape, len(plant.tracked)
+    signals = np.split(np.arange(len(part.unit)), np.cumsum([len(part.watch), p, m]))
+    columns = [(at.sums[:, own], part.group[own]) for own in signals]
+    columns += [(at.error[None], part.group[:t]), (at.nearness, part.group[-m:])]
+    columns += [(at.reference[None], part.group[:t])] * (not isinstance(plant.model, LinearModel))
+    groups, allowed = range(len(at.excess)), open_loop_features(part)
+    gather = at.excess[:, None]
+    for features, owners in columns:
+        for row in features if feedback or np.isin(features, allowed).all() else ():
+            widest = np.bincount(owners).max()
+            seen = [np.append(row[owners == g], [at.excess[g]] * widest)[:widest] for g in groups]
+            gather = np.hstack([gather, seen])
+    inputs = part.group[-m:]
+    outputs = np.bincount(inputs).max()
+    scatter = inputs * outputs + np.tril(inputs[:, None] == inputs, -1).sum(axis=1)
+    return part._replace(
+        gather=gather,
+        scatter=scatter,
+        weights=(np.zeros((gather.shape[1], outputs)),),
+        biases=(np.zeros((len(gather), outputs)),),
+    )

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from steadyhand.certificate.statement import ProvedCase
 from steadyhand.certificate.storage import checked, publish
 from steadyhand.controller.law import Law
+from steadyhand.controller.residual import Residual
 from steadyhand.controller.storage import SavedController, pack
 from steadyhand.errors import InputError
 from steadyhand.plants.plant import Plant
@@ -59,6 +60,8 @@ def with_network(law: Law, layers: Sequence[tuple[Any, Any]], features: int) -> 
         )
     gather, scatter = np.arange(features)[None], np.arange(inputs)
     network = law.residual._replace(gather=gather, scatter=scatter, weights=weights, biases=biases)
+    if isinstance(network, Residual):
+        network = network._replace(direct=None)
     return law._replace(residual=network)
 
 
@@ -74,7 +77,7 @@ def _designed(source: str | Path | Plant) -> Proved:
     from steadyhand.design.refusal import design_or_explain
     from steadyhand.runs import saved
 
-    # Only the PI runs here, so the proof needs no box around it, which leaves a region more room.
+    # Only the linear core runs here, so the proof needs no box, which leaves a region more room.
     found = equip(design_or_explain(loop_task(source), grow=False), residual=True)
     with tempfile.TemporaryDirectory() as folder:
         saved.save(Path(folder), found, found.law)

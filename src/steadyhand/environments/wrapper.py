@@ -14,6 +14,7 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from steadyhand.certificate.statement import Certificate
+from steadyhand.controller.build import is_feedforward
 from steadyhand.controller.runtime import Controller
 from steadyhand.environments import proved
 from steadyhand.environments.guarantee import Coverage, guarantee
@@ -27,17 +28,17 @@ _LARGEST = float(np.finfo(np.float32).max)
 class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     """The certified core drives `env`, and the agent's action, from -1 to 1, is one of:
 
-    - "residual": added to the command, within a budget that fades after each step of the reference;
+    - "residual": added to the command, within a budget that fades once the reference rests;
     - "subgoal": the core's reference, within the range that the certificate allows.
 
     `plant` is a Plant, a plant file, a task's name or a run's folder. The guarantee is about that
     description: of how `env` fits it, only the period and the action's limits are checked.
 
-    `measurement`, `reference`, `state` and `first_command` are functions of `env`'s observation.
-    The reference may be a constant, and is the operating point if left out. It must not depend on
-    the plant's state. `command` turns a command into `env`'s action. `dt` is `env`'s period, and is
-    needed if it has no attribute of that name. The agent sees `Controller.observe`; with
-    `observe_env`, then `env`'s own observation too. The reward is `env`'s.
+    `measurement`, `reference`, `state`, `first_command` and `disturbance` (the measured ones) are
+    functions of `env`'s observation. The reference may be a constant, and is the operating point if
+    left out. It must not depend on the plant's state. `command` turns a command into `env`'s
+    action. `dt` is `env`'s period, and is needed if it has no attribute of that name. The agent
+    sees `Controller.observe`; with `observe_env`, then `env`'s own observation too.
 
     `info["guarantee"]` is "contraction", "bounded", "bounded tracking" or "none".
     """
@@ -53,13 +54,18 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         command: Callable[[np.ndarray], ArrayLike] | None = None,
         state: Reader | None = None,
         first_command: Reader | None = None,
+        disturbance: Reader | None = None,
         dt: float | None = None,
         observe_env: bool = False,
     ) -> None:
         given = {"plant": plant, "measurement": measurement, "reference": reference, "dt": dt}
         given |= {"action": action, "command": command, "state": state, "observe_env": observe_env}
         gymnasium.utils.RecordConstructorArgs.__init__(
-            self, _disable_deepcopy=True, first_command=first_command, **given
+            self,
+            _disable_deepcopy=True,
+            first_command=first_command,
+            disturbance=disturbance,
+            **given,
         )
         if not isinstance(env, gymnasium.Env) or not _continuous(env.action_space):
             raise InputError("wrap a single Gymnasium environment whose action is a Box of floats")
@@ -76,6 +82,11 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
                 'this certificate leaves no room for a residual: use action="subgoal", or ask '
                 "for a narrower range of references"
             )
+        if is_feedforward(self.controller.law):
+            raise InputError(
+                "this run was trained with --no-residual, and its certificate is of a feed-forward "
+                'alone: use action="subgoal", or give the plant in its place'
+            )
         self.certificate = Certificate(self.controller.law, (self._loop.case,))
         self._coverage = Coverage(self._loop, state is not None)
         point = described.y_point[described.tracked]
@@ -86,12 +97,13 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         self._reference = reference if callable(reference) else lambda _: constant
         self._measurement, self._command, self._state = measurement, command, state
         self._first_command, self._observe_env = first_command, observe_env
+        self._disturbance = disturbance
         self._features = len(self.controller.observe(described.y_point, point))
         size = self._features + (spaces.flatdim(env.observation_space) if observe_env else 0)
         self.observation_space = spaces.Box(-_LARGEST, _LARGEST, (size,), np.float32)
         actions = len(point) if self._subgoals else len(described.inputs)
         self.action_space = spaces.Box(-1, 1, (actions,), np.float32)
-        self._signals: tuple[np.ndarray, np.ndarray, np.ndarray | None] | None = None
+        self._signals: tuple[np.ndarray, np.ndarray, Any, Any] | None = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -111,11 +123,13 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         """An action beyond -1 to 1 is clipped. One with a NaN raises ControllerFault."""
         if self._signals is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
-        (y, r, applied), budget = self._signals, self._budget
+        (y, r, applied, d), budget = self._signals, self._budget
         if self._subgoals:
-            command = self.controller.step(y, subgoal := self.subgoal(action), applied)
+            command = self.controller.step(
+                y, subgoal := self.subgoal(action), applied, disturbance=d
+            )
         else:
-            command = self.controller.step(y, r, applied, self._bounded(action))
+            command = self.controller.step(y, r, applied, self._bounded(action), disturbance=d)
         passed, obeyed = self._action_for(command)
         seen, reward, terminated, truncated, info = self.env.step(passed)
         applied = None if obeyed or self._command else passed.ravel()
@@ -147,8 +161,10 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         y, r = (
             np.array(read(seen), float, ndmin=1) for read in (self._measurement, self._reference)
         )
-        observation = self.controller.observe(y, r, applied)
-        self._signals, self._budget = (y, r, applied), float(observation[0])
+        d = self._disturbance and np.array(self._disturbance(seen), float, ndmin=1)
+        observation = self.controller.observe(y, r, applied, disturbance=d)
+        groups = len(self.controller.memory.state.budget.level)
+        self._signals, self._budget = (y, r, applied, d), float(observation[:groups].max())
         if self._observe_env:
             own: Any = spaces.flatten(self.env.observation_space, seen)
             observation = np.append(observation, own)

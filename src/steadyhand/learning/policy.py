@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from steadyhand.controller.build import layout_of
 from steadyhand.controller.law import Array, Core, Law, Namespace
+from steadyhand.controller.residual import Residual
+from steadyhand.simulation.scoring import in_shapes_of
 
 GROUPS, PIECES = 3, 3
-HIDDEN = (32, 32)
+HIDDEN = (24, 24)
+OUTPUT = 0.15  # on the last layer: most actions are far below their bound
 
 
 class CoreWeights(NamedTuple):
@@ -23,27 +25,28 @@ class CoreWeights(NamedTuple):
 
 class Weights(NamedTuple):
     core: CoreWeights
-    feedforward: Array
     to_integral: Array  # (): the change in how much of the residual the integral keeps
-    layers: tuple[tuple[Array, Array], ...]  # of the residual
+    layers: tuple[tuple[Array, Array], ...]  # of the residual ...
+    direct: Array  # ... and its linear path
 
 
 class Policy(NamedTuple):
-    """The frozen part: the PI, the box's four faces, and the unit of the feed-forward."""
+    """The frozen part: the linear core with the residual's budget, and the box's four faces."""
 
     law: Law
     faces: Array
-    feedforward_unit: Array
-    # (inputs, inputs). The feed-forward and the residual are learned along these directions, so
-    # that their weights need not cancel on an ill-conditioned plant. None is each input alone.
+    free: Array  # (): 1, or 0 where a region's proof holds the residual's way to the integral fixed
+    # (inputs, inputs). The residual is learned along these directions, so that its
+    # weights need not cancel on an ill-conditioned plant. None is each input alone.
     directions: Array | None = None
+    hidden: tuple[int, ...] = HIDDEN
 
 
 def initial_core(faces: np.ndarray, rng: np.random.Generator) -> CoreWeights:
-    """Slopes near the PI's, and a little apart, so that every piece is used somewhere."""
+    """Slopes near the linear core's, and a little apart, so that every piece is used somewhere."""
     low, high, shape = faces[::2], faces[1::2], (GROUPS, PIECES, faces.shape[1])
-    at_pi = np.arctanh(np.clip(2 * (1 - low) / np.maximum(high - low, 1e-30) - 1, -0.95, 0.95))
-    proportional, integral = (rng.normal(centre, 0.05, shape) for centre in at_pi)
+    linear = np.arctanh(np.clip(2 * (1 - low) / np.maximum(high - low, 1e-30) - 1, -0.95, 0.95))
+    proportional, integral = (rng.normal(centre, 0.05, shape) for centre in linear)
     return CoreWeights(proportional, integral, np.zeros(shape))
 
 
@@ -66,45 +69,41 @@ def bounded_core(xp: Namespace, weights: CoreWeights, faces: Array, scale: Array
 
 
 def initial_weights(policy: Policy, seed: int) -> Weights:
-    """The residual starts silent and the feed-forward at the PI's."""
-    rng, residual, layers = np.random.default_rng(seed), policy.law.residual, []
+    """The residual starts silent."""
+    rng, residual, layers, direct = (
+        np.random.default_rng(seed),
+        policy.law.residual,
+        [],
+        np.zeros(0),
+    )
     if residual is not None:
-        groups, outputs = residual.biases[-1].shape
-        for size, following in pairwise((residual.gather.shape[1], *HIDDEN, outputs)):
+        (groups, outputs), inputs = residual.biases[-1].shape, residual.gather.shape[1]
+        for size, following in pairwise((inputs, *policy.hidden, outputs)):
             layers.append(
-                (rng.normal(0, size**-0.5, (size, following)), np.zeros((groups, following)))
+                (rng.normal(0, size**-0.5, (size, following)), np.zeros(groups * following))
             )
-        layers[-1] = (0 * layers[-1][0], layers[-1][1])
-    core = initial_core(policy.faces, rng)
-    weights = Weights(core, 0 * policy.feedforward_unit, np.zeros(()), tuple(layers))
+        layers[-1], direct = (0 * layers[-1][0], layers[-1][1]), np.zeros((inputs, outputs))
+    weights = Weights(initial_core(policy.faces, rng), np.zeros(()), tuple(layers), direct)
     return jax.tree.map(lambda array: array.astype(np.float32), weights)
 
 
 def law_with(xp: Namespace, policy: Policy, weights: Weights) -> Law:
-    law = policy.law
-    forward, layers, residual = weights.feedforward, list(weights.layers), law.residual
-    if policy.directions is not None:
-        forward = policy.directions @ forward
-        layers[-1:] = [tuple(part @ policy.directions.T for part in last) for last in layers[-1:]]
-    on_reference = np.eye(law.linear.proportional.shape[1])[layout_of(law).reference]
-    forward = (forward * policy.feedforward_unit) @ on_reference
-    states = len(law.linear.bias)
-    linear = law.linear._replace(
-        proportional=law.linear.proportional + forward,
-        reset=law.linear.reset + xp.pad(forward[:, states:], ((states, 0), (0, 0))),
-    )
+    law, residual = policy.law, policy.law.residual
     if residual is not None:
-        matrices, biases = zip(*layers, strict=True)
-        # A region's proof holds both gains fixed, and then gives the feed-forward no unit.
-        kept = 1 + 3 * weights.to_integral * policy.feedforward_unit.any()
-        residual = residual._replace(
-            to_integral=residual.to_integral * kept, weights=matrices, biases=biases
-        )
-    return law._replace(
-        linear=linear,
-        core=bounded_core(xp, weights.core, policy.faces, law.frame.command_scale),
-        residual=residual,
-    )
+        turn = np.eye(weights.direct.shape[1]) if policy.directions is None else policy.directions
+        *hidden, last = ((w, b.reshape(-1, w.shape[1])) for w, b in weights.layers)
+        matrices, biases = zip(*hidden, (OUTPUT * part @ turn.T for part in last), strict=True)
+        to_integral = residual.to_integral * xp.exp(weights.to_integral * policy.free)
+        residual = residual._replace(to_integral=to_integral, weights=matrices, biases=biases)
+    if isinstance(residual, Residual):
+        residual = residual._replace(direct=OUTPUT * weights.direct @ turn.T)
+    core = bounded_core(xp, weights.core, policy.faces, law.frame.command_scale)
+    return law._replace(core=core, residual=residual)
+
+
+def silent(policy: Policy) -> Law:
+    """The core in a learned law's shapes, so that one compiled function scores both."""
+    return in_shapes_of(freeze(policy, initial_weights(policy, 0)), policy.law)
 
 
 def freeze(policy: Policy, weights: Weights) -> Law:

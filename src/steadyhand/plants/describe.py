@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
@@ -11,10 +12,12 @@ import numpy as np
 from steadyhand.errors import InputError
 from steadyhand.plants import values
 from steadyhand.plants.analysis import default_disturbances
+from steadyhand.plants.duty import Cost
 from steadyhand.plants.extras import Disturbances, Unmodelled
 from steadyhand.plants.models import LinearModel, Model, is_large
 from steadyhand.plants.own_controller import own_controller
 from steadyhand.plants.plant import MAX_DELAY_STEPS, Plant, listing
+from steadyhand.plants.profile_file import read_profiles
 from steadyhand.plants.values import Matrix, Polynomials, Vector
 from steadyhand.signals import Signal
 
@@ -60,6 +63,10 @@ class Keys(TypedDict, total=False):
     """A bound on each sensor's noise."""
     cost_weights: Vector
     """On each error, after dividing it by its range of references."""
+    cost: Mapping[str, float]
+    """For training: weights on `overshoot`, `effort` and `travel`, and limits on two of them."""
+    profiles: str | Path | Sequence[str | Path]
+    """CSV files of your own references and loads against time, to train and evaluate on."""
     pi: Mapping[str, Matrix]
     """Your own `kp` and `ki`, in u = kp e + ki * integral(e)."""
     pid: Mapping[str, Matrix]
@@ -161,7 +168,11 @@ def describe(model: Model, keys: Mapping[str, Any], entry: LinearModel | None = 
         ripple=optional("ripple", m, infinite=True),
         structure=_text("structure", keys["structure"]).lower() if "structure" in keys else None,
         controller=own_controller(keys, dt, (m, t, p)),
+        cost=_cost(keys.get("cost", {})),
     )
+    signals = [*(measurements[index] for index in tracked), *plant.inputs]
+    signals += plant.disturbances.signals if plant.disturbances else ()
+    profiles = read_profiles(values.items(keys.get("profiles", [])), [s.name for s in signals])
     used = plant.used_parameters()
     if unused := [parameter.name for parameter in model.parameters if parameter not in used]:
         raise InputError(
@@ -169,7 +180,8 @@ def describe(model: Model, keys: Mapping[str, Any], entry: LinearModel | None = 
             "nothing of it: use it in the model, or remove it"
         )
     load, noise = default_disturbances(plant)
-    return plant.replace(load=vector("load", m, load), noise=vector("noise", p, noise))
+    load, noise = vector("load", m, load), vector("noise", p, noise)
+    return plant.replace(load=load, noise=noise, profiles=profiles)
 
 
 def period(keys: Mapping[str, Any]) -> float:
@@ -244,6 +256,15 @@ def _tracked(given: Any, measurements: tuple[Signal, ...]) -> np.ndarray:
         if isinstance(index, str) or values.number("tracked", index) % 1:
             raise InputError(f"tracked lists {index!r}: give indices from 0, or measurement names")
     return np.array(indices, np.int64)
+
+
+def _cost(given: Any) -> Cost:
+    if not isinstance(given, Mapping):
+        raise InputError(
+            "cost must be a table of weights; a function goes in Task(plant, cost=...)"
+        )
+    refuse_unknown(given, Cost.__struct_fields__, " in cost")
+    return Cost(**{key: values.number(f"cost.{key}", value) for key, value in given.items()})
 
 
 def _delays(keys: Mapping[str, Any], m: int, dt: float, whole: bool) -> dict[str, Any]:

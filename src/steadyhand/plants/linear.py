@@ -40,6 +40,9 @@ def read_plant(path: str | Path) -> Plant:
         number = re.search(r"at line (\d+)", str(error))
         line = ": " + repr(text.split("\n")[int(number[1]) - 1][:80]) if number else ""
         raise InputError(f"{path} is not valid TOML: {error}{line}") from None
+    if "profiles" in keys:  # they lie beside the plant file
+        named = values.items(keys["profiles"])
+        keys["profiles"] = [path.parent / x if isinstance(x, str) else x for x in named]
     try:
         return linear_plant(**keys)
     except InputError as error:

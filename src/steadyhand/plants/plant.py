@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from steadyhand.errors import InputError
+from steadyhand.plants.duty import Cost, Profile
 from steadyhand.plants.extras import Disturbances, Unmodelled
 from steadyhand.plants.intervals import Interval
 from steadyhand.plants.models import LinearModel, Model, Parameter
@@ -89,6 +90,8 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
     ripple: np.ndarray | None = None  # likewise
     structure: str | None = None
     controller: OwnPID | OwnSystem | None = None
+    cost: Cost = msgspec.field(default_factory=Cost)
+    profiles: tuple[Profile, ...] = ()
 
     def __post_init__(self) -> None:
         n, m, p = self.model.shape
@@ -290,6 +293,9 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
             (given.model.states, given.model.parameters) != (n, self.model.parameters)
         ):
             raise InputError(f"E must have {n} rows, and the plant's parameters")
+        channels = len(self.tracked) + m + (0 if given is None else len(given.bound))
+        if not all(np.isin(own.columns, range(channels)).all() for own in self.profiles):
+            raise InputError("a profile has a column for a signal that the plant lacks")
 
 
 _MAY_BE_INFINITE = ("u_min", "u_max", "rate_limit", "ripple")

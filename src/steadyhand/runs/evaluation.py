@@ -1,4 +1,4 @@
-"""A trained loop beside its PI, on episodes that are the same for every controller."""
+"""A trained loop beside its core, on episodes that are the same for every controller."""
 
 from __future__ import annotations
 
@@ -17,11 +17,14 @@ from steadyhand.learning.precision import single_precision
 from steadyhand.plants.plant import ranges
 from steadyhand.progress import slow
 from steadyhand.runs import saved
-from steadyhand.runs.figures import Figures, LoopEvaluation
+from steadyhand.runs.comparing import same
+from steadyhand.runs.figures import Figures, KindFigures, LoopEvaluation
 from steadyhand.runs.outcome import Outcome
-from steadyhand.simulation.scoring import Scores, score
+from steadyhand.simulation.episodes import Draws
+from steadyhand.simulation.scenarios import LOAD_CHANGE, SET_POINTS, STEPS
+from steadyhand.simulation.scoring import Ratios, Scorer, Scores
 from steadyhand.simulation.simulator import Sample, Simulator, simulate
-from steadyhand.simulation.task import Draws, Kind, Task
+from steadyhand.simulation.task import Task
 from steadyhand.simulation.workload import workload
 
 EVALUATION_STREAM = 6
@@ -42,26 +45,28 @@ def contenders(folder: Path) -> tuple[Task, dict[str, Law]]:
 
 
 def beside_pi(trained: Law, start: Law) -> dict[str, Law]:
+    """Only format 1 learned a static feed-forward: elsewhere the last two are one law."""
     pi = start._replace(residual=None)
-    return {
-        "controller": trained,
-        "pi": pi,
-        "pi_with_feedforward": pi._replace(linear=trained.linear),
-    }
+    forward = pi if same(pi.linear, trained.linear) else pi._replace(linear=trained.linear)
+    return {"controller": trained, "pi": pi, "pi_with_feedforward": forward}
 
 
 @single_precision()
 def scores_of(
-    task: Task, laws: dict[str, Law], kind: Kind, shifted: bool, episodes: int, seed: int
+    task: Task, laws: dict[str, Law], kind: str, shifted: bool, episodes: int, seed: int
 ) -> dict[str, Scores]:
-    simulator = Simulator.of(task)
+    score, distinct = (
+        Scorer(task, next(iter(laws.values()))),
+        {id(law): law for law in laws.values()},
+    )
 
     @single_precision()
     def run(draws: Draws) -> list[Scores]:
         drawn = jax.device_put(task.episodes(draws, kind, shifted))
-        return [score(task, simulator, law, drawn, kind) for law in laws.values()]
+        found = {key: score(law, drawn, kind) for key, law in distinct.items()}
+        return [found[id(law)] for law in laws.values()]
 
-    first, *others = _batches(task, episodes, seed)
+    first, *others = _batches(task, episodes, seed, kind)
     done = [run(first)]  # alone, so that it is compiled once
     with ThreadPoolExecutor(2) as pool:  # XLA keeps a batch this small on one core
         try:
@@ -78,7 +83,7 @@ def scores_of(
 
 def evaluate_loop(folder: Path, shifted: bool, episodes: int | None, seed: int) -> Any:
     task, laws = contenders(folder)
-    result = compare(task, laws, shifted, episodes or workload(task.plant).evaluation, seed)
+    result = compare(task, laws, shifted, episodes or workload(task).evaluation, seed)
     if not _proved(folder):
         result["uncertified_episodes"] = list(range(result["episodes"]))
     return result
@@ -90,14 +95,16 @@ def outcome(
     """From the report's episodes. If they leave a doubt, from all that `evaluate` runs."""
     result, laws = reported, {name: laws[name] for name in ("controller", "pi")}
     if whole_budget and result["failure_rate_at_most"] > MOST_FAILURES:
-        result = compare(task, laws, False, workload(task.plant).evaluation, 0)
+        result = compare(task, laws, False, workload(task).evaluation, 0)
     failed, pi, count = result["failures"], result["pi"], result["episodes"]
     cost, pi_cost = ("infinite" if x is None else f"{x:.4g}" for x in (result["cost"], pi["cost"]))
     summary = (
-        f"In {count:,} simulated episodes the mean cost is {cost}, and the PI's {pi_cost} "
-        f"({result['units']['cost']}). The controller fails {failed:,} of them, and the PI "
+        f"In {count:,} simulated episodes the mean cost is {cost}, and the core's {pi_cost} "
+        f"({result['units']['cost']}). The controller fails {failed:,} of them, and the core "
         f"{pi['failures']:,}."
     )
+    ratios = [kind["ratio"] or np.inf for kind in reported["kinds"].values()]
+    summary += f" By kind of scenario it costs {min(ratios):.2f} to {max(ratios):.2f} of the core."
     if not whole_budget or failed <= MOST_FAILURES * count:
         return Outcome(summary)
     return Outcome(
@@ -112,8 +119,10 @@ def compare(
     task: Task, laws: dict[str, Law], shifted: bool, episodes: int, seed: int
 ) -> LoopEvaluation:
     """The controller's figures stand at the top level, and each baseline's under its name."""
-    steps = scores_of(task, laws, "steps", shifted, episodes, seed)
-    load = scores_of(task, laws, "load", shifted, min(episodes, 1024), seed)
+    steps, sizes = scores_of(task, laws, SET_POINTS, shifted, episodes, seed), workload(task)
+    each = min(episodes, sizes.each * max(episodes // (8 * sizes.batch), 1))
+    kinds = {kind: scores_of(task, laws, kind, shifted, each, seed) for kind in task.kinds[1:]}
+    kinds, load = {SET_POINTS: steps} | kinds, kinds[LOAD_CHANGE]
     figures = {name: _figures(task, steps[name], load[name]) for name in laws}
     plant, whole = task.plant, ranges(task.plant.factors)
     drawn = (task.factors(draws, shifted) for draws in _batches(task, episodes, seed))
@@ -135,31 +144,50 @@ def compare(
     for name in ("pi", "pi_with_feedforward"):
         if name in figures:
             result[name] = figures[name]
+    if "pi" in laws:
+        result["kinds"] = {k: _kind(k, both["controller"], both["pi"]) for k, both in kinds.items()}
     return result
 
 
 @single_precision()
-def trajectories(task: Task, law: Law, first: int, count: int, seed: int, shifted: bool) -> Sample:
-    episodes = task.episodes(Draws(seed, EVALUATION_STREAM, first, count), "steps", shifted)
-    return jax.tree.map(
-        np.asarray, simulate(Simulator.of(task), law, episodes, task.length("steps"))
-    )
+def trajectories(
+    task: Task, law: Law, first: int, count: int, seed: int, shifted: bool, kind: str = SET_POINTS
+) -> Sample:
+    episodes = task.episodes(Draws(seed, EVALUATION_STREAM, first, count), kind, shifted)
+    return jax.tree.map(np.asarray, simulate(Simulator.of(task), law, episodes, task.length(kind)))
 
 
 def _proved(folder: Path) -> bool:
-    """An uncertified controller has no plant or task of its own, and is judged on its PI's."""
+    """An uncertified controller has no plant or task of its own, and is judged on its core's."""
     return "task" in read_controller(folder).settings
 
 
-def _batches(task: Task, episodes: int, seed: int) -> Iterator[Draws]:
-    size = workload(task.plant).batch
+def _batches(task: Task, episodes: int, seed: int, kind: str = SET_POINTS) -> Iterator[Draws]:
+    size = workload(task).batch if kind == SET_POINTS else workload(task).each
     return (Draws(seed, EVALUATION_STREAM, first, size) for first in range(0, episodes, size))
 
 
-def _figures(task: Task, scores: Scores, load: Scores) -> Figures:
-    def number(value: Any) -> float | None:
-        return float(value) if np.isfinite(value) else None  # None: an episode diverged
+def number(value: Any) -> float | None:
+    return float(value) if np.isfinite(value) else None  # None: an episode diverged
 
+
+@np.errstate(all="ignore")
+def _kind(kind: str, mine: Scores, core: Scores) -> KindFigures:
+    ratios = Ratios.of(mine, core)
+    own, theirs = (number(x.overshoot.mean()) if kind in STEPS else None for x in (mine, core))
+    return {
+        "episodes": len(mine.cost),
+        "cost": number(mine.mean_cost),
+        "core_cost": number(core.mean_cost),
+        "ratio": number(ratios.cost.mean()),
+        "worst_ratio": number(ratios.cost.max()),
+        "travel_ratio": number(ratios.travel.mean()),
+        "overshoot": own,
+        "core_overshoot": theirs,
+    }
+
+
+def _figures(task: Task, scores: Scores, load: Scores) -> Figures:
     def named(signals: Any, values: np.ndarray) -> dict[str, float | None]:
         return {signal.name: number(value) for signal, value in zip(signals, values, strict=True)}
 

@@ -19,8 +19,21 @@ class Figures(TypedDict):
     time_uncovered: float | None  # the mean time outside what the certificate assumes
 
 
+class KindFigures(TypedDict):
+    """One kind of scenario. A ratio is of the controller's figure to the core's on each episode."""
+
+    episodes: int
+    cost: float | None  # the mean
+    core_cost: float | None
+    ratio: float | None  # the mean, of the cost with the user's own terms
+    worst_ratio: float | None
+    travel_ratio: float | None  # the mean, of the commands' total movement
+    overshoot: float | None  # the mean, as a share of the move; only steps have one
+    core_overshoot: float | None
+
+
 class LoopEvaluation(Figures):
-    """The controller's figures, and under their names those of the PI on the same episodes."""
+    """The controller's figures, and under their names those of the core on the same episodes."""
 
     task: str
     range: Literal["training", "shifted"]
@@ -28,5 +41,6 @@ class LoopEvaluation(Figures):
     seed: int
     pi: NotRequired[Figures]
     pi_with_feedforward: NotRequired[Figures]
+    kinds: NotRequired[dict[str, KindFigures]]
     uncertified_episodes: list[int]
     units: dict[str, str]

@@ -19,7 +19,7 @@ from steadyhand.errors import InputError
 from steadyhand.runs.comparing import same
 from steadyhand.simulation.task import Task
 
-PI_FOLDER = "pi"  # the certified PI from which training starts: a controller in its own right
+PI_FOLDER = "pi"  # the certified core from which training starts: a controller in its own right
 
 
 def save(folder: Path, design: Design, law: Law) -> None:
@@ -41,6 +41,7 @@ def save(folder: Path, design: Design, law: Law) -> None:
         settings={
             "task": _name_of(type(task)),
             "segment": task.segment,
+            "response": task.response,
             "design": design.description,
         },
         disturbances=plant.measured_signals,
@@ -63,8 +64,13 @@ def restore(folder: Path, task: Task | None = None) -> Design:
     """
     controller, certificate = checked(folder)
     plant, proof, _ = certificate.cases[0]
-    match controller.settings:
-        case {"task": str(name), "segment": int(segment)} if segment > 0:
+    settings = controller.settings
+    if "response" not in settings and isinstance(settings.get("segment"), int):  # format 1
+        settings = settings | {"response": settings["segment"] / 12}
+    match settings:
+        case {"task": str(name), "segment": int(segment), "response": float(response)} if (
+            0 < response < segment
+        ):
             task = task or resolve_name(TASK_CLASSES.get(name, TASK_CLASSES["Task"]))(plant)
             if name not in (_name_of(type(task)), type(task).__name__):  # format 1 has the latter
                 raise InputError(
@@ -73,7 +79,9 @@ def restore(folder: Path, task: Task | None = None) -> Design:
                     "report.html, and train with that task resumes it"
                 )
             allowed = proof.scope.reference_radius(plant)
-            task = dataclasses.replace(task, plant=plant, segment=segment, reference_radius=allowed)
+            task = dataclasses.replace(
+                task, plant=plant, segment=segment, response=response, reference_radius=allowed
+            )
             return Design(
                 task, certificate.law, proof, controller.settings.get("design", {"structure": "PI"})
             )
@@ -81,17 +89,17 @@ def restore(folder: Path, task: Task | None = None) -> Design:
 
 
 def restore_pi(run: Path) -> Design:
-    """The PI at which a finished run began."""
+    """The core at which a finished run began."""
     both = read_controller(run), read_controller(run / PI_FOLDER)
     require_own_pi(run, *((c.name, c.dt, c.inputs, c.measurements) for c in both))
     return restore(run / PI_FOLDER)
 
 
 def require_own_pi(run: Path, its: object, runs: object) -> None:
-    """Refuse a PI folder that differs from the run in something that the two must share."""
+    """Refuse a core's folder that differs from the run in something that the two must share."""
 
     if not same(its, runs):
-        raise InputError(f"{run / PI_FOLDER} is another run's PI: put this run's own back")
+        raise InputError(f"{run / PI_FOLDER} is another run's core: put this run's own back")
 
 
 def _name_of(kind: type[Task]) -> str:

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from steadyhand.controller.build import layout_of
+from steadyhand.controller.storage import read_controller
 from steadyhand.design.equip import equip
 from steadyhand.design.refusal import design_or_explain
 from steadyhand.design.result import Design
-from steadyhand.design.stride import for_training
 from steadyhand.errors import InputError, NotCertified
-from steadyhand.learning.loop.selection import LoopJob
+from steadyhand.learning.loop.selection import LoopJob, guarded
 from steadyhand.learning.loop.trainers import CHUNKS, trainer_for
 from steadyhand.learning.policy import Policy
 from steadyhand.learning.precision import single_precision
@@ -28,41 +28,62 @@ from steadyhand.runs.folder import RunFolder
 from steadyhand.runs.job import keep_best
 from steadyhand.runs.outcome import Outcome
 from steadyhand.runs.report.loop import write_report
+from steadyhand.simulation.cost import require_own_cost
+from steadyhand.simulation.decimation import decimated, training_decimation
 from steadyhand.simulation.task import Task
 from steadyhand.simulation.workload import workload
 
 
 @single_precision()
 def train_loop(task: Task, out: Path, config: TrainConfig, resume: bool, progress: bool) -> Outcome:
+    require_own_cost(task)
     with opened(task, out, config, resume, progress) as (folder, start):
-        simulated = for_training(start)
-        trainer = trainer_for(simulated.task, policy_of(simulated), config.algorithm, config.seed)
-        job, budget = LoopJob(start.task, policy_of(start), trainer), CHUNKS * trainer.chunk_steps
-        law = job.law(keep_best(job, folder, config.steps or budget, progress)[1])
+        if _is_format_1(out):
+            return Outcome("An earlier version finished this run, and it is left as it is.")
+        quick = for_training(start)
+        trainer = trainer_for(quick.task, policy_of(quick), config.algorithm, config.seed)
+        job, budget = LoopJob(quick.task, policy_of(quick), trainer), CHUNKS * trainer.chunk_steps
+        best = keep_best(job, folder, config.steps or budget, progress)[1]
+        law, verdict = guarded(start.task, policy_of(start), best.weights)
         saved.save(out, start, law)
-        reported = write_report(out, start)
+        reported = write_report(out, start, verdict)
         whole_budget = folder.metrics()[-1]["steps"] >= budget
-        return outcome(start.task, beside_pi(law, start.law), reported, whole_budget)
+        found = outcome(start.task, beside_pi(law, start.law), reported, whole_budget)
+        return found._replace(summary=f"{found.summary} {verdict}")
+
+
+def for_training(start: Design) -> Design:
+    """What a learner should simulate. Its weights then serve `start` as they are."""
+    task, law = decimated(start.task, start.law, training_decimation(start.task, start.law))
+    return dataclasses.replace(start, task=task, law=law)
 
 
 @contextlib.contextmanager
 def opened(
     task: Task, out: Path, config: TrainConfig, resume: bool, progress: bool
 ) -> Iterator[tuple[RunFolder, Design]]:
-    """The run's folder and its PI. That is always read back, so a resumed run sees the same."""
+    """The run's folder and its core. That is always read back, so a resumed run sees the same."""
     pi, settings, start = out / saved.PI_FOLDER, dataclasses.asdict(config), None
+    settings["cost"] = task.cost and getattr(task.cost, "__name__", type(task.cost).__name__)
     if resume and pi.exists():
         start = saved.restore(pi, task)
         if not same_plant(task.plant, start.task.plant, pi / "certificate.json"):
             raise InputError(
-                f"{out} was begun with another plant, or {pi} is another run's PI: resume it as "
+                f"{out} was begun with another plant, or {pi} is another run's core: resume it as "
                 "it was, or choose another --out"
             )
-        settings |= RunFolder(out).begun(resume, ["plant_checksum"])
+        begun = RunFolder(out).begun(resume, ["plant_checksum", "steps"])
+        finished = (out / "controller.json").exists() and begun.get("steps") == config.steps
+        if _is_format_1(out) and not finished:
+            raise InputError(
+                f"{out} was begun by an earlier version, whose learned part had another form, so "
+                "training cannot go on from it. The run is intact: train again with another --out"
+            )
+        settings |= begun | {"steps": config.steps}
     with RunFolder.open(out, settings, resume) as folder:
         if not pi.exists():
             if progress:
-                print("designing the PI and its proof", file=sys.stderr)
+                print("designing the core and its proof", file=sys.stderr)
             try:
                 saved.save_pi(out, equip(design_or_explain(task), config.residual))
             except (NotCertified, InputError):
@@ -71,21 +92,21 @@ def opened(
         yield folder, start or saved.restore(pi, task)
 
 
+def _is_format_1(run: Path) -> bool:
+    return "response" not in read_controller(run / saved.PI_FOLDER).settings
+
+
 def policy_of(start: Design) -> Policy:
-    """A region's proof holds the feed-forward fixed. Elsewhere it is learned, block by block."""
-    frame, partition = start.law.frame, start.proof.partition
-    unit = 0.3 * np.outer(frame.command_scale, 1 / frame.measurement_scale[frame.tracked])
-    together = partition.inputs[:, None] == partition.measurements[frame.tracked]
-    unit *= together & (not start.proof.scope.anchored)
-    return Policy(start.law, start.proof.box.faces, unit, _directions(start))
+    free = np.array(float(not start.proof.scope.anchored))
+    return Policy(start.law, start.proof.box.faces, free, _directions(start))
 
 
 def _directions(start: Design) -> np.ndarray | None:
-    """Those in which the PI's integral moves each output."""
+    """Those in which the core's integral moves each output."""
     linear, frame, at = start.law.linear, start.law.frame, layout_of(start.law)
     gains = linear.integral[:, at.state] @ linear.dynamics[:, at.reference]
     square = len(gains) == len(frame.tracked) == linear.integral.any(axis=0).sum()
-    if workload(start.task.plant).shared_network or not square:
+    if workload(start.task).shared_network or not square:
         return None
     moves = gains * frame.measurement_scale[frame.tracked] / frame.command_scale[:, None]
     return moves / abs(moves).max(axis=0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,16 +10,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from steadyhand.controller import law as control
+from steadyhand.controller.arrays import clip
 from steadyhand.controller.law import Array, Law
 from steadyhand.plants.analysis import linearise
 from steadyhand.plants.graph import Graph
 from steadyhand.plants.models import NonlinearModel
-from steadyhand.simulation.task import Episodes, Task
+from steadyhand.simulation.episodes import Episodes
+from steadyhand.simulation.task import Task
+
+NOISE_GRAINS = 250  # a noisy reference takes at most about this many values in an episode
 
 
 class PlantState(NamedTuple):
     state: Array
     queue: Array  # (episodes, longest delay, inputs): past commands, the newest first
+    lag: Array  # the input through the lag in the unmodelled dynamics' weight
+    position: Array  # what an outer loop sums ...
+    demand: Array  # ... and what it adds to the reference
+
+
+class Sensed(NamedTuple):
+    output: Array  # the measurement without its noise
+    measurement: Array
+    reference: Array
+    disturbance: Array  # the measured ones
 
 
 class Sample(NamedTuple):
@@ -37,9 +51,14 @@ class Simulator(eqx.Module):
     x_point: Array
     u_point: Array
     y_point: Array
-    tracked: Array
     error_weights: Array
-    dt: Array
+    dt: Array  # of a step
+    periods: Array  # in a step
+    grain: Array  # the periods for which a noisy reference holds each value
+    turn: Array | None  # of each reference that is reached the short way round, or 0
+    weight: Array | None  # (3, inputs): `Unmodelled.weight`
+    tracked: tuple[int, ...] = eqx.field(static=True)
+    measured: tuple[int, ...] = eqx.field(static=True)  # among the channels of a `Course`
     graph: Graph | None = eqx.field(static=True)
     discrete: bool = eqx.field(static=True)
     substeps: int = eqx.field(static=True)  # of a nonlinear model, or of Runge-Kutta on it
@@ -47,68 +66,110 @@ class Simulator(eqx.Module):
 
     @classmethod
     def of(cls, task: Task) -> Simulator:
-        plant = task.plant
-        model, n = plant.model, plant.model.shape[0]
-        graph, x_point, substeps, dt = None, np.zeros(n), 0, plant.dt * task.stride
+        plant, periods = task.plant, task.decimation
+        model, (n, m, _), t = plant.model, plant.model.shape, len(plant.tracked)
+        graph, x_point, substeps, dt = None, np.zeros(n), 0, plant.dt * periods
         if isinstance(model, NonlinearModel):
             graph, x_point = model.graph, model.point[:n]
             speed = abs(np.linalg.eigvals(linearise(plant).a)).max() * dt
-            needed = np.clip(np.ceil(4 * speed), 1, 200 * task.stride)
-            substeps = task.stride if plant.discrete else int(needed)
-        points = x_point, plant.u_point, plant.y_point, plant.tracked, task.error_weights
-        discrete, delay = graph is not None and plant.discrete, int(plant.delay_line.max())
-        return cls(*points, np.array(dt), graph, discrete, substeps, delay)
+            needed = np.clip(np.ceil(4 * speed), 1, 200 * periods)
+            substeps = periods if plant.discrete else int(needed)
+        turn = None if plant.wrap is None else plant.wrap[plant.tracked]
+        outside = np.zeros(0) if plant.disturbances is None else plant.disturbances.measured
+        return cls(
+            x_point=x_point,
+            u_point=plant.u_point,
+            y_point=plant.y_point,
+            error_weights=task.error_weights,
+            dt=np.array(dt),
+            periods=np.array(periods),
+            grain=np.array(max(task.horizon // NOISE_GRAINS, 1)),
+            turn=None if turn is None else turn * (plant.reference_span > 0.99 * turn),
+            weight=None if plant.unmodelled is None else np.array(plant.unmodelled.weight(dt)),
+            tracked=tuple(plant.tracked.tolist()),
+            measured=tuple((t + m + np.flatnonzero(outside)).tolist()),
+            graph=graph,
+            discrete=graph is not None and plant.discrete,
+            substeps=substeps,
+            longest_delay=-(-int(plant.delay_line.max()) // periods),
+        )
 
     def start(self, episodes: Episodes) -> PlantState:
-        return PlantState(
-            episodes.state, jnp.repeat(episodes.command[:, None], self.longest_delay, 1)
-        )
+        t, m, kick = len(self.tracked), len(self.u_point), episodes.outer.kick
+        queue = jnp.repeat(episodes.command[:, None], self.longest_delay, 1)
+        applied = episodes.command - self.u_point + episodes.course.base[:, t : t + m]
+        return PlantState(episodes.state, queue, applied, jnp.zeros_like(kick), kick)
 
-    def sense(self, episodes: Episodes, now: PlantState, k: Any) -> tuple[Array, Array, Array]:
-        """The true output, the measurement and the reference at step k."""
-        n = now.state.shape[-1]
-        if self.graph is None:
-            output = self.y_point + (episodes.dynamics[:, n:, :n] * now.state[:, None]).sum(-1)
-        else:
-            output = self._model(episodes, now.state, episodes.command)[1]
-        held = jnp.where(k < episodes.switch, episodes.references[:, 0], episodes.references[:, 1])
-        return (
-            output,
-            output + _cyclic(episodes.noise, k),
-            held + _cyclic(episodes.reference_motion, k),
-        )
+    def sense(self, episodes: Episodes, now: PlantState, k: Array) -> Sensed:
+        output, course = self._output(episodes, now), episodes.course.at(jnp, k * self.periods)
+        noise = _cyclic(episodes.reference_noise, k * self.periods // self.grain)
+        reference = course[:, : len(self.tracked)] + noise + now.demand
+        measurement = output + _cyclic(episodes.noise, k)
+        return Sensed(output, measurement, reference, _columns(course, self.measured))
 
-    def advance(self, episodes: Episodes, now: PlantState, k: Any, command: Array) -> PlantState:
-        """x+ = Ad x + Bd (u[k - delay] + load); a continuous nonlinear model by Runge-Kutta."""
-        queue, n = now.queue, now.state.shape[-1]
+    def advance(self, episodes: Episodes, now: PlantState, k: Array, command: Array) -> PlantState:
+        """x+ = Ad x + Bd (u[k - delay] + load) + Ed d, with u linear between whole steps."""
+        queue, lag, t, m = now.queue, now.lag, len(self.tracked), len(self.u_point)
         if self.longest_delay:
             queue = jnp.concatenate([command[:, None], queue], axis=1)
-            due = jnp.arange(self.longest_delay + 1)[:, None] == episodes.delay[:, None]
-            command, queue = jnp.where(due, queue, 0).sum(1), queue[:, :-1]
-        applied = command + jnp.where(k >= episodes.load_start, episodes.load, 0)
+            late = jnp.arange(self.longest_delay + 1)[:, None] - _cyclic(episodes.delay, k)[:, None]
+            command, queue = (queue * jnp.maximum(1 - abs(late), 0)).sum(1), queue[:, :-1]
+        course = episodes.course.at(jnp, k * self.periods)
+        applied = command - self.u_point + course[:, t : t + m]
+        if self.weight is not None:
+            rate, low, high = self.weight
+            error, lag = high * applied + (low - high) * lag, lag + rate * (applied - lag)
+            applied = applied + episodes.unmodelled * error
+        state = self._next_state(episodes, now.state, applied, course[:, t + m :])
+
+        kick, gain, hold = episodes.outer
+        away = self.followed(self._output(episodes, now)) - episodes.course.base[:, :t]
+        position, due = now.position + away * self.periods, (k + 1) * self.periods % hold
+        demand = clip(jnp, kick - gain * position, -abs(kick), abs(kick))
+        demand = jnp.where(due < self.periods, demand, now.demand)
+        # As when it is deployed, the learned part takes the reference as given.
+        return PlantState(state, queue, lag, position, jax.lax.stop_gradient(demand))
+
+    def followed(self, output: Array) -> Array:
+        return _columns(output, self.tracked)
+
+    def sample(self, sensed: Sensed, command: Array) -> Sample:
+        """An angle's reference is taken in the turn that is nearest to it."""
+        reference, y = sensed.reference, self.followed(sensed.output)
+        if self.turn is not None:
+            reference -= self.turn * jnp.round((reference - y) / (self.turn + (self.turn == 0)))
+        return Sample(sensed.output, reference, command, self.norm(reference - y))
+
+    def norm(self, error: Array) -> Array:
+        """|W e|. Its gradient stays finite at zero."""
+        return jnp.sqrt(((error * self.error_weights) ** 2).sum(-1) + 1e-24)
+
+    def _output(self, episodes: Episodes, now: PlantState) -> Array:
+        n = now.state.shape[-1]
         if self.graph is None:
-            both = jnp.concatenate([now.state, applied - self.u_point], axis=-1)
-            return PlantState((episodes.dynamics[:, :n] * both[:, None]).sum(-1), queue)
+            return self.y_point + (episodes.dynamics[:, n:, :n] * now.state[:, None]).sum(-1)
+        return self._model(episodes, now.state, episodes.command)[1]
 
-        def period(_: Any, x: Array) -> Array:
-            return self._model(episodes, x, applied)[0] - self.x_point
+    def _next_state(self, episodes: Episodes, x: Array, applied: Array, outside: Array) -> Array:
+        """A continuous nonlinear model goes by Runge-Kutta."""
+        if self.graph is None:
+            stacked = jnp.concatenate([x, applied, outside], axis=-1)
+            return (episodes.dynamics[:, : x.shape[-1]] * stacked[:, None]).sum(-1)
 
-        def runge_kutta(_: Any, x: Array) -> Array:
-            h = self.dt / self.substeps
-            slopes = [self._model(episodes, x, applied)[0]]
+        def model(x: Array) -> Array:
+            return self._model(episodes, x, applied + self.u_point)[0]
+
+        def substep(_: int, x: Array) -> Array:
+            if self.discrete:
+                return model(x) - self.x_point
+            h, slopes = self.dt / self.substeps, [model(x)]
             for share in (0.5, 0.5, 1.0):
-                slopes.append(self._model(episodes, x + share * h * slopes[-1], applied)[0])
+                slopes.append(model(x + share * h * slopes[-1]))
             return x + h / 6 * (slopes[0] + 2 * slopes[1] + 2 * slopes[2] + slopes[3])
 
-        if self.discrete and self.substeps == 1:
-            return PlantState(period(0, now.state), queue)
-        substep = period if self.discrete else runge_kutta
-        return PlantState(jax.lax.fori_loop(0, self.substeps, substep, now.state), queue)
-
-    def error(self, output: Array, reference: Array) -> Array:
-        """|W (r - y)|, the Euclidean norm."""
-        weighted = (reference - output[:, self.tracked]) * self.error_weights
-        return jnp.sqrt((weighted**2).sum(-1) + 1e-30)  # the gradient stays finite at zero
+        return (
+            substep(0, x) if self.substeps == 1 else jax.lax.fori_loop(0, self.substeps, substep, x)
+        )
 
     def _model(self, episodes: Episodes, state: Array, command: Array) -> tuple[Array, Array]:
         assert self.graph is not None
@@ -122,18 +183,20 @@ LoopState = tuple[PlantState, control.State]
 
 
 def begin(simulator: Simulator, law: Law, episodes: Episodes) -> LoopState:
-    now = simulator.start(episodes)
-    return now, control.start(jnp, law, simulator.sense(episodes, now, 0)[1], episodes.command)
+    now, base, u = simulator.start(episodes), episodes.course.base, episodes.command
+    y, d = simulator.sense(episodes, now, 0).measurement, _columns(base, simulator.measured)
+    resting = control.take_over(jnp, law, y, base[:, : len(simulator.tracked)], u, d)
+    reset = control.start(jnp, law, y, u, d)
+    return now, jax.tree.map(lambda *pair: jnp.where(episodes.settled, *pair), resting, reset)
 
 
 def close(
-    simulator: Simulator, law: Law, episodes: Episodes, loop: LoopState, k: Any
+    simulator: Simulator, law: Law, episodes: Episodes, loop: LoopState, k: Array
 ) -> tuple[LoopState, Sample]:
     now, memory = loop
-    output, measurement, reference = simulator.sense(episodes, now, k)
-    memory, command = control.step(jnp, law, memory, measurement, reference)
-    sample = Sample(output, reference, command, simulator.error(output, reference))
-    return (simulator.advance(episodes, now, k, command), memory), sample
+    sensed = simulator.sense(episodes, now, k)
+    memory, command = control.step(jnp, law, memory, *sensed[1:])
+    return (simulator.advance(episodes, now, k, command), memory), simulator.sample(sensed, command)
 
 
 @eqx.filter_jit
@@ -147,8 +210,16 @@ def simulate(simulator: Simulator, law: Law, episodes: Episodes, steps: int) -> 
         )[1]
 
 
-def _cyclic(table: Array, k: Any) -> Array:
+def _cyclic(table: Array, k: Array) -> Array:
     """Entry k of each episode's table; k is one number, or a column with one for each."""
     if jnp.ndim(k) == 0:
         return table[:, k % table.shape[1]]
     return table[jnp.arange(len(table)), k[:, 0] % table.shape[1]]
+
+
+def _columns(array: Array, which: tuple[int, ...]) -> Array:
+    """A slice where one will do: XLA is slow to gather, and slower to differentiate that."""
+    first = min(which, default=0)
+    if which == tuple(range(first, first + len(which))):
+        return array[..., first : first + len(which)]
+    return array[..., np.array(which)]

@@ -1,75 +1,45 @@
-"""A task: a plant, and the episodes on which controllers for it are tuned, trained and judged."""
+"""A task: a plant, and the episodes on which controllers for it are trained and judged."""
 
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
-from steadyhand.plants.exponential import exponential
+from steadyhand.controller.arrays import Array
+from steadyhand.errors import InputError
 from steadyhand.plants.intervals import Interval
-from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import Plant, ranges
+from steadyhand.simulation import sampled, scenarios
+from steadyhand.simulation.episodes import NOISE_PERIOD, Course, Draws, Episodes, OuterLoop
+from steadyhand.simulation.scenarios import SET_POINTS
 
-# steps: what `evaluate` runs. training: the same, cut to where the learning is.
-# load: the reference rests at the operating point, and only the load and noise act.
-Kind = Literal["steps", "training", "load"]
-NOISE_PERIOD = 251  # noise repeats after this many steps
-
-
-class Episodes(NamedTuple):
-    """A batch of episodes, in physical units but for `state`, which is less the operating point."""
-
-    dynamics: Any  # the sampled [[A, B], [C, 0]] of a linear plant, or a nonlinear one's parameters
-    delay: Any
-    state: Any
-    command: Any  # in force before the start
-    references: Any  # (episodes, 2, tracked): before and after `switch`
-    switch: Any
-    reference_motion: Any  # (episodes, period, tracked), added to the reference
-    load: Any
-    load_start: Any
-    noise: Any  # (episodes, period, measurements)
-
-
-class CostWeights(NamedTuple):
-    """The terms that training adds to the error. The reported cost is the error alone."""
-
-    overshoot: Any = 0.5  # on the squared weighted excursion past the reference
-    command_move: Any = 0.02  # on the squared move of the command, in its own scale
-
-
-class Draws:
-    """Uniform numbers such that episode k gets the same ones in whatever batch it is drawn."""
-
-    def __init__(self, seed: int, stream: int, first: int, count: int) -> None:
-        self.first, self.count, self._seed, self._calls = first, count, (seed, stream), 0
-
-    def uniform(self, low: Any, high: Any, *shape: int) -> np.ndarray:
-        self._calls += 1
-        bits = np.random.PCG64([*self._seed, self._calls]).advance(self.first * int(np.prod(shape)))
-        return low + np.random.Generator(bits).random((self.count, *shape)) * (high - low)
+# (measurement, reference, command, last command) of one step, to what that step adds to the error.
+CostFunction = Callable[[Array, Array, Array, Array], Array]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Task:
-    """Two set-points in turn from rest at the operating point, with noise and a step of load."""
+    """A plant, with any `cost` of your own to add to its error: see the manual's reference."""
 
     plant: Plant
-    segment: int = 0  # steps for which each set-point is held; 0 leaves it to the design
-    reference_radius: Any = np.inf  # around the operating point: what a region allows
-    stride: int = 1  # the periods in each step, for which the command is held
+    segment: int = 0  # periods for which each set-point is held; 0 leaves it to the design
+    reference_radius: Array = np.inf  # around the operating point: what a region allows
+    response: float = 0.0  # the core's error on a step over the step, in periods; 0: likewise
+    decimation: int = 1  # the periods in each step of a simulation, for which the command is held
+    cost: CostFunction | None = None
 
     # An episode fails if its error is above this in the last tenth of its length.
     failure_error = 0.2
-    penalties = CostWeights()
-    # Training multiplies the residual by exp(g) in each episode, with g uniform within ± this.
-    gain_spread = 0.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.plant, Plant) or not (self.cost is None or callable(self.cost)):
+            raise InputError("a Task takes a Plant, as from read_plant, and a function as its cost")
 
     @property
     def error_weights(self) -> np.ndarray:
-        """The cost is the integral of the Euclidean norm of the errors times these."""
+        """The error is the Euclidean norm of r - y times these."""
         return self.plant.cost_weights / self.plant.reference_span
 
     @property
@@ -99,56 +69,72 @@ class Task:
             *np.clip(ends, point - self.reference_radius, point + self.reference_radius)
         )
 
-    def length(self, kind: Kind) -> int:
-        return self.segment * (1 if kind == "load" else 2)
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The kinds of scenario that this plant can meet."""
+        return (SET_POINTS, *scenarios.kinds(self))
+
+    @property
+    def horizon(self) -> int:
+        """The periods in an episode of training, and in one of any kind but the set-points."""
+        return max(self.segment, round(12 * self.response), 64)
+
+    def length(self, kind: str | None = None) -> int:
+        """In steps."""
+        return (2 * self.segment if kind == SET_POINTS else self.horizon) // self.decimation
 
     def factors(self, draws: Draws, shifted: bool) -> np.ndarray:
         span = self.shifted_range if shifted else self.training_range
         return draws.uniform(span.low, span.high, len(span.low))
 
-    def episodes(self, draws: Draws, kind: Kind = "steps", shifted: bool = False) -> Episodes:
-        plant, factors = self.plant, self.factors(draws, shifted)
-        (n, m, p), t, count = plant.model.shape, len(plant.tracked), draws.count
-        allowed = self.reference_range
-        episodes = Episodes(
-            dynamics=_dynamics(plant, factors, self.stride),
-            delay=draws.uniform(plant.delay_min, np.floor(plant.delay_max) + 1, m).astype(int)
-            // self.stride,
+    def episodes(self, draws: Draws, kind: str = SET_POINTS, shifted: bool = False) -> Episodes:
+        factors = self.factors(draws, shifted)
+        episodes = self.set_points(draws, factors)
+        if kind == SET_POINTS:
+            return episodes
+        return scenarios.episodes(self, kind, episodes, factors, draws)
+
+    def set_points(self, draws: Draws, factors: np.ndarray) -> Episodes:
+        """From a reset at the operating point: two set-points in turn, and then a step of load."""
+        plant, allowed, count = self.plant, self.reference_range, draws.count
+        (n, m, p), t = plant.model.shape, len(plant.tracked)
+        delay = draws.uniform(plant.delay_min, plant.delay_max + plant.whole_delays, 1, m)
+        first, second = draws.uniform(allowed.low, allowed.high, 2, t).swapaxes(0, 1)
+        bound = scenarios.load_bounds(plant)
+        load = draws.uniform(-bound, bound, len(bound))
+        noise = draws.uniform(
+            -plant.noise, plant.noise, NOISE_PERIOD if plant.noise.any() else 1, p
+        )
+        if plant.jitter is not None:
+            delay = delay + draws.uniform(-plant.jitter, plant.jitter, NOISE_PERIOD, m)
+        delay = np.floor(delay) if plant.whole_delays else delay
+        course = Course.resting(np.hstack([first, 0 * load]), scenarios.ramps(plant))
+        course.sizes[:, 0, :t], course.sizes[:, 1, t:] = second - first, load
+        course.starts[:, :2] = self.segment, self.segment * 3 // 2
+        return Episodes(
+            dynamics=sampled.dynamics(plant, factors, self.decimation),
+            # Holding the command is itself a delay of half a step.
+            delay=np.maximum(delay - (self.decimation - 1) / 2, 0) / self.decimation,
+            unmodelled=np.zeros((count, m))
+            if plant.unmodelled is None
+            else draws.uniform(-1, 1, m),
             state=np.zeros((count, n)),
             command=np.tile(plant.u_point, (count, 1)),
-            references=draws.uniform(allowed.low, allowed.high, 2, t),
-            switch=np.full((count, 1), self.segment),
-            reference_motion=np.zeros((count, 1, t)),
-            load=draws.uniform(-plant.load, plant.load, m),
-            load_start=np.full((count, 1), 0 if kind == "load" else self.segment * 3 // 2),
-            noise=draws.uniform(
-                -plant.noise, plant.noise, NOISE_PERIOD if plant.noise.any() else 1, p
-            ),
+            settled=np.zeros((count, 1), bool),
+            course=course,
+            outer=OuterLoop(np.zeros((count, t)), np.zeros((count, 1)), np.ones((count, 1), int)),
+            reference_noise=np.zeros((count, NOISE_PERIOD, t)),
+            noise=noise,
+            size=np.full(count, self.size_of(allowed.radius)),
         )
-        episodes.noise[:, 0] *= kind != "load"  # so that no budget is granted at the start
-        return self.with_starts(episodes, factors, draws, kind)
 
-    def with_starts(
-        self, episodes: Episodes, factors: np.ndarray, draws: Draws, kind: Kind
-    ) -> Episodes:
-        """Set the starts and the references."""
-        if kind != "load":
-            return episodes
-        rest = self.plant.y_point[self.plant.tracked]
-        return episodes._replace(references=np.broadcast_to(rest, episodes.references.shape))
+    def equilibrium(
+        self, factors: np.ndarray, output: np.ndarray, disturbance: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """See `sampled.equilibrium`."""
+        return sampled.equilibrium(self.plant, factors, output, disturbance)
 
-
-def _dynamics(plant: Plant, factors: np.ndarray, stride: int) -> np.ndarray:
-    """[[Ad, Bd], [C, 0]] with a zero-order hold: [[Ad, Bd], [0, I]] = exp([[A, B], [0, 0]] T)."""
-    if not isinstance(plant.model, LinearModel):
-        return factors
-    matrices = plant.model.matrices(factors)
-    n, m, _ = plant.model.shape
-    square = np.zeros((len(matrices), n + m, n + m))
-    square[:, :n] = matrices[:, :n]
-    if plant.discrete:
-        square[:, n:, n:] = np.eye(m)
-        matrices[:, :n] = np.linalg.matrix_power(square, stride)[:, :n]
-    else:
-        matrices[:, :n] = exponential(square * (plant.dt * stride))[:, :n]
-    return matrices
+    def size_of(self, move: np.ndarray) -> np.ndarray:
+        """As a weighted error. One that is nearly nothing counts as a thousandth of the range."""
+        least = 1e-3 * np.linalg.norm(self.plant.reference_span * self.error_weights)
+        return np.maximum(np.linalg.norm(move * self.error_weights, axis=-1), least)

@@ -1,6 +1,6 @@
 """What peg-touch's certified controllers are compared with: PPO without the slope box.
 
-Each baseline starts at the certified PI and has C-PPO's learner, simulator and cost, so the
+Each baseline starts at the certified core and has C-PPO's learner, simulator and cost, so the
 constraint is all that differs. None is certified.
 """
 
@@ -16,13 +16,15 @@ import msgspec
 import numpy as np
 
 from steadyhand.certificate.storage import publish
-from steadyhand.controller import law as control
 from steadyhand.controller.law import Array, Core, Law, Namespace
+from steadyhand.controller.residual import TimedResidual
 from steadyhand.controller.storage import Monitor, pack, read_controller
 from steadyhand.design.result import Design
 from steadyhand.errors import InputError
 from steadyhand.experiments.peg_touch.task import PegTouch
-from steadyhand.learning.loop.selection import held_out
+from steadyhand.learning.loop.environment import core_action
+from steadyhand.learning.loop.objective import draw_pool
+from steadyhand.learning.loop.selection import HELD_OUT_STREAM
 from steadyhand.learning.loop.trainers import ReinforcementTrainer
 from steadyhand.learning.policy import Policy, Weights, freeze, in_float64
 from steadyhand.learning.precision import single_precision
@@ -37,8 +39,11 @@ from steadyhand.runs.outcome import Outcome
 from steadyhand.runs.report.loop import measurements
 from steadyhand.runs.report.page import write_page
 from steadyhand.runs.training import opened, policy_of
-from steadyhand.simulation.scoring import score
+from steadyhand.simulation.episodes import Draws
+from steadyhand.simulation.scenarios import SET_POINTS
+from steadyhand.simulation.scoring import Scorer
 from steadyhand.simulation.task import Task
+from steadyhand.simulation.workload import workload
 
 STEPS = max(DEFAULT_STEPS.values())  # as many as any certified method has
 WHY_UNCERTIFIED = {
@@ -56,7 +61,7 @@ class Tuning(NamedTuple):
     to_integral: float = 1.0  # how much of a free network's action the integral keeps
 
 
-FREE, SIGNS = Tuning(to_integral=0.0), Tuning(rate=5.0, noise=10.0)
+FREE, SIGNS = Tuning(rate=3.0, noise=4.0, to_integral=0.0), Tuning(rate=5.0, noise=25.0)
 
 
 class ShiftedPegTouch(PegTouch):
@@ -75,15 +80,17 @@ class Checkpoint(NamedTuple):
 
 
 class BaselineJob:
-    """Every checkpoint is judged on held-out episodes of the range that it trains on."""
+    """It trains on the set-points alone, and each checkpoint is judged on more of them."""
 
     def __init__(self, start: Design, config: TrainConfig, tuning: Tuning | None = None) -> None:
         self.task, self.signs_only = start.task, config.algorithm == "ppo-signs"
         if config.algorithm == "ppo-free-shifted":
-            self.task = ShiftedPegTouch(start.task.plant, start.task.segment)
+            self.task = ShiftedPegTouch(**vars(start.task))
         tuning = tuning or (SIGNS if self.signs_only else FREE)
         self.policy = _signs_policy(start) if self.signs_only else _free_policy(start, tuning)
-        self.trainer = ReinforcementTrainer(self.task, self.policy, "ppo", config.seed)
+        core = start.law._replace(residual=None)
+        pool = draw_pool(self.task, core, config.seed, [SET_POINTS])
+        self.trainer = ReinforcementTrainer(self.task, self.policy, pool, "ppo", config.seed)
         ours, signs = self.trainer.learner, jax.tree_util.Partial(_signs_actor, self.policy)
         self.trainer.learner = dataclasses.replace(
             ours,
@@ -94,7 +101,8 @@ class BaselineJob:
             actor=signs if self.signs_only else ours.actor,
             anneal_over=ours.anneal_over * STEPS / DEFAULT_STEPS["ppo"],
         )
-        self.held_out = held_out(self.task, "steps")
+        draws = Draws(0, HELD_OUT_STREAM, 0, workload(self.task).each)
+        self.score, self.held_out = Scorer(self.task, core), self.task.episodes(draws)
 
     def start(self) -> tuple[Any, Checkpoint]:
         first = self.trainer.start()
@@ -102,8 +110,8 @@ class BaselineJob:
 
     def advance(self, learner: Any, chunk: int) -> tuple[Any, Checkpoint, Row]:
         learner, metrics = self.trainer.advance(learner, chunk)
-        weights, simulator = self._weights(learner), self.trainer.simulator
-        cost = score(self.task, simulator, self.law(weights), self.held_out, "steps").mean_cost
+        weights = self._weights(learner)
+        cost = self.score(self.law(weights), self.held_out, SET_POINTS).mean_cost
         row = {"steps": (chunk + 1) * self.trainer.chunk_steps, "cost": cost}
         return learner, Checkpoint(weights, np.array(cost)), row | metrics
 
@@ -147,24 +155,29 @@ def train_baseline(
 
 
 def _free_policy(start: Design, tuning: Tuning) -> Policy:
-    """The PI plus the residual's network, with a budget that never fades."""
-    residual, inputs = start.law.residual, len(start.task.plant.inputs)
-    assert residual is not None
-    lasting = residual._replace(
-        fade=np.array(1.0), to_integral=tuning.to_integral * residual.to_integral
+    """The core plus a network that sees the signals as they are, with a budget that never fades."""
+    law, inputs = start.law, len(start.task.plant.inputs)
+    assert law.features is not None
+    features = 1 + len(law.features.weights)
+    lasting = TimedResidual(
+        cap=1.5 * law.frame.command_scale,
+        to_integral=tuning.to_integral / start.task.response * law.linear.bias,
+        fade=np.array(1.0),
+        rest_steps=np.array(start.task.segment - 1.0),
+        gather=np.arange(features)[None],
+        scatter=np.arange(inputs),
+        weights=(np.zeros((features, inputs)),),
+        biases=(np.zeros((1, inputs)),),
     )
-    law = start.law._replace(residual=lasting)
-    return policy_of(start)._replace(law=law, faces=np.ones((4, inputs)))
+    return policy_of(start)._replace(law=law._replace(residual=lasting), faces=np.ones((4, inputs)))
 
 
 def _signs_policy(start: Design) -> Policy:
-    """The faces only centre the first weights on zero, where `signed_core` is the PI."""
+    """The faces only centre the first weights on zero, where `signed_core` is linear."""
     faces = np.outer([0, 2, 0, 2], np.ones(len(start.task.plant.inputs)))
     return policy_of(start)._replace(law=start.law._replace(residual=None), faces=faces)
 
 
 def _signs_actor(policy: Policy, weights: Weights, observation: Array) -> Array:
-    scale = policy.law.frame.command_scale
-    z, held, _ = jnp.split(observation, [len(scale), 2 * len(scale)], axis=-1)
-    command = control.core(signed_core(jnp, policy, weights), z * scale, held * scale)
-    return command / scale - z - held
+    core = signed_core(jnp, policy, weights)
+    return core_action(core, policy.law.frame.command_scale, observation)[0]

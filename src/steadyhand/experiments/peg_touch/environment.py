@@ -10,7 +10,8 @@ import numpy as np
 from steadyhand.errors import InputError
 from steadyhand.experiments.peg_touch.task import peg_touch
 from steadyhand.plants.models import NonlinearModel
-from steadyhand.simulation.task import Draws
+from steadyhand.simulation.episodes import Draws
+from steadyhand.simulation.scenarios import SET_POINTS
 
 TRAVEL = 4.0  # m: the command for an action of 1
 _MOST_FORCE = 200.0  # N: the stiffest surface, at the end of the travel
@@ -37,9 +38,9 @@ class PegTouchEnv(gymnasium.Env):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         draws = Draws(int(self.np_random.integers(2**63)), 0, 0, 1)
-        episode = self.task.episodes(draws, "steps", self.shifted)
+        episode = self.task.episodes(draws, SET_POINTS, self.shifted)
         self._state, self._parameters = episode.state[0], episode.dynamics[0]
-        self._reference, self._steps = episode.references[0, 0], 0
+        self._reference, self._steps = episode.course.base[0, :2], 0
         return self._observe(self._model(self._state)[2:]), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -49,7 +50,7 @@ class PegTouchEnv(gymnasium.Env):
         state, before = np.split(self._model(TRAVEL * action.clip(-1, 1)), 2)
         self._state, self._steps = state, self._steps + 1
         reward = -self.dt * float(np.linalg.norm(self._reference - before))
-        over = self._steps >= self.task.length("steps")
+        over = self._steps >= self.task.length(SET_POINTS)
         return self._observe(self._model(state)[2:]), reward, False, over, {}
 
     def _model(self, command: np.ndarray) -> np.ndarray:

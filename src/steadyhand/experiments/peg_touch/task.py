@@ -11,7 +11,9 @@ import numpy as np
 from steadyhand.plants.intervals import Interval
 from steadyhand.plants.nonlinear import nonlinear_plant
 from steadyhand.plants.tracing import in_contact
-from steadyhand.simulation.task import CostWeights, Draws, Episodes, Kind, Task
+from steadyhand.simulation.episodes import Draws, Episodes
+from steadyhand.simulation.scenarios import SET_POINTS
+from steadyhand.simulation.task import Task
 
 DT = 0.01
 TRAINING = {"tau_x": (0.04, 0.08), "tau_z": (0.04, 0.08), "K_s": (5, 20)}
@@ -39,9 +41,6 @@ class PegTouch(Task):
     """Episodes of 5 s with one set-point. The certificate covers the shifted range."""
 
     failure_error = 0.4
-    # Peaks of force matter, and the controller must work well beyond its training range.
-    penalties = CostWeights(overshoot=10.0, command_move=0.6)
-    gain_spread = 0.4
 
     @property
     def error_weights(self) -> np.ndarray:
@@ -59,27 +58,28 @@ class PegTouch(Task):
     def measurement_range(self) -> Interval:
         return Interval([-np.inf, -np.inf], [np.inf, -1e-12])  # no force, no contact
 
-    def length(self, kind: Kind) -> int:
-        return self.segment if kind in ("training", "load") else 500
+    def length(self, kind: str | None = None) -> int:
+        return 500 if kind == SET_POINTS else super().length(kind)
 
-    def with_starts(
-        self, episodes: Episodes, factors: np.ndarray, draws: Draws, kind: Kind
-    ) -> Episodes:
-        parameters = dict(zip(TRAINING, factors.T, strict=True))
-        allowed = self.reference_range
+    def set_points(self, draws: Draws, factors: np.ndarray) -> Episodes:
+        """One set-point and no load, from a start above the surface."""
+        episodes, parameters = super().set_points(draws, factors), _named(factors)
         x, height = draws.uniform(-1, 1), draws.uniform(0, 0.1)
-        # Later set-points find the peg already pressing, so a share of training starts that way.
-        pressing = draws.uniform(0, 1) < {"training": 0.25, "load": 1.0}.get(kind, 0.0)
-        force = draws.uniform(allowed.low[1], allowed.high[1])
-        height = np.where(pressing, force / parameters["K_s"], height)
         start = np.column_stack([x, surface(np, x, parameters) + height])
-        wanted = np.column_stack([x, force]) if kind == "load" else episodes.references[:, 0]
-        return episodes._replace(
-            state=start,
-            command=start,
-            references=np.stack([wanted] * 2, 1),
-            load=episodes.load * (kind == "load"),
-        )
+        course = episodes.course._replace(sizes=0 * episodes.course.sizes)
+        return episodes._replace(state=start, command=start, course=course)
+
+    def equilibrium(
+        self, factors: np.ndarray, output: np.ndarray, disturbance: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Out of contact the force has no slope for Newton's method to follow."""
+        (x, force), parameters = output.T, _named(factors)
+        rest = np.column_stack([x, surface(np, x, parameters) + force / parameters["K_s"]])
+        return rest, rest, np.ones((len(rest), 1), bool)
+
+
+def _named(factors: np.ndarray) -> dict[str, np.ndarray]:
+    return dict(zip(TRAINING, factors.T, strict=True))
 
 
 def peg_touch() -> PegTouch:
@@ -100,5 +100,8 @@ def peg_touch() -> PegTouch:
         reference_max=[1, -0.5],
         load=0.001,
         noise=0,
+        structure="pi",  # as in the paper
+        # Peaks of force matter, and the controller must work well beyond its training range.
+        cost={"overshoot": 1.0, "gain_margin": 1.5},
     )
     return PegTouch(plant, segment=130)

@@ -17,7 +17,7 @@ from steadyhand.runs.evaluation import trajectories
 from steadyhand.runs.sweep.summary import RANGES
 from steadyhand.simulation.task import Task
 
-PI = "Robust PI"
+PI = "Certified PI"
 FIGURES = ("cost", "failures", "final_error")
 FLOOR, CEILING = 1e-8, 1e3  # of the plotted errors; float32 rounds at about 1e-7
 

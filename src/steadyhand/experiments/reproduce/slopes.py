@@ -16,8 +16,10 @@ from steadyhand.controller.law import Array, Law
 from steadyhand.design.result import Design
 from steadyhand.experiments.peg_touch.task import DT, SHIFTED, TRAINING
 from steadyhand.runs.evaluation import EVALUATION_STREAM
+from steadyhand.simulation.episodes import Draws, Episodes
+from steadyhand.simulation.scenarios import SET_POINTS
 from steadyhand.simulation.simulator import Simulator, begin, close
-from steadyhand.simulation.task import Draws, Episodes, Task
+from steadyhand.simulation.task import Task
 
 EPISODES = 32  # of each seed
 CHANNELS = (("position", "tau_x", None), ("force", "tau_z", "K_s"))
@@ -41,7 +43,7 @@ def stability_margin(p: Array, i: Array, channel: int, parameters: dict) -> np.n
 def final_slopes(task: Task, law: Law) -> np.ndarray:
     """(2, episodes, channels): the gains p and i that `law` acts like as each episode ends."""
     episodes = task.episodes(Draws(0, EVALUATION_STREAM, 0, EPISODES))
-    return np.asarray(_final_slopes(Simulator.of(task), law, episodes, task.length("steps")))
+    return np.asarray(_final_slopes(Simulator.of(task), law, episodes, task.length(SET_POINTS)))
 
 
 @eqx.filter_jit
@@ -62,7 +64,7 @@ def _final_slopes(simulator: Simulator, law: Law, episodes: Episodes, steps: int
             lambda k, loop: close(simulator, law, episodes, loop, k)[0],
             begin(simulator, law, episodes),
         )
-        return jax.vmap(slopes, out_axes=1)(memory, *simulator.sense(episodes, now, steps)[1:])
+        return jax.vmap(slopes, out_axes=1)(memory, *simulator.sense(episodes, now, steps)[1:3])
 
 
 def plot_slope_space(start: Design, laws: dict[str, list[Law]]) -> Figure:

@@ -1,6 +1,8 @@
 """A loop as an environment for PPO and TD3, and the bounded actor that makes them C-PPO and C-TD3.
 
-The action is what the core adds to the PI, in command scales, then the residual from -1 to 1.
+The action is what the core's slopes add to the linear controller, and then the residual from -1
+to 1. The first is in command scales times the episode's size, so exploring never drowns a small
+step, and it counts from the rest at which the episode starts.
 """
 
 from __future__ import annotations
@@ -12,77 +14,103 @@ import jax
 import jax.numpy as jnp
 
 from steadyhand.controller import law as control
-from steadyhand.controller.law import Array, Law
+from steadyhand.controller.law import Array, Core, Law
 from steadyhand.learning.environment import Step
-from steadyhand.learning.loop.objective import origin_at, step_cost
+from steadyhand.learning.loop.objective import Pool, taken
 from steadyhand.learning.policy import Policy, Weights, law_with
-from steadyhand.simulation.simulator import PlantState, Sample, Simulator, begin
-from steadyhand.simulation.task import CostWeights, Episodes
+from steadyhand.simulation.cost import StepCost, first_span, widened
+from steadyhand.simulation.simulator import PlantState, Simulator, begin
+
+# These learners take no constraints. So a travel as long as the core's costs this share of the
+# core's cost, and error beyond the reference counts this much more.
+TRAVEL_PRICE, OVERSHOOT_PRICE = 0.04, 3.0
 
 
 class Running(NamedTuple):
-    episodes: Episodes
+    drawn: Pool
     now: PlantState
     memory: control.State
-    first_output: Array
+    rest: Array  # z and h at the start, in command scales
+    span: Array  # (episodes, 2, tracked): see `StepCost`
     k: Array
 
 
 class LoopEnvironment(eqx.Module):
-    """Each reset draws from `pool`, which the caller renews as training goes on."""
+    """The rewards of the core alone add up to about minus `length` / 10 in every episode."""
 
     simulator: Simulator
-    penalties: CostWeights
+    cost: StepCost
     law: Law
-    pool: Episodes
+    pool: Pool
     length: Array
 
     def reset(self, key: Array, count: int) -> tuple[Running, Array]:
-        chosen = jax.random.randint(key, (count,), 0, len(self.pool.state))
-        episodes = jax.tree.map(lambda table: table[chosen], self.pool)
-        now, memory = begin(self.simulator, self.law, episodes)
-        k = jnp.zeros((count, 1), int)
-        running = Running(episodes, now, memory, self.simulator.sense(episodes, now, k)[0], k)
+        drawn = taken(self.pool, jax.random.randint(key, (count,), 0, len(self.pool.gain)))
+        now, memory = begin(self.simulator, self.law, drawn.episodes)
+        k, frame = jnp.zeros((count, 1), int), self.law.frame
+        sensed = self.simulator.sense(drawn.episodes, now, k)
+        reference = memory.reference + frame.measurement_point[frame.tracked]
+        resting = control.sense(
+            jnp, self.law, memory, sensed.measurement, reference, sensed.disturbance
+        )
+        span = first_span(self.simulator, sensed.output).swapaxes(0, 1)
+        running = Running(drawn, now, memory, self._terms(resting), span, k)
         return running, self._observe(running)
 
     def step(self, running: Running, action: Array, key: Array) -> Step:
-        episodes, now, before, first_output, k = running
-        law, m = self.law, before.command.shape[-1]
-        signals = self._signals(running)
-        core = signals.proportional + signals.integral + action[:, :m] * law.frame.command_scale
-        memory, command = control.act(jnp, law, before, signals, core, action[:, m:])
-        now = self.simulator.advance(episodes, now, k, command)
-        running = Running(episodes, now, memory, first_output, k + 1)
-        output, _, _ = self.simulator.sense(episodes, now, k + 1)
-        reference = signals.reference + self.simulator.y_point[self.simulator.tracked]
-        sample = Sample(output, reference, command, self.simulator.error(output, reference))
-        origin = origin_at(self.simulator, episodes, first_output, k)
-        previous = jnp.where(k > 0, before.command, command)
-        cost = step_cost(self.simulator, self.penalties, law, sample, origin, previous)
-        over = running.k[:, 0] >= self.length
-        return Step(running, self._observe(running), -cost, jnp.zeros_like(over), over)
+        (drawn, now, before, rest, span, k), simulator = running, self.simulator
+        law, m, episodes = self.law, before.command.shape[-1], drawn.episodes
+        sensed = simulator.sense(episodes, now, k)
+        signals = control.sense(jnp, law, before, *sensed[1:])
+        sloped = action[:, :m] * self._size(running) * law.frame.command_scale
+        core = signals.proportional + signals.integral + sloped
+        push = None if law.residual is None else action[:, m:] * drawn.gain
+        memory, command = control.act(jnp, law, before, signals, core, push)
+        now = simulator.advance(episodes, now, k, command)
+        output = simulator.sense(episodes, now, k + 1).output
+        sample = simulator.sample(sensed._replace(output=output), command)
+        span = widened(span.swapaxes(0, 1), sample.reference)
+        terms = self.cost(simulator, episodes, sample, span, before.command)
+        cost = (terms.cost + OVERSHOOT_PRICE * terms.overshoot * episodes.size) * simulator.dt
+        cost = cost / drawn.objective + TRAVEL_PRICE * terms.travel / drawn.travel
+        running = Running(drawn, now, memory, rest, span.swapaxes(0, 1), k + 1)
+        over, reward = running.k[:, 0] >= self.length, -cost * self.length / 10
+        return Step(running, self._observe(running), reward, jnp.zeros_like(over), over)
 
-    def _signals(self, running: Running) -> control.Signals:
-        _, measurement, reference = self.simulator.sense(running.episodes, running.now, running.k)
-        return control.sense(jnp, self.law, running.memory, measurement, reference)
+    def _size(self, running: Running) -> Array:
+        """Of the move, in reference scales."""
+        scale = self.law.frame.measurement_scale[self.law.frame.tracked]
+        return running.drawn.episodes.size[:, None] / self.simulator.norm(scale)
+
+    def _terms(self, signals: control.Signals) -> Array:
+        scale = self.law.frame.command_scale
+        return jnp.concatenate([signals.proportional / scale, signals.integral / scale], -1)
 
     def _observe(self, running: Running) -> Array:
-        signals, scale = self._signals(running), self.law.frame.command_scale
+        sensed = self.simulator.sense(running.drawn.episodes, running.now, running.k)
+        signals = control.sense(jnp, self.law, running.memory, *sensed[1:])
         features = control.features(jnp, self.law, running.memory, signals)
         return jnp.concatenate(
-            [signals.proportional / scale, signals.integral / scale, features], -1
+            [self._terms(signals), running.rest, self._size(running), features], -1
         )
 
 
 def bounded_actor(policy: Policy, weights: Weights, observation: Array) -> Array:
-    law, scale = law_with(jnp, policy, weights), policy.law.frame.command_scale
-    z, held, features = jnp.split(observation, [len(scale), 2 * len(scale)], axis=-1)
+    law = law_with(jnp, policy, weights)
+    sloped, features = core_action(law.core, law.frame.command_scale, observation)
+    if law.residual is None:
+        return sloped
+    return jnp.concatenate([sloped, law.residual.action(jnp, features)], -1)
+
+
+def core_action(core: Core, scale: Array, observation: Array) -> tuple[Array, Array]:
+    """The first part of the action, and the features that the observation ends with."""
+    m = len(scale)
+    *terms, size, features = jnp.split(observation, [m, 2 * m, 3 * m, 4 * m, 4 * m + 1], axis=-1)
     # XLA vectorises the last axis, and channels are few: so each channel runs alone, on its rows.
-    pieces = jax.tree.map(lambda table: table[:, :, None], law.core)
-    command = jax.vmap(control.core, -1, -1)(pieces, z * scale, held * scale)
-    beyond_pi, residual = command / scale - z - held, law.residual
-    if residual is None:
-        return beyond_pi
-    if residual.gather.shape == (1, features.shape[-1]):  # it sees all, and indexing is slow
-        residual = residual._replace(gather=slice(None), scatter=slice(None))
-    return jnp.concatenate([beyond_pi, residual.action(jnp, features)], -1)
+    pieces = jax.tree.map(lambda table: table[:, :, None], core)
+
+    def beyond_linear(z: Array, h: Array) -> Array:
+        return jax.vmap(control.core, -1, -1)(pieces, z * scale, h * scale) / scale - z - h
+
+    return (beyond_linear(*terms[:2]) - beyond_linear(*terms[2:])) / size, features

@@ -1,89 +1,136 @@
-"""What every learner minimises on a loop: the error, plus overshoot and the command's moves."""
+"""What every learner minimises on a loop: each episode's cost over the core's on that episode."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from steadyhand.controller.law import Array, Law
-from steadyhand.simulation.simulator import Sample, Simulator, simulate
-from steadyhand.simulation.task import CostWeights, Draws, Episodes, Task
+from steadyhand.controller.law import Array, Law, Namespace
+from steadyhand.controller.residual import Residual
+from steadyhand.learning.policy import Policy, Weights, law_with
+from steadyhand.simulation.cost import StepCost, first_span, widened
+from steadyhand.simulation.episodes import Draws, Episodes
+from steadyhand.simulation.scenarios import SET_POINTS, STEP, STEPS
+from steadyhand.simulation.scoring import Scorer, negligible
+from steadyhand.simulation.simulator import Simulator, simulate
+from steadyhand.simulation.task import Task
+from steadyhand.simulation.workload import workload
 
-# An eighth of a batch runs the core alone and an eighth meets only the load, so that the core
-# stays good at the two jobs in which the residual never helps.
-CORE_WEIGHT, LOAD_WEIGHT = 0.25, 0.25
+POOL_STREAM, GAIN_STREAM = 2, 4
+TWICE = (SET_POINTS, STEP)  # these kinds have a double share of training
+AIM = 0.85  # of each limit, so that held-out episodes keep to it too
+OVERSHOOT_UNIT, SLIGHT = 0.05, 0.002  # of a step
+STEEPEST = 60.0  # of an episode's loss against one action
+Tree = TypeVar("Tree")
 
 
-class Batch(NamedTuple):
+class Pool(NamedTuple):
+    """The episodes of training, with the core's figures on each."""
+
     episodes: Episodes
-    residual_gain: Array  # (episodes, inputs)
+    kind: Array  # (episodes, kinds): 1 / the kind's share of the pool, in its own column
+    gain: Array  # (episodes, inputs), on the learned part
+    objective: Array
+    travel: Array
+    overshoot: Array
+    negligible: Array  # (episodes, 2): see `scoring.negligible`
 
 
-def step_cost(
-    simulator: Simulator,
-    penalties: CostWeights,
-    law: Law,
-    sample: Sample,
-    origin: Array,
-    before: Array,
-) -> Array:
-    """|W (r - y)| + overshoot |W o|^2 + command_move c |(u - before) / command_scale|^2.
-
-    W holds the error's weights, and c is a typical weighted output. o is how far y lies outside the
-    span from `origin`, where it set out, to r.
-    """
-    output = sample.output[..., simulator.tracked]
-    low, high = jnp.minimum(origin, sample.reference), jnp.maximum(origin, sample.reference)
-    excursion = (output - jnp.clip(output, low, high)) * simulator.error_weights
-    move = (sample.command - before) / law.frame.command_scale
-    typical = law.frame.measurement_scale[simulator.tracked] * simulator.error_weights
-    weight = penalties.command_move * typical.mean()
-    return sample.error + penalties.overshoot * (excursion**2).sum(-1) + weight * (move**2).sum(-1)
-
-
-def origin_at(simulator: Simulator, episodes: Episodes, first_output: Array, k: Any) -> Array:
-    return jnp.where(
-        k < episodes.switch, first_output[..., simulator.tracked], episodes.references[:, 0]
+def draw_pool(task: Task, core: Law, seed: int, kinds: Sequence[str]) -> Pool:
+    sizes, scorer = workload(task), Scorer(task, core)
+    slots = [*kinds, *(kind for kind in TWICE if kind in kinds)]
+    each = sizes.pool // len(slots)
+    counts = np.append([each] * (len(slots) - 1), sizes.pool - each * (len(slots) - 1))
+    episodes = joined(
+        [
+            task.episodes(Draws(seed, POOL_STREAM, index * each, count), kind)
+            for index, (kind, count) in enumerate(zip(slots, counts.tolist(), strict=True))
+        ]
     )
-
-
-def batches(task: Task, seed: int, first: int, count: int, size: int) -> Batch:
-    """Batches number `first` and on, stacked."""
-    aside, m = max(size // 8, 1), len(task.plant.inputs)
-    steps, load = (
-        task.episodes(Draws(seed, stream, first * each, count * each), kind)  # type: ignore[arg-type]
-        for stream, each, kind in ((2, size - aside, "training"), (3, aside, "load"))
-    )
-    episodes = jax.tree.map(
-        lambda *parts: np.concatenate([x.reshape(count, -1, *x.shape[1:]) for x in parts], axis=1),
-        steps,
-        load,
-    )
-    spread = task.gain_spread
-    gain = np.exp(Draws(seed, 4, first, count).uniform(-spread, spread, size, m))
-    gain[:, -2 * aside :] = 0
-    return Batch(episodes, gain)
-
-
-def batch_loss(
-    simulator: Simulator, penalties: CostWeights, law: Law, batch: Batch, steps: int
-) -> Array:
-    """log J(whole) + CORE_WEIGHT log J(core alone) + LOAD_WEIGHT log J(load alone).
-
-    Each J is a mean over its share of the batch. The logarithms take the plant's units out.
-    """
-    episodes, aside = batch.episodes, max(len(batch.residual_gain) // 8, 1)
-    if law.residual is not None:
-        law = law._replace(
-            residual=law.residual._replace(cap=law.residual.cap * batch.residual_gain)
+    parts = (slice(first, first + sizes.batch) for first in range(0, sizes.pool, sizes.batch))
+    scores = joined([scorer(core, taken(episodes, part)) for part in parts])
+    kind = np.repeat(np.array(slots)[:, None] == np.array(task.kinds), counts, axis=0)
+    margin, draws = task.plant.cost.gain_margin, Draws(seed, GAIN_STREAM, 0, sizes.pool)
+    return jax.device_put(
+        Pool(
+            episodes,
+            kind / np.maximum(kind.mean(axis=0), 1e-9),
+            draws.log_uniform(1 / margin, margin, len(task.plant.inputs)),
+            scores.objective,
+            scores.travel,
+            scores.overshoot,
+            np.column_stack(negligible(task, episodes.size)),
         )
-    sample = simulate(simulator, law, episodes, steps)
-    origin = origin_at(simulator, episodes, sample.output[0], jnp.arange(steps)[:, None, None])
-    before = jnp.concatenate([sample.command[:1], sample.command[:-1]])
-    costs = step_cost(simulator, penalties, law, sample, origin, before).sum(axis=0)
-    whole, core = costs[: -2 * aside].mean(), costs[-2 * aside : -aside].mean()
-    load = sample.error[:, -aside:].sum(axis=0).mean() + 1e-4 * jax.lax.stop_gradient(whole)
-    return jnp.log(whole) + CORE_WEIGHT * jnp.log(core) + LOAD_WEIGHT * jnp.log(load)
+    )
+
+
+def joined(batches: Sequence[Tree]) -> Tree:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
+
+
+def taken(batch: Tree, which: Array) -> Tree:
+    return jax.tree.map(lambda table: table[which], batch)
+
+
+class _Tamed(Residual):
+    """If the network's feedback rings in one episode, that gradient must not drown the rest."""
+
+    def action(self, xp: Namespace, features: Array) -> Array:
+        return _with_clipped_gradient(super().action(xp, features))
+
+
+@jax.custom_gradient
+def _with_clipped_gradient(action: Array) -> tuple[Array, Callable[[Array], Array]]:
+    most = STEEPEST / len(action)
+    return action, lambda gradient: gradient.clip(-most, most)
+
+
+class Loss(eqx.Module):
+    """The mean of q + 2 max(q - 1, 0) + 4 max(q - 1.2, 0), with q the cost over the core's.
+
+    The constraints are each kind's mean travel and overshoot, beyond what the limits allow.
+    """
+
+    simulator: Simulator
+    cost: StepCost
+    policy: Policy
+    pool: Pool
+    limits: Array  # on travel and on overshoot
+    stepped: Array  # (kinds,): whether each has an overshoot
+    steps: int = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, task: Task, policy: Policy, pool: Pool) -> Loss:
+        limits = np.array([task.plant.cost.travel_limit, task.plant.cost.overshoot_limit])
+        cost, stepped = StepCost.of(task, policy.law), np.isin(task.kinds, STEPS)
+        return cls(Simulator.of(task), cost, policy, pool, limits, stepped, task.length())
+
+    def __call__(self, weights: Weights, chosen: Array) -> tuple[Array, Array]:
+        law, batch, simulator = (
+            law_with(jnp, self.policy, weights),
+            taken(self.pool, chosen),
+            self.simulator,
+        )
+        if law.residual is not None:
+            law = law._replace(
+                residual=_Tamed(*law.residual._replace(cap=law.residual.cap * batch.gain))
+            )
+        sample = simulate(simulator, law, batch.episodes, self.steps)
+        first = first_span(simulator, sample.output[0])
+        reference = jax.lax.stop_gradient(sample.reference)
+        spans = jax.lax.scan(lambda span, r: (widened(span, r),) * 2, first, reference)[1]
+        last = jnp.concatenate([batch.episodes.command[None], sample.command[:-1]])
+        terms = self.cost(simulator, batch.episodes, sample, spans.swapaxes(0, 1), last)
+        ratio = (terms.cost.sum(0) * simulator.dt + batch.negligible[:, 0]) / batch.objective
+        travel = (terms.travel.sum(0) + batch.negligible[:, 1]) / batch.travel
+        travel = travel / jnp.maximum(AIM * self.limits[0], 1) - 1
+        allowed = AIM * self.limits[1] * batch.overshoot + SLIGHT
+        overshoot = (terms.overshoot.max(0) - allowed) / OVERSHOOT_UNIT
+        value = ratio + 2 * jax.nn.relu(ratio - 1) + 4 * jax.nn.relu(ratio - 1.2)
+        excess = travel[:, None] * batch.kind, overshoot[:, None] * batch.kind * self.stepped
+        return value.mean(), jnp.concatenate(excess, axis=1).mean(axis=0)

@@ -1,91 +1,148 @@
-"""A loop's training job: held-out episodes say which checkpoints may replace the PI."""
+"""A loop's training job: held-out episodes choose a checkpoint, and say how much of it may ship."""
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from steadyhand.controller.law import Core, Law
+from steadyhand.controller.law import Law
+from steadyhand.learning.loop.objective import joined, taken
 from steadyhand.learning.loop.trainers import Trainer
-from steadyhand.learning.policy import Policy, Weights, freeze
-from steadyhand.simulation.scoring import Scores, score
-from steadyhand.simulation.simulator import Simulator
-from steadyhand.simulation.task import Draws, Episodes, Kind, Task
+from steadyhand.learning.policy import Policy, Weights, freeze, silent
+from steadyhand.simulation.episodes import Draws
+from steadyhand.simulation.scenarios import LOAD_CHANGE, STEPS
+from steadyhand.simulation.scoring import Ratios, Scorer, Scores, with_core_of
+from steadyhand.simulation.task import Task
 from steadyhand.simulation.workload import workload
 
-HELD_OUT_STREAM = 5
-PI, LEARNED, LEARNED_ON_PI_CORE = 0, 1, 2
+HELD_OUT_STREAM, GUARD_STREAM = 5, 7
+SHARES = (1.0, 0.85, 0.7, 0.5, 0.3, 0.15)  # of the learned part, tried in turn
+WORST_RATIO = 1.5  # of any one episode's cost over the core's
+ROUNDING, LEAST_SAVING = 1e-4, 0.005  # in a ratio of costs
+LEAST_OVERSHOOT = 0.005  # of the step: a smaller difference counts as none
 
 
 class Checkpoint(NamedTuple):
     weights: Weights
+    merit: np.ndarray  # the mean of the ratios of cost, with a price on each broken limit
     cost: np.ndarray
-    kind: np.ndarray
 
     @property
-    def rank(self) -> tuple[float]:
-        return (float(self.cost),)
+    def rank(self) -> tuple[float, float]:
+        return float(self.merit), float(self.cost)
 
 
 class LoopJob:
+    """The task may be decimated. A checkpoint's cost is in the units of the core's mean."""
+
     def __init__(self, task: Task, policy: Policy, trainer: Trainer) -> None:
         self.task, self.policy, self.trainer = task, policy, trainer
-        self.simulator = Simulator.of(task)
-        self.held_out = {"steps": held_out(task, "steps"), "load": held_out(task, "load")}
-        self.first = trainer.start()
-        # The PI goes in the learned law's shapes, so that one compiled function scores both.
-        pi = with_core_of(policy.law, freeze(policy, trainer.weights(self.first)))
-        self.pi, self.pi_load = self._score(pi, "steps"), self._score(pi, "load")
+        self.score, count = Scorer(task, policy.law), workload(task).batch
+        each, kinds = -(-count // len(task.kinds)), task.kinds
+        drawn = [
+            task.episodes(Draws(0, HELD_OUT_STREAM, i * each, each), k) for i, k in enumerate(kinds)
+        ]
+        order = np.arange(each * len(kinds)).reshape(-1, each).T.ravel()[:count]
+        self.held_out, self.kinds = (
+            jax.device_put(taken(joined(drawn), order)),
+            np.repeat(kinds, each)[order],
+        )
+        self.core = self.score(silent(policy), self.held_out)
 
     def start(self) -> tuple[Any, Checkpoint]:
-        weights = jax.tree.map(np.array, self.trainer.weights(self.first))
-        return self.first, Checkpoint(weights, np.array(self.pi.mean_cost), np.array(PI))
+        first = self.trainer.start()
+        weights = jax.tree.map(np.array, self.trainer.weights(first))
+        return first, Checkpoint(weights, np.array(np.inf), np.array(self.core.mean_cost))
 
-    def advance(self, learner: Any, chunk: int) -> tuple[Any, Checkpoint | None, dict[str, Any]]:
+    def advance(self, learner: Any, chunk: int) -> tuple[Any, Checkpoint, dict[str, Any]]:
         learner, metrics = self.trainer.advance(learner, chunk)
         weights = jax.tree.map(np.array, self.trainer.weights(learner))
-        law, kind = freeze(self.policy, weights), LEARNED
-        load = self._score(law, "load")
-        if not _clearly_better(load, self.pi_load):  # only the core meets a load
-            law, kind, load = with_core_of(self.policy.law, law), LEARNED_ON_PI_CORE, self.pi_load
-        scores = self._score(law, "steps")
-        no_more_failures = scores.failed(self.task).sum() <= self.pi.failed(self.task).sum()
-        fit = no_more_failures and _clearly_better(scores, self.pi)
-        offered = Checkpoint(weights, np.array(scores.mean_cost), np.array(kind)) if fit else None
-        row = {
-            "steps": (chunk + 1) * self.trainer.chunk_steps,
-            "cost": scores.mean_cost,
-            "pi_cost": self.pi.mean_cost,
-            "load_cost": load.mean_cost,
-            "pi_load_cost": self.pi_load.mean_cost,
+        scores = self.score(freeze(self.policy, weights), self.held_out)
+        ratio, broken = Ratios.of(scores, self.core).cost.mean(), 0.0
+        for kind in self.task.kinds:
+            pair = (taken(both, self.kinds == kind) for both in (scores, self.core))
+            broken += sum(excess for excess, _ in _faults(self.task, kind, *pair))
+        cost = ratio * self.core.mean_cost
+        row = {"steps": (chunk + 1) * self.trainer.chunk_steps, "cost": cost}
+        row |= {"pi_cost": self.core.mean_cost}
+        return (
+            learner,
+            Checkpoint(weights, np.array(ratio + broken / 4), np.array(cost)),
+            row | metrics,
+        )
+
+
+class Kept(NamedTuple):
+    law: Law
+    summary: str
+
+
+def guarded(task: Task, policy: Policy, weights: Weights) -> Kept:
+    """As much of what was learned as is no worse than the core in every kind of scenario."""
+    trial, learned, reasons = _Trial(task, policy), freeze(policy, weights), []
+    # Only the slopes meet a load, so they are kept only if they clearly do that better.
+    saving = 1 - Ratios.of(*trial.scores(learned, LOAD_CHANGE)).cost.clip(max=1e6)
+    sloped = saving.mean() > max(4 * saving.std() / np.sqrt(len(saving)), LEAST_SAVING)
+    laws = [learned] * bool(sloped) + [with_core_of(policy.law, learned)]
+    for share, law in itertools.product(SHARES if learned.residual else SHARES[:1], laws):
+        part = law.residual and law.residual._replace(cap=share * law.residual.cap)
+        if fault := trial.fault(law := law._replace(residual=part)):
+            reasons.append(fault)
+        elif share < 1:
+            return Kept(
+                law, f"The learned part is scaled back to {share:.0%}: in full, {reasons[0]}."
+            )
+        else:
+            return Kept(law, "The learned part is no worse than the core in any kind of scenario.")
+    cramped = " The region leaves no room for a residual." * (learned.residual is None)
+    core = policy.law._replace(residual=None)
+    return Kept(core, f"The learned part is dropped: {reasons[0]}.{cramped}")
+
+
+class _Trial:
+    """New episodes of each kind, on the loop that really runs."""
+
+    def __init__(self, task: Task, policy: Policy) -> None:
+        self.task, self.score, core = task, Scorer(task, policy.law), silent(policy)
+        self.episodes = {
+            kind: jax.device_put(
+                task.episodes(Draws(0, GUARD_STREAM, 0, workload(task).each), kind)
+            )
+            for kind in task.kinds
         }
-        return learner, offered, row | metrics
+        self.core = {kind: self.score(core, drawn, kind) for kind, drawn in self.episodes.items()}
+        self.order = list(task.kinds)  # the last to show a fault is tried first
 
-    def law(self, checkpoint: Checkpoint) -> Law:
-        if checkpoint.kind == PI:
-            return self.policy.law._replace(residual=None)
-        law = freeze(self.policy, checkpoint.weights)
-        return law if checkpoint.kind == LEARNED else with_core_of(self.policy.law, law)
+    def scores(self, law: Law, kind: str) -> tuple[Scores, Scores]:
+        return self.score(law, self.episodes[kind], kind), self.core[kind]
 
-    def _score(self, law: Law, kind: Kind) -> Scores:
-        return score(self.task, self.simulator, law, self.held_out[kind], kind)
-
-
-def held_out(task: Task, kind: Kind) -> Episodes:
-    draws = Draws(0, HELD_OUT_STREAM, 0, workload(task.plant).batch)
-    return jax.device_put(task.episodes(draws, kind))
-
-
-def with_core_of(pi: Law, law: Law) -> Law:
-    """`law` with each of its pieces set to the PI's."""
-    pieces = zip(pi.core, law.core, strict=True)
-    return law._replace(core=Core(*(plain + np.zeros_like(own) for plain, own in pieces)))
+    def fault(self, law: Law) -> str | None:
+        ratios = []
+        for kind in self.order:
+            both = self.scores(law, kind)
+            for _, words in _faults(self.task, kind, *both):
+                self.order.sort(key=kind.__ne__)
+                return f"in the scenario '{kind}' {words}"
+            ratios.append(Ratios.of(*both).cost.mean())
+        return None if np.mean(ratios) < 1 - LEAST_SAVING else "it gained nothing on new episodes"
 
 
-def _clearly_better(mine: Scores, theirs: Scores) -> bool:
-    """mean(d) > 4 std(d) / sqrt(n), with d the saving in each episode: so not by luck."""
-    with np.errstate(all="ignore"):
-        gain = theirs.cost.astype(float) - mine.cost
-        return bool(gain.mean() > 4 * gain.std() / np.sqrt(len(gain)))
+def _faults(task: Task, kind: str, mine: Scores, core: Scores) -> Iterator[tuple[float, str]]:
+    """Each limit that is broken: by how much, and in words."""
+    (cost, travel), limits = Ratios.of(mine, core), task.plant.cost
+    if cost.mean() > 1 + ROUNDING:
+        yield cost.mean() - 1, f"it cost {cost.mean():.3g} times as much as the core"
+    if cost.max() > WORST_RATIO:
+        yield cost.max() / WORST_RATIO - 1, f"one episode cost {cost.max():.3g} times the core's"
+    if travel.mean() > limits.travel_limit + ROUNDING:
+        excess = travel.mean() / limits.travel_limit - 1
+        yield excess, f"its command travelled {travel.mean():.3g} times as far as the core's"
+    own, allowed = mine.overshoot.mean(), core.overshoot.mean()
+    if kind in STEPS and (excess := own - limits.overshoot_limit * allowed - LEAST_OVERSHOOT) > 0:
+        yield 10 * excess, f"it overshot by {own:.1%}, and the core by {allowed:.1%}"
+    if (more := mine.failed(task).mean() - core.failed(task).mean()) > 0 and kind in STEPS:
+        yield more, "it failed more episodes than the core"

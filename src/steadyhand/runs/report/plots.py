@@ -30,7 +30,7 @@ def plot_learning(folder: str | Path) -> Figure:
     steps, cost, best, pi = (np.array([row[key] for row in rows]) for key in keys)
     figure = Figure((8, 3), layout="constrained")
     axes = figure.subplots()
-    axes.axhline(pi[0], color=BASELINE, label="PI")
+    axes.axhline(pi[0], color=BASELINE, label="core")
     axes.plot(steps, cost, ".", color=OURS, alpha=0.5, label="checkpoint")
     axes.step([0, *steps], [pi[0], *best], where="post", color=OURS, label="best so far")
     axes.set(xlabel="steps of training", ylabel="held-out cost", ylim=(0, 1.35 * pi[0]))
@@ -39,7 +39,7 @@ def plot_learning(folder: str | Path) -> Figure:
 
 
 def plot_responses(folder: str | Path, seed: int = 0, shifted: bool = False) -> Figure:
-    """The first episodes of the evaluation, under the controller and under the PI."""
+    """The first episodes of the evaluation, under the controller and under the core."""
     return draw_responses(*contenders(Path(folder)), seed, shifted)
 
 
@@ -49,12 +49,12 @@ def plot_slopes(folder: str | Path) -> Figure:
 
 
 def draw_responses(task: Task, laws: dict[str, Law], seed: int, shifted: bool) -> Figure:
-    plant, shown = task.plant, slice(task.length("training"))
+    plant, shown = task.plant, slice(2 * task.segment)
     outputs, inputs = plant.tracked[:MOST_SIGNALS], range(min(len(plant.inputs), MOST_SIGNALS))
     signals = [plant.measurements[i] for i in outputs] + [plant.inputs[i] for i in inputs]
     figure = Figure((9, 0.6 + 1.4 * len(signals)), layout="constrained")
     grid = figure.subplots(len(signals), EPISODES, sharex=True, squeeze=False)
-    for name, label, colour in (("pi", "PI", BASELINE), ("controller", "trained", OURS)):
+    for name, label, colour in (("pi", "core", BASELINE), ("controller", "trained", OURS)):
         if name in laws:
             run = trajectories(task, laws[name], 0, EPISODES, seed, shifted)
             both = np.concatenate([run.output[..., outputs], run.command[..., inputs]], -1)[shown]
@@ -78,11 +78,11 @@ def draw_slopes(design: Design) -> Figure:
         left, right, bottom, top = design.proof.box.faces[:, index]
         box = Rectangle((left, bottom), right - left, top - bottom, fc="#e3f1e8", ec="#1f7a4d")
         axes.add_patch(box).set_label("certified")
-        axes.plot(1, 1, "x", color=BASELINE, ms=9, label="PI")
+        axes.plot(1, 1, "x", color=BASELINE, ms=9, label="linear core")
         slopes = core.proportional[..., index].ravel(), core.integral[..., index].ravel()
         axes.plot(*slopes, "o", color=OURS, ms=4, label="learned pieces")
         axes.set_title(inputs[index].name, parse_math=False)
-        axes.set(xlabel="proportional slope / PI's", ylabel="integral slope / PI's")
+        axes.set(xlabel="proportional slope / core's", ylabel="integral slope / core's")
     figure.legend(*axes.get_legend_handles_labels(), ncols=3, loc="outside lower center")
     return figure
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-_COLUMNS = {"pi": "PI", "pi_with_feedforward": "PI with the same feed-forward"}
 MOST_SIGNALS = 4
 
 
 def comparison_table(result: Mapping[str, Any]) -> list[list[str]]:
-    columns = {"trained": result} | {
-        title: result[key] for key, title in _COLUMNS.items() if key in result
-    }
+    columns = {"trained": result} | ({"core": result["pi"]} if "pi" in result else {})
+    if (forward := result.get("pi_with_feedforward")) and forward != result["pi"]:
+        columns["core with the same feed-forward"] = forward
     units, figures = result["units"], list(columns.values())
 
     def row(label: str, unit: str, values: list[Any]) -> list[str]:
@@ -44,6 +43,18 @@ def comparison_table(result: Mapping[str, Any]) -> list[list[str]]:
     uncovered = [column["time_uncovered"] for column in figures]
     if any(uncovered):
         rows.append(row("mean time out of contact", units["time_uncovered"], uncovered))
+    return rows
+
+
+def kinds_table(result: Mapping[str, Any]) -> list[list[str]]:
+    def cell(value: float | None, form: str = ".2f") -> str:
+        return "diverged" if value is None else format(value, form)
+
+    rows = [["scenario", "cost / core's", "worst", "travel / core's", "overshoot", "core's"]]
+    for name, kind in result.get("kinds", {}).items():
+        ratios = [cell(kind[key]) for key in ("ratio", "worst_ratio", "travel_ratio")]
+        overshoots = [cell(kind[key], ".1%") for key in ("overshoot", "core_overshoot")]
+        rows.append([name, *ratios, *(["", ""] if kind["core_overshoot"] is None else overshoots)])
     return rows
 
 
