@@ -91,18 +91,20 @@ def _proof(law: Law, active: ActiveCells, assessment: Assessment | None) -> Proo
     """With an `assessment`, the box grows as far as the requirements allow."""
     box = SlopeBox.around_pi(len(active.plant.inputs), NARROWEST)
     if assessment is not None:
-        box = grow_box(len(active.plant.inputs), _within_requirements(assessment))
+        allowed, hardest = _within_requirements(assessment), assessment.hardest(assessment.unit, 2)
+        box = grow_box(len(active.plant.inputs), lambda trial: allowed(trial, hardest))
         bare = active.gain(law, shrunk(box, 0))
-        for _ in range(4):
-            if active.gain(law, box) <= bare + max(MARGIN_USED * (1 - bare), 0.01):
+        for share in (0.4, 0.4, 0.4, 0.0):
+            provable = active.gain(law, box) <= bare + max(MARGIN_USED * (1 - bare), 0.01)
+            if provable and allowed(box, assessment.shares):
                 break
-            box = shrunk(box, 0.4)
+            box = shrunk(box, share)
     if isinstance(active.scope, Regional):
         return _regional_proof(active.prover, law, box, active.scope)
     return _global_proof(active.prover, law, box)
 
 
-def _within_requirements(assessment: Assessment) -> Callable[[SlopeBox], bool]:
+def _within_requirements(assessment: Assessment) -> Callable[[SlopeBox, list[np.ndarray]], bool]:
     """Slopes may take a peak up to its limit; one that is past its limit, only a little further."""
     wanted = Requirements.of(assessment.plant)
     limits, bare = (
@@ -110,14 +112,7 @@ def _within_requirements(assessment: Assessment) -> Callable[[SlopeBox], bool]:
         np.hstack(assessment.peaks(assessment.unit)),
     )
     limits = np.where(bare < limits, limits - (limits - bare).clip(max=1e300) / 10, 1.01 * bare)
-    hardest = assessment.hardest(assessment.unit, 3)
-
-    def allowed(box: SlopeBox) -> bool:
-        return all(
-            (np.hstack(assessment.peaks(box, among)) <= limits).all() for among in (hardest, None)
-        )
-
-    return allowed
+    return lambda box, among: bool((np.hstack(assessment.peaks(box, among)) <= limits).all())
 
 
 def _global_proof(prover: Prover, law: Law, box: SlopeBox) -> Proof:

@@ -17,7 +17,7 @@ from steadyhand.design.analysis.prove import Prover, importance
 from steadyhand.plants.plant import Plant
 
 # Tuning keeps a soft maximum of the region's use below this, to leave room for the residual.
-ROOMY = 0.9
+ROOMY = 0.93
 UNPROVED = 6.0  # with a region, a loop that does not contract is worse than any that overflows
 
 
@@ -112,5 +112,5 @@ class ActiveCells:
         tube = Tube.empty(self.plant)
         tube.widen(search.members, loop, metric.bounds(found))
         used = scope_use(self.plant, law, self.scope, tube, self._between_samples)
-        soft = np.linalg.norm(np.concatenate(list(used.values())), 6)
+        soft = np.linalg.norm(np.concatenate(list(used.values())), 12)
         return min(np.log(soft / ROOMY + 1e-9), UNPROVED)

@@ -26,6 +26,7 @@ from steadyhand.design.analysis.response import (
 from steadyhand.plants.plant import Plant, ranges
 
 FINE, COARSE = 0.004, 0.05  # steps of a grid
+MOST_CLIMBED = 40  # constants
 MOST_CORNERS = 16  # of the parameters, and of the slopes
 
 
@@ -126,7 +127,8 @@ def slope_corners(box: SlopeBox) -> np.ndarray:
     low, high = box.faces[::2], box.faces[1::2]
     if (high - low).max() < 1e-4:
         return (low + high)[None] / 2
-    return low + corners(low.size).reshape(-1, *low.shape) * (high - low)
+    chosen = corners(low.size)[: 16 if low.size <= 4 else 6]
+    return low + chosen.reshape(-1, *low.shape) * (high - low)
 
 
 class Assessment:
@@ -136,6 +138,7 @@ class Assessment:
         self.plant, self.controller = plant, Controller(law)
         self.shares = list(sample_shares(plant, 4))
         self._families: dict[bytes, Family] = {}
+        self._found: dict[bytes, Peaks] = {}
         self.unit = SlopeBox.around_pi(len(plant.inputs), 0.0)
         middle = at_shares(plant, self.shares[0])
         wide = Family.of(plant, [middle], grid([middle], (1e-6, 1.0), COARSE))
@@ -145,7 +148,7 @@ class Assessment:
     def responses(self, shares: np.ndarray, box: SlopeBox, worst: bool = True) -> Responses:
         if (key := shares.tobytes()) not in self._families:
             one = [at_shares(self.plant, shares)]
-            step = FINE * min(len(self.plant.inputs), 3)
+            step = FINE * min(len(self.plant.inputs), 3) ** 1.5
             self._families[key] = Family.of(self.plant, one, grid(one, self.bandwidth, step))
         return self._close(self._families[key], box, worst)
 
@@ -165,7 +168,7 @@ class Assessment:
         (low, high), shares = constant_range(self.plant), self.hardest(box)[0]
         uncertain, best = np.flatnonzero(low < high), self._peaks(shares, box).sensitivity
         for step in (1.0, 0.12, 0.04) if len(uncertain) <= 6 else (1.0,):
-            for index, sign in itertools.product(uncertain, (-1, 1)):
+            for index, sign in itertools.product(uncertain[:MOST_CLIMBED], (-1, 1)):
                 trial = shares.copy()
                 trial[index] = np.clip(trial[index] + sign * step, 0, 1)
                 if trial[index] != shares[index]:
@@ -184,12 +187,17 @@ class Assessment:
         return Margins(up.min(), down.max(), phase.min(), delay.min() * self.plant.dt)
 
     def _peaks(self, shares: np.ndarray, box: SlopeBox) -> Peaks:
-        worst, true = self.responses(shares, box), self.responses(shares, box, worst=False)
-        pairs = zip(worst[1:3], sensitivity_scales(self.plant), strict=True)
-        peak = max(largest_gain(matrix * scale).max() for matrix, scale in pairs)
-        power = abs(true.noise) ** 2 @ (self.plant.noise**2 / 3)
-        ripple = np.sqrt(np.trapezoid(power, true.angles, axis=1).max(axis=0) / np.pi)
-        return Peaks(float(np.nan_to_num(peak, nan=np.inf)), ripple)
+        if (key := shares.tobytes() + box.faces.tobytes()) not in self._found:
+            true = worst = self.responses(shares, box, worst=False)
+            family = self._families[shares.tobytes()]
+            if family.unresolved.any() or family.error.any():
+                worst = self.responses(shares, box)
+            pairs = zip(worst[1:3], sensitivity_scales(self.plant), strict=True)
+            peak = max(largest_gain(matrix * scale).max() for matrix, scale in pairs)
+            power = abs(true.noise) ** 2 @ (self.plant.noise**2 / 3)
+            ripple = np.sqrt(np.trapezoid(power, true.angles, axis=1).max(axis=0) / np.pi)
+            self._found[key] = Peaks(float(np.nan_to_num(peak, nan=np.inf)), ripple)
+        return self._found[key]
 
     def _close(self, family: Family, box: SlopeBox, worst: bool) -> Responses:
         feedback = self.controller.feedback(family.angles, slope_corners(box))

@@ -55,6 +55,11 @@ class Coordinates:
         floor = np.sqrt(np.maximum(squares, 0) + WEAKEST**2)
         self.basis = STEP * directions / floor / np.where(sizes > 1e-290, sizes, np.inf)[:, None]
 
+    def use_knobs(self) -> None:
+        """Keep to the structure's few main gains, where a search with no gradient gets further."""
+        if knobs := self.start.structure.knobs():
+            self.basis = STEP * np.array([knob.vector(self.free) - self.origin for knob in knobs]).T
+
     def vector(self, point: np.ndarray) -> np.ndarray:
         return np.clip(self.origin + self.basis @ point, *self.limits)
 

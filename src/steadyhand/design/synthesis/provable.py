@@ -82,12 +82,12 @@ def provable_core(search: Search, scope: Scope) -> tuple[Core, ActiveCells]:
     spread = WIDE
     for attempt in range(2 if search.hurry else 8):
         active = reshaped(active, core.law, box)
-        before, core = core, _evolved(core, active, partition, box, generations, spread)
+        before, core = core, _evolved(core, active, partition, box, generations, spread, attempt % 3 < 2)
         if core.excess <= 0 and active.confirm(core.law, box):
             core = core._replace(tuned=robustified(core.tuned, partition, retune=False))
             if before.excess <= 0 and core.tuned.merit > before.tuned.merit - 0.02:
                 break
-        elif core.excess > 0 and core.excess > before.excess - 0.01 and attempt > 1:
+        elif core.excess > 0 and core.excess > before.excess - 0.01 and attempt > 3:
             break
         spread = WIDE if core.excess > 0.1 else NARROW
     return core, active
@@ -118,6 +118,7 @@ def _evolved(
     box: SlopeBox,
     generations: int,
     spread: float,
+    knobs: bool,
 ) -> Core:
     """The last coordinate is the log of back-calculation's speed."""
     problem = start.tuned.trial.problem.around(start.tuned.trial.bandwidth)
@@ -125,8 +126,10 @@ def _evolved(
         return start
     best = start._replace(tuned=tuned, excess=active.excess(start.law, box))
     coordinates = Coordinates(tuned, partition)
+    if knobs:
+        coordinates.use_knobs()
     strategy = CMA(
-        np.zeros(len(coordinates.origin) + 1), spread, seed=0, population_size=POPULATION
+        np.zeros(len(coordinates.basis.T) + 1), spread, seed=0, population_size=POPULATION
     )
     for _ in range(generations):
         points = [strategy.ask() for _ in range(POPULATION)]

@@ -43,6 +43,10 @@ class Structure:
         """With the references entering by their integrators alone, where they have one."""
         return self
 
+    def knobs(self) -> list[Self]:
+        """Copies that each turn one of its few main gains up by as much again. It may have none."""
+        return []
+
     def vector(self, free: dict[str, np.ndarray]) -> np.ndarray:
         return np.concatenate([getattr(self, key)[mask] for key, mask in free.items()])
 
@@ -166,6 +170,16 @@ class PID(Structure):
 
     def without_kick(self, plant: Plant) -> PID:
         return dataclasses.replace(self, kr=self.kr * ~plant.integrate)
+
+    def knobs(self) -> list[PID]:
+        """All the gains, and each gain on each signal."""
+        found = [self.detuned(2.0)]
+        for key in ("kp", "ki", "kd", "kr"):
+            gain = getattr(self, key)
+            step = gain if key != "kr" else self.ki * abs(self.kp).max() / (2 * abs(self.ki).max() + 1e-300)
+            for column in np.eye(gain.shape[1])[step.any(axis=0)]:
+                found.append(dataclasses.replace(self, **{key: gain + step * column}))
+        return found
 
     def detuned(self, share: float) -> PID:
         """As if the bandwidth were lower."""
