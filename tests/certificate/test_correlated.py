@@ -47,6 +47,19 @@ def test_each_sampled_plant_is_its_directions_plus_a_remainder_within_the_radius
     assert 0.2 < used <= 1
 
 
+def test_a_sensors_gain_moves_its_row_together():
+    keys = {"A": [[-1, 0], [0, -2]], "B": [1, 1], "C": ["g", "-2 * g**2"]}
+    plant = first_order(**EXACT | keys, parameters={"g": (0.9, 1.1)})
+    _, factors, sampled = enclosed(plant, True)
+    (left, right, reach), used = sampled.directions, 0.0
+    for away in np.linspace(-1, 1, 21) * factors.radius:
+        exact = plant.model.matrices((factors.centre + away)[None])[0, 2:, :2]
+        error = abs(exact - (sampled.centre + left * away @ right)[2:, :2])
+        used = max(used, (error / (sampled.radius + sampled.rounding)[2:, :2]).max())
+    assert reach >= factors.radius and 0.2 < used <= 1
+    assert sampled.radius[2].max() < 0.15 * enclosed(plant, False)[2].radius[2].max()
+
+
 def test_a_spring_between_two_masses_is_no_spring_to_the_ground():
     plant, rigid = first_order(**PLANTS["spring"]), np.array([1, 1, 0, 0, 0, 0])
     apart, together = (enclosed(plant, flag)[2] for flag in (False, True))

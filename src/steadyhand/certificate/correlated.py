@@ -1,7 +1,8 @@
 """Sampling a linear plant so that a parameter moves its entries together.
 
 A spring between two masses is in four entries. Bounded one by one, they also allow a spring to the
-ground, which no slow loop survives; and sampling spreads even one entry over many. So with d the parameters' distance from their middle, write
+ground, which no slow loop survives; and sampling spreads even one entry over many. So with d the
+parameters' distance from their middle, write
 
     X = Xc + sum_k d_k X_k + rest,      exp(X) = exp(Xc) + sum_k d_k L(X_k) + L(rest) + second order
 
@@ -25,21 +26,30 @@ _UNIT = 16 * np.spacing(1.0)  # several roundings
 
 
 class Directions(NamedTuple):
-    """Each adds left * d * (right @ [x; u]) to the next state, with |d| at most its `reach`."""
+    """Each adds left * d * (right @ [x; u]) to [x+; y], with |d| at most its `reach`."""
 
-    left: np.ndarray  # (states, directions)
+    left: np.ndarray  # (states and measurements, directions)
     right: np.ndarray  # (directions, columns)
     reach: np.ndarray
 
 
 def may_correlate(model: Model) -> bool:
-    return isinstance(model, LinearModel) and 0 < len(shared_parameters(model)) <= MOST_PARAMETERS
+    if not isinstance(model, LinearModel):
+        return False
+    counts = [len(shared_parameters(model, rows)) for rows in parts(model)]
+    return 0 < max(counts) <= MOST_PARAMETERS
 
 
-def shared_parameters(model: LinearModel) -> list[int]:
-    """Those that are uncertain, and in A or B."""
-    rates = np.flatnonzero(model.positions[:, 0] < model.states)
-    uses = [model.formulas.needed([index]) for index in rates]
+def parts(model: LinearModel) -> tuple[range, range]:
+    """The rows of [A, B], and those of C."""
+    n, _, p = model.shape
+    return range(n), range(n, n + p)
+
+
+def shared_parameters(model: LinearModel, rows: range) -> list[int]:
+    """Those that are uncertain, and in these rows."""
+    entries = np.flatnonzero(np.isin(model.positions[:, 0], rows))
+    uses = [model.formulas.needed([index]) for index in entries]
     return [
         k
         for k, parameter in enumerate(model.parameters)
@@ -47,15 +57,18 @@ def shared_parameters(model: LinearModel) -> list[int]:
     ]
 
 
-def slopes(model: LinearModel, factors: Interval, shared: list[int], size: int) -> Interval:
-    """dX / d(each shared parameter) over the cell, as square matrices of this size."""
+def slopes(
+    model: LinearModel, factors: Interval, shared: list[int], rows: range, shape: tuple[int, ...]
+) -> Interval:
+    """d(these rows) / d(each shared parameter) over the cell, as matrices of this shape."""
     inputs = [factors[k] for k in range(len(model.parameters))]
     seeds = [point(np.equal(shared, k)) for k in range(len(inputs))]
-    low, high = np.zeros((2, len(shared), size, size))
+    low, high = np.zeros((2, len(shared), *shape))
     found = model.formulas.bound(inputs, range(len(model.positions)), seeds)
     for (row, column), (_, slope) in zip(model.positions, found, strict=True):
-        if row < model.states and slope is not None:
-            low[:, row, column], high[:, row, column] = slope.low, slope.high
+        if row in rows and slope is not None:
+            at = slice(None), row - rows.start, column
+            low[at], high[at] = slope.low, slope.high
     return Interval(low, high)
 
 

@@ -128,7 +128,7 @@ def close_loop(
     parts = slices(x=n, s=states, last=int(slow.sum()), line=int(lengths.sum()), weight=weighted)
     sizes = {"plant": n + p, "load": m, "reference": len(followed), "core": m, "residual": m}
     sizes |= {"clip": m, "move": m, "delay": m * bool(late), "unmodelled": weighted}
-    none = Directions(np.zeros((n, 0)), np.zeros((0, sampled.centre.shape[1])), np.zeros(0))
+    none = Directions(np.zeros((n + p, 0)), np.zeros((0, sampled.centre.shape[1])), np.zeros(0))
     left, right, reach = sampled.directions or none
     terms = slices(**sizes, disturbance=len(bound), parameters=len(reach))
     size, count = parts["weight"].stop, terms["parameters"].stop
@@ -138,7 +138,7 @@ def close_loop(
     lines = np.split(line, np.cumsum(lengths)[:-1])
 
     # The controller, as `controller.law` has it.
-    y = sampled.centre[n:, :n] @ x + q["plant"][n:]
+    y = sampled.centre[n:, :n] @ x + q["plant"][n:] + left[n:] @ q["parameters"]
     measured = q["disturbance"] if outside is None else q["disturbance"][outside.measured]
     w, known = (
         np.zeros((len(own.dynamics.T), len(basis))),

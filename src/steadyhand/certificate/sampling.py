@@ -66,27 +66,14 @@ def enclose(
         bounds = _with_disturbances(bounds, plant.disturbances.bounds(span.factors))
     centre, radius, rounding = bounds.centre, bounds.radius, np.spacing(1.0) * bounds.magnitude
     rates = _square(centre[:n]) * plant.dt, _square(radius[:n]) * plant.dt
-    directions = None
-    if together and isinstance(plant.model, LinearModel):
-        shared, factors = correlated.shared_parameters(plant.model), span.factors
-        middle = functools.reduce(
-            lambda s, k: s.narrowed(k, *[factors.centre[k]] * 2), shared, span
-        )
-        fixed = _bounds(plant, *matrix_part(plant, members), middle.factors, scope)
-        ends, own = np.array([bounds.low[:n], bounds.high[:n]]), slice(fixed.low.shape[1] - 1)
-        ends[..., own] = fixed.low[:n, own], fixed.high[:n, own]
-        *parts, directions = correlated.linearised(
-            Interval(*map(_square, ends)),
-            correlated.slopes(plant.model, factors, shared, ends.shape[-1]),
-            factors.radius[shared] * (1 + _UNIT),
-            None if plant.discrete else plant.dt,
-        )
-        centre[:n], radius[:n], rounding[:n] = (part[:n] for part in parts)
-    elif not plant.discrete:
+    whole = centre, radius, rounding
+    if not plant.discrete:
         found = transition(rates[0], [rates[1]])
-        centre[:n], radius[:n], rounding[:n] = (
-            part[:n] for part in (found.centre, found.spreads[0], found.rounding)
-        )
+        for matrix, part in zip(
+            whole, (found.centre, found.spreads[0], found.rounding), strict=True
+        ):
+            matrix[:n] = part[:n]
+    directions = _correlate(plant, members, span, scope, bounds, whole) if together else None
     jitter = 0 if plant.jitter is None else plant.jitter[members.inputs]
     low, high = np.maximum(span.delay.low - jitter, 0), span.delay.high + jitter
     remainder, late = functools.cache(functools.partial(_remainder, *rates)), []
@@ -100,6 +87,42 @@ def enclose(
     return Sampled(
         centre, radius * ~faint, rounding + radius * faint, low.astype(int), late, directions
     )
+
+
+def _correlate(
+    plant: Plant,
+    members: Members,
+    span: Span,
+    scope: Scope,
+    bounds: Interval,
+    whole: Sequence[np.ndarray],
+) -> correlated.Directions:
+    """Takes the parameters out of the centre, radius and rounding in `whole`, as directions."""
+    model, factors, found = plant.model, span.factors, []
+    assert isinstance(model, LinearModel)
+    for rows in correlated.parts(model):
+        if not (shared := correlated.shared_parameters(model, rows)):
+            continue
+        middle = functools.reduce(
+            lambda s, k: s.narrowed(k, *[factors.centre[k]] * 2), shared, span
+        )
+        fixed = _bounds(plant, *matrix_part(plant, members), middle.factors, scope)
+        ends, own = np.array([bounds.low[rows], bounds.high[rows]]), slice(fixed.low.shape[1] - 1)
+        ends[..., own] = fixed.low[rows, own], fixed.high[rows, own]
+        sampled = rows.start == 0 and not plant.discrete
+        ends = np.array([_square(end) for end in ends]) if sampled else ends
+        *parts, (left, right, reach) = correlated.linearised(
+            Interval(*ends),
+            correlated.slopes(model, factors, shared, rows, ends.shape[1:]),
+            factors.radius[shared] * (1 + _UNIT),
+            plant.dt if sampled else None,
+        )
+        for matrix, part in zip(whole, parts, strict=True):
+            matrix[rows] = part[: len(rows)]
+        around = (rows.start, len(bounds.low) - rows.stop), (0, 0)
+        found.append((np.pad(left[: len(rows)], around).T, right, reach))
+    left, right, reach = map(np.concatenate, zip(*found, strict=True))
+    return correlated.Directions(left.T, right, reach)
 
 
 def _remainder(centre: np.ndarray, radius: np.ndarray, least: float, most: float) -> np.ndarray:

@@ -64,12 +64,13 @@ def _by_columns(entries: list[Entry], dt: float, discrete: bool) -> list[System]
 
     Each dead time is split between a line of past inputs and a line of coming outputs. Each
     uncertain gain is first left open, as one more output and input, so that the modes that are
-    merged are shared whatever its value.
+    merged are shared whatever its value. The gain of an entry that is alone in its column acts on
+    the input: next to the input's limits, a proof pays least for it.
     """
     to_sample = not discrete and any(entry.late for entry in entries)
     matrix: dict[tuple[int, int], Any] = defaultdict(float)
     states: dict[Any, int] = {}  # the number of each, by its name
-    poles, gains = [], {}
+    poles, gains, inlets = [], {}, {}
     port = -2 - max(max(entry.row, entry.column) for entry in entries)
 
     def state(*name: Any) -> int:
@@ -78,7 +79,8 @@ def _by_columns(entries: list[Entry], dt: float, discrete: bool) -> list[System]
         return states.setdefault(name, len(states))
 
     def past(column: int, periods: int) -> int:
-        line = [-1 - column, *(state("input", column, k) for k in range(periods))]
+        line = [inlets.get(column, -1 - column)]
+        line += [state("input", column, k) for k in range(periods)]
         matrix.update(dict.fromkeys(zip(line[1:], line, strict=False), 1.0))
         return line[-1]
 
@@ -89,6 +91,12 @@ def _by_columns(entries: list[Entry], dt: float, discrete: bool) -> list[System]
 
     for entry, after in zip(entries, _output_delays(entries), strict=True):
         before, form = entry.late - after, chain(entry, dt, discrete)
+        uncertain = isinstance(entry.gain, Symbol)
+        alone = sum(other.column == entry.column for other in entries) == 1
+        if isinstance(entry.gain, Symbol):
+            gains[port := port - 1] = entry.gain
+        if uncertain and alone:
+            matrix[port, -1 - entry.column], inlets[entry.column] = 1.0, port
         # Equal formulas have equal slots, so this tells them from those with equal middles.
         name = entry.column, before, *(repr(operand(x).item()) for x in entry.denominator)
         is_new = (*name, 0) not in states
@@ -103,9 +111,8 @@ def _by_columns(entries: list[Entry], dt: float, discrete: bool) -> list[System]
                 matrix.update({(row, source): value for row, value in zip(own, b, strict=True)})
             poles.append(np.zeros(0) if is_symbolic(a.flat) else np.linalg.eigvals(a.astype(float)))
         target = coming(entry.row, after)
-        if isinstance(entry.gain, Symbol):
-            port -= 1
-            gains[port], matrix[target, port], target = entry.gain, 1.0, port
+        if uncertain and not alone:
+            matrix[target, port], target = 1.0, port
         terms = list(zip(own, form.c, strict=True))
         if not is_zero(form.d):
             terms.append((past(entry.column, math.ceil(before)), form.d))

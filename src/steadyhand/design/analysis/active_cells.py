@@ -25,7 +25,7 @@ class ActiveCells:
     def __init__(self, plant: Plant, partition: Partition, scope: Scope, cells: int = 0) -> None:
         named = bool(plant.model.parameters) or (plant.delay_min < plant.delay_max).any()
         # Cutting helps with a few shared parameters, and little with an error on every entry.
-        self.prover = Prover(plant, partition, scope, cells or (48 if named else 4))
+        self.prover = Prover(plant, partition, scope, cells or (128 if named else 4))
         self.plant, self.scope, self.depth = plant, scope, 7 if named else 1
         self.spans: list[tuple[BlockSearch, Span]] = []
         self._ellipsoids: dict[tuple[BlockSearch, Span], Ellipsoid] = {}

@@ -68,8 +68,11 @@ class BlockSearch:
                 SlopeBox.around_pi(span.delays, 0),
                 span._replace(low=(*span.factors.low.tolist(), *span.delay.high.tolist())),
             )
-            gains = [one.margin(law, box, span, saturating=False).gain for one in (self, other)]
-            if gains[1] < 0.85 * gains[0]:
+            if any(
+                other.margin(law, box, span, saturating=saturating).gain
+                < 0.85 * self.margin(law, box, span, saturating=saturating).gain
+                for saturating in (False, True)
+            ):
                 self.correlated, self._sampled, self._scalings = True, {}, {}
 
     def affordable(self, count: float, least: int) -> int:

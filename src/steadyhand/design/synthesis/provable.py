@@ -27,6 +27,7 @@ from steadyhand.errors import NotCertified
 COMFORTABLE = 0.93  # a loop gain at which no better anti-windup is sought
 POPULATION, GENERATIONS, HURRIED_GENERATIONS = 14, 16, 4
 PENALTY = 40.0  # on the log of the distance from a proof: above the price of a default limit
+WORTH_PURSUING = 0.15  # of merit: how much better than a provable core an unproved one must be
 WIDE, NARROW = 0.8, 0.3  # the spread of a search from a rough start, and from a good one
 
 
@@ -64,33 +65,52 @@ def with_antiwindup(tuned: Tuned, active: ActiveCells, box: SlopeBox) -> Core:
 
 def provable_core(search: Search, scope: Scope) -> tuple[Core, ActiveCells]:
     plant, partition = search.plant, search.partition
-    box, failed = SlopeBox.around_pi(len(plant.inputs), NARROWEST), []
+    box, failed = SlopeBox.around_pi(len(plant.inputs), NARROWEST), list[Core]()
     active = ActiveCells(plant, partition, scope)
     for tuned in search.preferred():
         core = with_antiwindup(tuned, active, box)
         if core.excess <= (0 if scope.anchored else 0.1) and active.confirm(core.law, box):
-            return core, active
+            break
         failed.append(core._replace(excess=active.excess(core.law, box)))
-    if not failed:
-        raise NotCertified(
-            "no linear controller was found that is stable on every plant in the range"
-        )
+    else:
+        if not failed:
+            raise NotCertified(
+                "no linear controller was found that is stable on every plant in the range"
+            )
+        core = _nearest(search, failed, active, box)
+        if scope.anchored and core.excess >= UNPROVED + 0.4:
+            raise NotCertified("no controller was found that contracts over the box of states")
+        return _pursued(search, core, active, box, 8)[:2]
+    better = [one for one in failed if one.tuned.merit < core.tuned.merit - WORTH_PURSUING]
+    if better and not search.hurry:
+        start, other = min(better, key=lambda one: one.excess), ActiveCells(plant, partition, scope)
+        other.find(start.law, box)
+        other.confirm(start.law, box)
+        moved, other, proved = _pursued(search, start, other, box, 3)
+        if proved and moved.tuned.merit < core.tuned.merit:
+            return moved, other
+    return core, active
+
+
+def _pursued(
+    search: Search, core: Core, active: ActiveCells, box: SlopeBox, attempts: int
+) -> tuple[Core, ActiveCells, bool]:
+    """Evolve a core until it passes on every cell, then while it improves; and if it passes."""
     generations = HURRIED_GENERATIONS if search.hurry else GENERATIONS
-    core = _nearest(search, failed, active, box)
-    if scope.anchored and core.excess >= UNPROVED + 0.4:
-        raise NotCertified("no controller was found that contracts over the box of states")
-    spread = WIDE
-    for attempt in range(2 if search.hurry else 8):
-        active = reshaped(active, core.law, box)
-        before, core = core, _evolved(core, active, partition, box, generations, spread, attempt % 3 < 2)
+    spread, partition, passed = WIDE, search.partition, None
+    for attempt in range(2 if search.hurry else attempts):
+        active, before = reshaped(active, core.law, box), core
+        core = _evolved(core, active, partition, box, generations, spread, attempt % 3 < 2)
         if core.excess <= 0 and active.confirm(core.law, box):
             core = core._replace(tuned=robustified(core.tuned, partition, retune=False))
+            if core.tuned.merit < UNSTABLE:
+                passed = core, active, True
             if before.excess <= 0 and core.tuned.merit > before.tuned.merit - 0.02:
                 break
         elif core.excess > 0 and core.excess > before.excess - 0.01 and attempt > 3:
             break
         spread = WIDE if core.excess > 0.1 else NARROW
-    return core, active
+    return passed or (core, active, False)
 
 
 def _nearest(search: Search, failed: list[Core], active: ActiveCells, box: SlopeBox) -> Core:

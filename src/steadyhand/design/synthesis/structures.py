@@ -176,7 +176,11 @@ class PID(Structure):
         found = [self.detuned(2.0)]
         for key in ("kp", "ki", "kd", "kr"):
             gain = getattr(self, key)
-            step = gain if key != "kr" else self.ki * abs(self.kp).max() / (2 * abs(self.ki).max() + 1e-300)
+            step = (
+                gain
+                if key != "kr"
+                else self.ki * abs(self.kp).max() / (2 * abs(self.ki).max() + 1e-300)
+            )
             for column in np.eye(gain.shape[1])[step.any(axis=0)]:
                 found.append(dataclasses.replace(self, **{key: gain + step * column}))
         return found
