@@ -14,8 +14,10 @@ from steadyhand.design.analysis.cutting import BlockSearch
 from steadyhand.design.analysis.metric import Ellipsoid, MetricSearch
 from steadyhand.design.analysis.multipliers import PROVABLE, UNSTABLE, Margin
 from steadyhand.design.analysis.prove import Prover, importance
+from steadyhand.errors import NotCertified
 from steadyhand.plants.plant import Plant
 
+FULL = 0.99  # the share of a region that the tube may take
 # Tuning keeps a soft maximum of the region's use below this, to leave room for the residual.
 ROOMY = 0.93
 UNPROVED = 6.0  # with a region, a loop that does not contract is worse than any that overflows
@@ -58,7 +60,20 @@ class ActiveCells:
                 span = span if search.margin(law, box, span).gain >= PROVABLE else cut.worst
                 if (search, span) not in self.spans:
                     self.spans.append((search, span))
-        return passed
+        return passed and (not self.scope.anchored or self._fits(law, box))
+
+    def _fits(self, law: Law, box: SlopeBox) -> bool:
+        """Whether the whole proof's tube fits the region. If not, its widest cell becomes active."""
+        try:
+            self.prover.cut(law, box).proof(law, self.scope)
+        except NotCertified:
+            return False
+        used = scope_use(self.plant, law, self.scope, self.prover.tube, self._between_samples)
+        if max(share.max() for share in used.values()) <= FULL:
+            return True
+        if (widest := self.prover.widest_cell) not in self.spans:
+            self.spans.append(widest)
+        return False
 
     def gain(self, law: Law, box: SlopeBox) -> float:
         self.prover.adopt(law)

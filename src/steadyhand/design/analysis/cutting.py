@@ -126,6 +126,8 @@ class BlockSearch:
             while len(cells) < most and len(settled) < len(cells):
                 span = max((s for s in cells if s not in settled), key=lambda s: cells[s].gain)
                 gain = cells[span].gain
+                if gain < PROVABLE and len(cells) >= TUBE_CELLS * self._delay_cells:
+                    break
                 shares = (
                     self._shares(law, box, span, cells[span], how["saturating"])
                     if gain > enough

@@ -21,7 +21,7 @@ from steadyhand.errors import NotCertified
 from steadyhand.plants.plant import Plant
 from steadyhand.progress import slow
 
-EVALUATIONS = 40  # of the Riccati equation, to narrow the tube of one cell
+EVALUATIONS = 140  # of the Riccati equation, to narrow the tube of one cell
 ROUNDS = (4, 20, 12, 6, 6, 6, 6, 6, 6, 6)  # the same in each round, where blocks affect each other
 MENDS = 6
 
@@ -145,6 +145,11 @@ class Prover:
                 return False
             self._fit(law, scope, 12, mending=True)
         return bool((self._reached <= self.envelope).all())
+
+    @property
+    def widest_cell(self) -> tuple[BlockSearch, Span]:
+        index, span = max(self._fits, key=lambda cell: self._fits[cell].ellipsoid.width)
+        return self.searches[index], span
 
     @property
     def _reached(self) -> np.ndarray:

@@ -12,14 +12,13 @@ from steadyhand.certificate.checker import scope_use
 from steadyhand.certificate.proof import Proof, SlopeBox
 from steadyhand.certificate.scope import Global, Regional, Scope
 from steadyhand.controller.law import Law
-from steadyhand.design.analysis.active_cells import ActiveCells
+from steadyhand.design.analysis.active_cells import FULL, ActiveCells
 from steadyhand.design.analysis.prove import Prover
 from steadyhand.errors import NotCertified
 from steadyhand.plants.analysis import lasting_poles, per_unit_time
 from steadyhand.plants.models import NonlinearModel
 from steadyhand.plants.plant import Plant
 
-FULL = 0.97  # the share of a region that the tube may take
 LEAST_REFERENCES = 0.01  # a region that allows less of the references' range is of no use
 
 
@@ -39,7 +38,7 @@ def scopes(plant: Plant) -> Iterator[Scope]:
         yield Regional(box * share, (plant.headroom + plant.load) * max(share, 0.5), references)
 
 
-def reshaped(active: ActiveCells, law: Law, box: SlopeBox) -> ActiveCells:
+def reshaped(active: ActiveCells, law: Law, box: SlopeBox, step: float = 0.7) -> ActiveCells:
     """Move each side of the region: inward tightens the Jacobian, and outward makes room."""
     plant = active.plant
     if not isinstance(active.scope, Regional) or not isinstance(plant.model, NonlinearModel):
@@ -47,13 +46,13 @@ def reshaped(active: ActiveCells, law: Law, box: SlopeBox) -> ActiveCells:
     best, n = active.excess(law, box), len(active.scope.state)
     most = np.append(plant.model.state_radius, plant.headroom + plant.load)
     for side in np.flatnonzero(np.isfinite(most)):
-        factor, moves = 0.7, 0
+        factor, moves = step, 0
         while moves < 3:
             assert isinstance(active.scope, Regional)
             sides = np.append(active.scope.state, active.scope.input)
             sides[side] = min(sides[side] * factor, most[side])
             trial = active.within(replace(active.scope, state=sides[:n], input=sides[n:]))
-            if (excess := trial.excess(law, box)) < best - 0.005:
+            if (excess := trial.excess(law, box)) < best - 0.002:
                 best, active, moves = excess, trial, moves + 1
             elif moves == 0 and factor < 1 and sides[side] < factor * most[side] * 0.99:
                 factor = 1 / factor

@@ -27,6 +27,7 @@ from steadyhand.errors import NotCertified
 COMFORTABLE = 0.93  # a loop gain at which no better anti-windup is sought
 POPULATION, GENERATIONS, HURRIED_GENERATIONS = 14, 16, 4
 PENALTY = 40.0  # on the log of the distance from a proof: above the price of a default limit
+NEAR = 0.05  # an excess on the active cells at which the whole proof may yet pass
 WORTH_PURSUING = 0.15  # of merit: how much better than a provable core an unproved one must be
 WIDE, NARROW = 0.8, 0.3  # the spread of a search from a rough start, and from a good one
 
@@ -69,7 +70,7 @@ def provable_core(search: Search, scope: Scope) -> tuple[Core, ActiveCells]:
     active = ActiveCells(plant, partition, scope)
     for tuned in search.preferred():
         core = with_antiwindup(tuned, active, box)
-        if core.excess <= (0 if scope.anchored else 0.1) and active.confirm(core.law, box):
+        if core.excess <= NEAR and active.confirm(core.law, box):
             break
         failed.append(core._replace(excess=active.excess(core.law, box)))
     else:
@@ -99,15 +100,15 @@ def _pursued(
     generations = HURRIED_GENERATIONS if search.hurry else GENERATIONS
     spread, partition, passed = WIDE, search.partition, None
     for attempt in range(2 if search.hurry else attempts):
-        active, before = reshaped(active, core.law, box), core
-        core = _evolved(core, active, partition, box, generations, spread, attempt % 3 < 2)
-        if core.excess <= 0 and active.confirm(core.law, box):
+        active, before = reshaped(active, core.law, box, 0.7 if core.excess > 0.2 else 0.87), core
+        core = _evolved(core, active, partition, box, generations, spread, attempt)
+        if core.excess <= NEAR and active.confirm(core.law, box):
             core = core._replace(tuned=robustified(core.tuned, partition, retune=False))
             if core.tuned.merit < UNSTABLE:
                 passed = core, active, True
-            if before.excess <= 0 and core.tuned.merit > before.tuned.merit - 0.02:
+            if before.excess <= NEAR and core.tuned.merit > before.tuned.merit - 0.02:
                 break
-        elif core.excess > 0 and core.excess > before.excess - 0.01 and attempt > 3:
+        elif core.excess > NEAR and core.excess > before.excess - 0.005 and attempt > 4:
             break
         spread = WIDE if core.excess > 0.1 else NARROW
     return passed or (core, active, False)
@@ -138,7 +139,7 @@ def _evolved(
     box: SlopeBox,
     generations: int,
     spread: float,
-    knobs: bool,
+    attempt: int,
 ) -> Core:
     """The last coordinate is the log of back-calculation's speed."""
     problem = start.tuned.trial.problem.around(start.tuned.trial.bandwidth)
@@ -146,10 +147,10 @@ def _evolved(
         return start
     best = start._replace(tuned=tuned, excess=active.excess(start.law, box))
     coordinates = Coordinates(tuned, partition)
-    if knobs:
+    if attempt % 3 < 2:
         coordinates.use_knobs()
     strategy = CMA(
-        np.zeros(len(coordinates.basis.T) + 1), spread, seed=0, population_size=POPULATION
+        np.zeros(len(coordinates.basis.T) + 1), spread, seed=attempt, population_size=POPULATION
     )
     for _ in range(generations):
         points = [strategy.ask() for _ in range(POPULATION)]

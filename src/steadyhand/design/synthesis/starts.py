@@ -57,6 +57,20 @@ def pid_starts(plant: Plant) -> Iterator[PID]:
             rate = min(8 * speed * dt, 1) if kd is not None else 0.5
             ki, kd = ki * plant.integrate * dt, None if kd is None else kd / dt
             yield PID.of(plant, kp, ki, kp @ steady * np.where(plant.integrate, 0.5, 1), kd, rate)
+    yield from _notches(plant, model, speeds)
+
+
+def _notches(plant: Plant, model: Linearisation, speeds: np.ndarray) -> Iterator[PID]:
+    """ki (s^2 - 2 Re(p) s + |p|^2) / (|p|^2 s): zeros on a single loop's slowest ringing pole p."""
+    poles, dt = np.linalg.eigvals(model.a), plant.dt
+    ringing = poles[poles.imag > 2 * abs(poles.real)]
+    if plant.model.shape[1:] != (1, 1) or not len(ringing) or not plant.integrate.all():
+        return
+    pole = ringing[abs(ringing).argmin()]
+    for speed in speeds[speeds < abs(pole)]:
+        gain = tracked_gain(plant, model, 0.1j * speed)
+        ki, lead = speed * np.sign(gain.real) / abs(gain), -2 * pole.real / abs(pole) ** 2 - dt
+        yield PID.of(plant, ki * lead, ki * dt, ki * lead, ki / abs(pole) ** 2 / dt, 1.0)
 
 
 def _loop_shaped(
