@@ -15,12 +15,20 @@ from small_loops import first_order
 import steadyhand
 from steadyhand.certificate import sampling
 from steadyhand.certificate.cells import Span, whole_span
-from steadyhand.certificate.checker import Tube, closed_loops, scope_use, verify
+from steadyhand.certificate.checker import (
+    CheckedCell,
+    Tube,
+    closed_loops,
+    scope_use,
+    start_share,
+    verify,
+)
 from steadyhand.certificate.impulse import peak_bounds
 from steadyhand.certificate.loop import Loop, Surroundings, close_loop
-from steadyhand.certificate.proof import Members, SlopeBox
+from steadyhand.certificate.proof import Cell, Members, SlopeBox
 from steadyhand.certificate.scope import Global, Regional
 from steadyhand.certificate.transition import transition
+from steadyhand.controller import law as control
 from steadyhand.design.design import design
 from steadyhand.design.synthesis.given import own_law
 from steadyhand.simulation.task import Task
@@ -301,6 +309,25 @@ def test_the_law_must_unwrap_as_the_statement_says():
     for wrong in ({"centre": law.wrap.centre + 1}, {"reference": law.wrap.reference / 2}):
         with pytest.raises(steadyhand.NotCertified, match="angles"):
             verify(plant, law._replace(wrap=law.wrap._replace(**wrong)), proof)
+
+
+# Resets
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_the_allowed_starts_take_in_the_error_of_a_sensors_gain(together):
+    """The derivative's filter starts at the first reading, and this metric sees little else."""
+    pid = {"kp": 1, "ki": 0, "kd": 1, "filter_time": 0.1}
+    plant = first_order(**EXACT, C="g", parameters={"g": (0.5, 1.5)}, noise=0, pi=None, pid=pid)
+    law, box, one = own_law(plant), SlopeBox.around_pi(1, 0), np.ones(1)
+    members = Members(*map(np.arange, (1, 1, 1, 1)))
+    sampled = sampling.enclose(plant, members, whole_span(plant, members), Global(), together)
+    alone, metric = Surroundings.none(plant, members), np.diag([1e-6, 1])
+    loop = close_loop(plant, law, box, Global(), members, sampled, alone)
+    checked = CheckedCell(members, loop, Cell(metric, 0.5, one, one), sampled)
+    x = start_share(plant, law, box, checked, one)
+    reached = metric @ np.append(x, control.start(np, law, 1.5 * x * one, 0 * one).linear)
+    assert 0.999 < np.linalg.norm(reached) <= 1
 
 
 def test_a_reset_whose_terms_cancel_is_not_refused():

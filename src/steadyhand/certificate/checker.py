@@ -146,7 +146,10 @@ def start_share(
         return _farthest(cell.metric[:, : len(known)] @ known, state) + _farthest(cell.metric, rest)
 
     fixed = distance(0 * own, np.append((loop.coupled + loop.disturbed)[sensed], measured))
-    each = distance(own, np.append(loop.radius[sensed, :n] @ own, 0 * measured))
+    # The error of C is in those terms, or in the parameters' own.
+    terms = loop.radius @ abs(loop.signals[:, :n]) @ own
+    error = abs(loop.signals[loop.names["y"], len(loop.step) :]) @ terms
+    each = distance(own, np.append(error, 0 * measured))
     return float(np.nan_to_num((1 - fixed) / each))
 
 
