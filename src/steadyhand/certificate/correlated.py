@@ -21,7 +21,7 @@ from steadyhand.certificate.transition import transition
 from steadyhand.plants.intervals import Interval, point
 from steadyhand.plants.models import LinearModel, Model
 
-MOST_PARAMETERS = 5  # each costs an exponential of its own
+MOST_PARAMETERS = 12  # each costs an exponential of its own
 _UNIT = 16 * np.spacing(1.0)  # several roundings
 
 

@@ -17,6 +17,7 @@ from steadyhand.design.analysis.obstacles import hindrance, impossibility, insta
 from steadyhand.design.design import design
 from steadyhand.design.result import Design
 from steadyhand.design.synthesis.given import own_law
+from steadyhand.design.synthesis.problem import costly
 from steadyhand.design.synthesis.requirements import Unmet
 from steadyhand.errors import NotCertified
 from steadyhand.plants.models import LinearModel, Parameter, is_large
@@ -114,7 +115,7 @@ def _partly_proved(plant: Plant, radius: np.ndarray) -> Refusal:
 
 def _remedies(task: Task, only: tuple[str, ...] = ()) -> dict[str, str]:
     """Each is a plant for which a proof was really found."""
-    large, found = is_large(task.plant.model), {}
+    large, found = is_large(task.plant.model) or costly(task.plant), dict[str, str]()
 
     def passes(plant: Plant) -> bool:
         try:
@@ -137,6 +138,8 @@ def _remedies(task: Task, only: tuple[str, ...] = ()) -> dict[str, str]:
             middle = (low + high) / 2
             low, high = (middle, high) if passes(ease(middle)) else (low, middle)
         found[name] = words(low)
+        if large and task.plant.controller is None:  # each try is a slow design, so one must do
+            break
     return found
 
 

@@ -50,9 +50,11 @@ class MetricSearch:
             pushed = loop.step[:, size:] * reach
             spread = lyapunov(loop.step[:, :size], pushed @ pushed.T)
             reach = self.outside + loop.radius @ np.sqrt(abs((outputs @ spread * outputs).sum(1)))
-        variance = abs(spread.diagonal())
-        reached = variance > 1e-20 * variance.max()
-        self.scale = np.sqrt(np.where(reached, variance, 1e-6 * variance.max() + 1e-30))
+        # A state that nothing moves, or whose causes cancel, is small beside those that it moves.
+        own, a = np.sqrt(abs(spread.diagonal())), abs(loop.step[:, :size])
+        reached = own > 1e-7 * (a @ own + abs(pushed).sum(axis=1))
+        harmless = (own[reached, None] / (a[reached] + 1e-150)).min(axis=0, initial=np.inf)
+        self.scale = np.where(reached, own, np.minimum(harmless, 1e-3 * own.max() + 1e-15))
 
     def first(self, margin: Margin, near: Ellipsoid | None = None) -> Ellipsoid | None:
         """Any ellipsoid: from the multipliers of one `near` it, or those that show the margin."""

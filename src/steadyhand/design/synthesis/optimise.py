@@ -42,7 +42,7 @@ class Coordinates:
         self.free = start.structure.free(self.problem.plant, partition)
         self.origin, self.limits = (
             start.structure.vector(self.free),
-            start.structure.limits(self.free),
+            start.structure.limits(self.free, self.problem.band[0] / 20),
         )
         # A compensator is linear in each gain, so any step gives its derivative.
         self.steps = np.where(np.isfinite(self.limits[0]), 1e-6, 1e-3 * abs(self.origin).max())

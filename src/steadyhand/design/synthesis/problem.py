@@ -23,6 +23,11 @@ STEP = 0.025  # of the grid
 BANDS = 8  # of frequency: each has its own limit on the sensitivity, which keeps the limits smooth
 
 
+def costly(plant: Plant) -> bool:
+    """Whether one trial is slow, so that a search must make do with fewer."""
+    return len(plant.inputs) > 2
+
+
 class Problem:
     """The first `costed` plants give the cost, and all of them the limits.
 

@@ -19,6 +19,7 @@ from steadyhand.design.analysis.box import NARROWEST
 from steadyhand.design.analysis.region import reshaped
 from steadyhand.design.synthesis.antiwindup import Recipe, recipes
 from steadyhand.design.synthesis.optimise import Coordinates, Tuned
+from steadyhand.design.synthesis.problem import costly
 from steadyhand.design.synthesis.robust import robustified
 from steadyhand.design.synthesis.search import Search
 from steadyhand.design.synthesis.trial import UNSTABLE
@@ -97,9 +98,10 @@ def _pursued(
     search: Search, core: Core, active: ActiveCells, box: SlopeBox, attempts: int
 ) -> tuple[Core, ActiveCells, bool]:
     """Evolve a core until it passes on every cell, then while it improves; and if it passes."""
-    generations = HURRIED_GENERATIONS if search.hurry else GENERATIONS
+    generations = HURRIED_GENERATIONS if search.hurry or costly(search.plant) else GENERATIONS
+    attempts = (2 if search.hurry else attempts) // (1 + costly(search.plant))
     spread, partition, passed = WIDE, search.partition, None
-    for attempt in range(2 if search.hurry else attempts):
+    for attempt in range(attempts):
         active, before = reshaped(active, core.law, box, 0.7 if core.excess > 0.2 else 0.87), core
         core = _evolved(core, active, partition, box, generations, spread, attempt)
         if core.excess <= NEAR and active.confirm(core.law, box):

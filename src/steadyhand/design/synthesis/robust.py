@@ -8,7 +8,7 @@ from steadyhand.certificate.proof import Partition
 from steadyhand.design.analysis.margins import Assessment, at_shares
 from steadyhand.design.synthesis.antiwindup import Recipe
 from steadyhand.design.synthesis.optimise import Tuned, optimise
-from steadyhand.design.synthesis.problem import Problem
+from steadyhand.design.synthesis.problem import Problem, costly
 from steadyhand.design.synthesis.trial import UNSTABLE
 
 ROUNDS = 5
@@ -18,7 +18,7 @@ AGREEMENT = 0.003  # between the peaks on the plants tried and those on all, in 
 def robustified(tuned: Tuned, partition: Partition, retune: bool = True) -> Tuned:
     """Add the hardest plants to those that the tuning must hold, until none is harder."""
     plant = tuned.trial.problem.plant
-    for attempt in range(ROUNDS):
+    for attempt in range(ROUNDS - 2 * costly(plant)):
         problem, trial = tuned.trial.problem, tuned.trial
         assessment = Assessment(plant, Recipe().law(trial))
         assessment.search(assessment.unit)

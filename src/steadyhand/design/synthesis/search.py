@@ -11,7 +11,7 @@ from steadyhand.certificate.proof import Partition
 from steadyhand.design.analysis.margins import COARSE, at_shares, sample_shares
 from steadyhand.design.synthesis.observer import observer_starts
 from steadyhand.design.synthesis.optimise import Tuned, optimise
-from steadyhand.design.synthesis.problem import Problem
+from steadyhand.design.synthesis.problem import Problem, costly
 from steadyhand.design.synthesis.requirements import Requirements
 from steadyhand.design.synthesis.robust import robustified
 from steadyhand.design.synthesis.starts import ladder, pid_starts
@@ -103,7 +103,7 @@ class Search:
 
     def _extend(self) -> None:
         """Add sections to the PID, and a predictor, for as long as each addition pays."""
-        if not self.found:
+        if not self.found or costly(self.plant):
             return
         pid, late = self.found[-1], predicted_periods(self.plant).any()
         once = self._sectioned(pid)
@@ -151,7 +151,9 @@ class Search:
         """The grid follows the bandwidth."""
         tuned = Tuned.of(problem, structure)
         for _ in range(4):
-            tuned = optimise(tuned, self.partition, 2 if self.hurry else 8)
+            tuned = optimise(
+                tuned, self.partition, (2 if self.hurry else 8) // (1 + costly(self.plant))
+            )
             if (
                 tuned.merit >= UNSTABLE
                 or abs(np.log(np.divide(tuned.trial.bandwidth, problem.band))).max() < 0.6

@@ -16,6 +16,7 @@ from steadyhand.design.synthesis.compensator import Compensator, signal_rows, tu
 from steadyhand.plants.plant import Plant
 
 MOST_CROSS_GAINS = 24  # beyond this many, each input is tuned on its own measurement alone
+SLOWEST = np.nan  # as a bound: a mode far below the bandwidth would set the rate and the tube
 Description = dict[str, object]
 
 
@@ -50,14 +51,17 @@ class Structure:
     def vector(self, free: dict[str, np.ndarray]) -> np.ndarray:
         return np.concatenate([getattr(self, key)[mask] for key, mask in free.items()])
 
-    def limits(self, free: dict[str, np.ndarray]) -> np.ndarray:
-        """(2, entries)."""
+    def limits(self, free: dict[str, np.ndarray], slowest: float) -> np.ndarray:
+        """(2, entries). No frequency may go below the `slowest`, or lower than it is."""
         ends = {key: self.BOUNDS.get(key, (-np.inf, np.inf)) for key in free}
-        return np.hstack(
+        low, high = np.hstack(
             [
                 [np.broadcast_to(end, mask.shape)[mask] for end in ends[key]]
                 for key, mask in free.items()
             ]
+        )
+        return np.array(
+            [np.where(np.isnan(low), self.vector(free).clip(max=np.log(slowest)), low), high]
         )
 
     def with_vector(self, free: dict[str, np.ndarray], vector: np.ndarray) -> Self:
@@ -89,9 +93,9 @@ class PID(Structure):
     kd_reference: float = 0.0  # the set-point's weight in the derivative
 
     BOUNDS: ClassVar = {
-        "filter": (-14.0, 0.0),
-        "lead": (-14.0, 0.0),
-        "sections": (np.log([1e-7, 0.01, 1e-7, 0.15]), np.log([20, 10, 3, 10])),
+        "filter": (SLOWEST, 0.0),
+        "lead": (SLOWEST, 0.0),
+        "sections": (np.log([SLOWEST, 0.01, SLOWEST, 0.15]), np.log([20, 10, 3, 10])),
         "predictor": ([0, -5], [30, 5]),
     }
 
