@@ -9,6 +9,7 @@ import pytest
 
 import steadyhand
 from steadyhand.cli.main import steadyhand as cli
+from steadyhand.plants.describe import KEYS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -60,3 +61,24 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
+
+
+def test_the_design_is_printed_as_its_page_shows(tmp_path):
+    page = ROOT / "docs" / "design.md"
+    (tmp_path / "plant.toml").write_text(blocks(page, "toml")[-1])
+    assert blocks(page, "text")[0] in str(steadyhand.certify(tmp_path / "plant.toml"))
+
+
+@pytest.mark.parametrize("name", ["architecture.md", "paper.md"])
+def test_the_source_files_that_a_page_names_exist(name):
+    package = ROOT / "src" / "steadyhand"
+    paths = re.findall(r"`([\w/]+\.pyi?)`", (ROOT / "docs" / name).read_text())
+    homes = (ROOT, package, package / "design")
+    assert paths
+    assert [path for path in paths if not any((home / path).exists() for home in homes)] == []
+
+
+@pytest.mark.parametrize("path", ["docs/your-plant.md", "src/steadyhand/plants/template.toml"])
+def test_every_key_of_a_plant_is_listed(path):
+    listed = re.findall(r"(?:`|^# |^)\[?(\w+)(?:\]|`| =)", (ROOT / path).read_text(), re.MULTILINE)
+    assert set(KEYS) <= set(listed)
