@@ -82,8 +82,8 @@ def test_a_cascade_passes_however_strong_its_couplings():
 
 
 def test_a_densely_coupled_large_plant_is_refused_at_once():
-    dense = {"A": -np.eye(40) + 0.01, "B": np.ones((40, 1)), "C": np.ones((1, 40))}
-    with pytest.raises(steadyhand.InputError, match="coupled group of 40 states"):
+    dense = {"A": -np.eye(65) + 0.01, "B": np.ones((65, 1)), "C": np.ones((1, 65))}
+    with pytest.raises(steadyhand.InputError, match="coupled group of 65 states"):
         steadyhand.certify(first_order(**dense, A_error=None, B_error=None))
 
 

@@ -11,7 +11,7 @@ from steadyhand.simulation.task import Task
 @pytest.mark.parametrize("seed", [2, 11, 23])
 def test_the_tube_is_near_the_semidefinite_programs_optimum(seed):
     found = design(Task(random_plant(seed)))
-    (_, loop, cell), *_ = closed_loops(found.task.plant, found.law, found.proof)
+    (_, loop, cell, _), *_ = closed_loops(found.task.plant, found.law, found.proof)
     metric, size = cell.metric, len(cell.metric)
     # In the coordinates of our own answer the solver meets numbers near 1.
     reach = loop.radius @ cell.scalings + loop.disturbed

@@ -25,11 +25,14 @@ LAGS |= {"A_error": None, "pi": None, "u_min": -3, "u_max": 3, "load": 0.1}
 def test_a_short_period_is_tuned_as_well_as_a_long_one():
     def cost(dt):
         plant = first_order(**LAGS, dt=dt)
-        law, task = design(Task(plant), grow=False).law, Task(plant, segment=round(15 / dt))
+        start = design(Task(plant), grow=False)
+        law, task = start.law, Task(plant, segment=round(15 / dt))
         episodes = task.episodes(Draws(0, 0, 0, 32))
-        return Scorer(task, law)(law, episodes, "set-points").cost.mean()
+        found = Scorer(task, law)(law, episodes, "set-points").cost.mean()
+        return found, 1 / start.description["ki"][0][0]  # and a load's integrated error
 
-    assert cost(0.001) < 1.1 * cost(0.05)
+    # The shorter period's margin goes to rejecting loads, so large steps saturate for longer.
+    assert (np.divide(cost(0.001), cost(0.05)) < [1.15, 0.9]).all()
 
 
 def test_a_fast_start_does_not_hide_a_slow_tail(monkeypatch):

@@ -126,7 +126,7 @@ def _correlate(
 
 
 def _remainder(centre: np.ndarray, radius: np.ndarray, least: float, most: float) -> np.ndarray:
-    """Centre, slope and radius of G(f) - f G(1), where G(f) is the effect of an input until the time f.
+    """Centre, slope and radius of G(f) - f G(1), with G(f) an input's effect until the time f.
 
     The period is cut at `least` and at `most`. In the middle part G is linear in f but for that
     part's `switching`, so the rest lies between its values at the two cuts.

@@ -117,7 +117,8 @@ def _proved(case: ProvedCase, law: Law) -> list[str]:
         wider = " (some inputs allow more)" * bool(np.ptp(proof.box.faces, axis=1).any())
         sentences.append(
             f"That holds for every network whose proportional slopes are {_up(p_low.max()):g} to "
-            f"{_down(p_high.min()):g} times the linear core's and integral slopes {_up(i_low.max()):g} to "
+            f"{_down(p_high.min()):g} times the linear core's and integral slopes "
+            f"{_up(i_low.max()):g} to "
             f"{_down(i_high.min()):g}{wider}, so at every step of training."
         )
     disturbances = (
@@ -215,7 +216,8 @@ def _assumed(case: ProvedCase) -> list[str]:
     ]
     if (error := plant.unmodelled) is not None:
         sizes = (
-            f"{s.name}: {low:g} at rest, 1 at {frequency:g} rad/{plant.time_unit}, {high:g} far above"
+            f"{s.name}: {low:g} at rest, 1 at {frequency:g} rad/{plant.time_unit}, "
+            f"{high:g} far above"
             for s, frequency, low, high in zip(
                 plant.inputs, error.frequency, error.low, error.high, strict=True
             )
@@ -231,7 +233,8 @@ def _assumed(case: ProvedCase) -> list[str]:
         starts = listing([f"{s.amount(angle)} for {s.name}" for s, angle, turn in angles if turn])
         sentences.append(
             f"An angle that wraps starts within half a turn of {starts}, and moves by less than "
-            "half a turn in a period. The claims are of angles and set-points that count their turns."
+            "half a turn in a period. The claims are of angles and set-points that count their "
+            "turns."
         )
     return sentences + ["The contact lasts."] * case.needs_contact
 

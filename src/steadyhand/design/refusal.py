@@ -69,6 +69,8 @@ def _design_or_explain(task: Task, grow: bool) -> Design:
     if reason := impossibility(plant):
         raise Refusal("impossible", reason, _remedies(task, ("all uncertainty",)))
     try:
+        if costly(plant) and not plant.controller and hindrance(plant):
+            design(task, grow=False, hurry=True)  # a likely refusal should come soon
         found = design(task, grow)
     except Unmet as unmet:
         raise _not_met(plant, unmet) from None

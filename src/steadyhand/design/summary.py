@@ -69,7 +69,8 @@ def _gains(plant: Plant, design: dict[str, Any]) -> Iterator[str]:
     for stage in design.get("sections", ()):
         for signal, (wz, zz, wp, zp) in zip(plant.inputs, stage, strict=True):
             yield (
-                f"F(s) on {signal.name} has zeros at {wz:.4g} rad/{unit} with damping {zz:.3g}, and "
+                f"F(s) on {signal.name} has zeros at {wz:.4g} rad/{unit} with damping {zz:.3g}, "
+                "and "
                 f"poles at {wp:.4g} with damping {zp:.3g}; its gain at rest is 1."
             )
     for signal, taps in zip(plant.inputs, design.get("predictor_taps", ()), strict=False):
@@ -80,7 +81,8 @@ def _gains(plant: Plant, design: dict[str, Any]) -> Iterator[str]:
             )
     if "feedforward" in design:
         yield (
-            f"The measured disturbances add {_numbers(design['feedforward'])} times their value, and "
+            f"The measured disturbances add {_numbers(design['feedforward'])} times their value, "
+            "and "
             f"{_numbers(design['feedforward_lead'])} times it less a lag of "
             f"{_numbers(design['feedforward_filter_time'])} {unit}."
         )
@@ -101,8 +103,10 @@ def _robustness(plant: Plant, design: dict[str, Any]) -> Iterator[str]:
         down = f" (and {number('lower_gain_margin')} downward)" * bool(found["lower_gain_margin"])
         yield (
             f"At worst over the plants and the slopes{where}: peak sensitivity "
-            f"{number('peak_sensitivity')}, gain margin {number('gain_margin')}{down}, phase margin "
-            f"{number('phase_margin', '°')}, delay margin {number('delay_margin', unit)}. These are "
+            f"{number('peak_sensitivity')}, gain margin {number('gain_margin')}{down}, "
+            "phase margin "
+            f"{number('phase_margin', '°')}, delay margin {number('delay_margin', unit)}. "
+            "These are "
             "from frequency grids, and are no part of the proof."
         )
         ripple = [

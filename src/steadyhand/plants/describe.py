@@ -72,11 +72,11 @@ class Keys(TypedDict, total=False):
     pid: Mapping[str, Matrix]
     """Your own `kp`, `ki`, `kd` and `filter_time`, with the set-point's weights `b` and `c`."""
     controller: Mapping[str, Matrix | Polynomials | bool] | LTI
-    """Your own `A`, `B`, `C` and `D`, or `numerator` and `denominator`, or python-control system."""
+    """Your own `A`, `B`, `C`, `D`; or `numerator`, `denominator`; or python-control system."""
     structure: Literal["pi", "pid"]
     """The most that the design may use. Default: any linear controller."""
     max_sensitivity: float
-    """The highest peak sensitivity, on any plant in the range. Default: 2, where that can be met."""
+    """The highest peak sensitivity on any plant in the range. Default: 2, if it can be met."""
     ripple: Vector
     """The most RMS movement of each command from the noise. Default: 1% of the input's range."""
     wrap: Vector

@@ -63,7 +63,7 @@ class ActiveCells:
         return passed and (not self.scope.anchored or self._fits(law, box))
 
     def _fits(self, law: Law, box: SlopeBox) -> bool:
-        """Whether the whole proof's tube fits the region. If not, its widest cell becomes active."""
+        """Whether the whole tube fits the region. If not, its widest cell becomes active."""
         try:
             self.prover.cut(law, box).proof(law, self.scope)
         except NotCertified:
@@ -80,7 +80,7 @@ class ActiveCells:
         return max(search.margin(law, box, span).gain for search, span in self.spans)
 
     def gain_at(self, law: Law, box: SlopeBox, points: list[np.ndarray], enough: float) -> float:
-        """On some single plants, until one is above `enough`. Of several blocks, on active cells."""
+        """On single plants, until one is above `enough`. Of several blocks, on active cells."""
         self.prover.adopt(law)
         search, *others = self.prover.searches
         if others:

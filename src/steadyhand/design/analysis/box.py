@@ -1,4 +1,4 @@
-"""Growing the slope box around a core, within the requirements and a share of the proof's margin."""
+"""Growing the slope box around a core, within the requirements and part of the proof's margin."""
 
 from __future__ import annotations
 

@@ -63,8 +63,9 @@ def hindrance(plant: Plant) -> str | None:
     rate, delay = rates.max(initial=0), plant.dt * (plant.delay_max.min() + 0.5)
     if rate * delay > 0.3:
         return (
-            f"an unstable pole at {rate:.3g} per {unit} meets {delay:.3g} {unit} of delay and hold, "
-            f"so any controller's complementary sensitivity peaks at about {np.exp(min(rate * delay, 700)):.3g} or more"
+            f"an unstable pole at {rate:.3g} per {unit} meets {delay:.3g} {unit} of delay and "
+            "hold, so any controller's complementary sensitivity peaks at about "
+            f"{np.exp(min(rate * delay, 700)):.3g} or more"
         )
     if isinstance(plant.model, LinearModel) and plant.integrate.sum() == len(plant.inputs) > 1:
         for width in (1.1, 1.25, 1.5, 2.0):

@@ -178,7 +178,7 @@ class Search:
         return self._best([tuned]) if tuned and width == 1 else None
 
     def _problem(self, width: float, band: tuple[float, float] | None = None) -> Problem:
-        """With each range at this share of its width. With no `band` the grid is wide and coarse."""
+        """With each range at this share of its width. With no `band` the grid is coarse."""
         plant, shares = self.plant, 0.5 + (self.shares - 0.5) * width
         plants = [at_shares(plant, row) for row in shares[: None if width else 1]]
         if band is None:

@@ -160,6 +160,13 @@ class PID(Structure):
             "lead": np.ones(len(self.lead), bool),
         }
 
+    def with_vector(self, free: dict[str, np.ndarray], vector: np.ndarray) -> Self:
+        """A single loop never kicks away from its set-point: at a limit nothing would undo that."""
+        moved = super().with_vector(free, vector)
+        if moved.ki.size == 1 and (moved.kr * moved.ki < 0).all():
+            return dataclasses.replace(moved, kr=0 * moved.kr)
+        return moved
+
     def with_derivative(self, rate: float) -> PID:
         kd = self.kd if self.kd.size else np.zeros(self.ki.shape)
         return dataclasses.replace(self, kd=kd, filter=np.log([min(rate, 1)]))
