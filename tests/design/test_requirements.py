@@ -102,3 +102,14 @@ def test_a_long_dead_time_gets_a_predictor_and_no_slow_mode():
     certificate = steadyhand.certify(plant)
     assert "predictor" in certificate.design["structure"]
     assert certificate.cases[0].claims.rate < 0.999
+
+
+def test_the_exported_loop_gain_keeps_a_fraction_of_a_period():
+    """Far below the Nyquist frequency, a delay only turns the phase."""
+    whole, later = (
+        steadyhand.closed_loop(
+            steadyhand.certify(lags(pi={"kp": 1, "ki": 0.3}, delay=delay)), broken_at_input=True
+        )(np.exp(1j * DT))
+        for delay in (0.1, 0.12)
+    )
+    assert later / whole == pytest.approx(np.exp(-0.02j), abs=1e-4)

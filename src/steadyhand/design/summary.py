@@ -62,16 +62,16 @@ def _gains(plant: Plant, design: dict[str, Any]) -> Iterator[str]:
     feedback = "ki (r - y) / s - kp y" + " - kd s y / (Tf s + 1)" * derivative
     feedback = f"F(s) ({feedback})" if "sections" in design else feedback
     yield f"u = kr r + {feedback}, with {', '.join(terms)}."
-    if np.size(design["kp"]) == 1 and (kp := design["kp"][0][0]) * (ki := design["ki"][0][0]) > 0:
+    kp, ki, kd = (design.get(key, [[0]])[0][0] for key in ("kp", "ki", "kd"))
+    if np.size(design["kp"]) == 1 and kp * ki > 0 and kp * kd >= 0:
         standard = f"Kc = {kp:.4g}, Ti = {kp / ki:.4g} {unit}"
-        standard += f", Td = {design['kd'][0][0] / kp:.4g} {unit}" if derivative else ""
+        standard += f", Td = {kd / kp:.4g} {unit}" if derivative else ""
         yield f"In standard form: {standard}, set-point weight b = {design['kr'][0][0] / kp:.3g}."
     for stage in design.get("sections", ()):
         for signal, (wz, zz, wp, zp) in zip(plant.inputs, stage, strict=True):
             yield (
                 f"F(s) on {signal.name} has zeros at {wz:.4g} rad/{unit} with damping {zz:.3g}, "
-                "and "
-                f"poles at {wp:.4g} with damping {zp:.3g}; its gain at rest is 1."
+                f"and poles at {wp:.4g} with damping {zp:.3g}; its gain at rest is 1."
             )
     for signal, taps in zip(plant.inputs, design.get("predictor_taps", ()), strict=False):
         if any(taps):
@@ -82,8 +82,7 @@ def _gains(plant: Plant, design: dict[str, Any]) -> Iterator[str]:
     if "feedforward" in design:
         yield (
             f"The measured disturbances add {_numbers(design['feedforward'])} times their value, "
-            "and "
-            f"{_numbers(design['feedforward_lead'])} times it less a lag of "
+            f"and {_numbers(design['feedforward_lead'])} times it less a lag of "
             f"{_numbers(design['feedforward_filter_time'])} {unit}."
         )
 

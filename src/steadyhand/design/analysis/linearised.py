@@ -11,9 +11,9 @@ from steadyhand.certificate.statement import Certificate
 from steadyhand.certificate.storage import check
 from steadyhand.controller.build import layout_of
 from steadyhand.controller.law import Law
+from steadyhand.design.analysis.response import SampledPlant
 from steadyhand.errors import require_extra
-from steadyhand.plants.analysis import linearise
-from steadyhand.plants.plant import Plant
+from steadyhand.plants.plant import Plant, ranges
 
 
 def closed_loop(run: str | Path | Certificate, broken_at_input: bool = False) -> Any:
@@ -37,10 +37,17 @@ def closed_loop(run: str | Path | Certificate, broken_at_input: bool = False) ->
 
 def sampled_system(control: Any, plant: Plant, factors: np.ndarray | None = None) -> Any:
     """The plant as the controller meets it, with its longest delay."""
-    system = control.ss(*linearise(plant, factors), 0, plant.dt if plant.discrete else 0)
-    system = system if plant.discrete else system.sample(plant.dt)
-    delays = [control.tf2ss([1], [1] + [0] * int(steps), plant.dt) for steps in plant.delay_max]
-    return system * control.append(*delays)
+    factors = ranges(plant.factors).centre if factors is None else factors
+    one, m = SampledPlant(plant, np.append(factors, plant.delay_max)), len(plant.inputs)
+    # An input whose delay ends between two samples keeps its last command as a state.
+    late = np.flatnonzero(one.older.any(axis=0))
+    a = np.pad(np.hstack([one.a, one.older[:, late]]), ((0, len(late)), (0, 0)))
+    b, c = (
+        np.vstack([one.b[:, :m] - one.older, np.eye(m)[late]]),
+        np.pad(one.c, ((0, 0), (0, len(late)))),
+    )
+    delays = [control.tf2ss([1], [1] + [0] * steps, plant.dt) for steps in one.whole]
+    return control.ss(a, b, c, 0, plant.dt) * control.append(*delays)
 
 
 def _controller_matrices(law: Law) -> list[np.ndarray]:

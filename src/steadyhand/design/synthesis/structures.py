@@ -213,7 +213,7 @@ class PID(Structure):
             found["predictor_taps"] = -self._taps(plant).T
         if len(self.lead):
             found |= {"feedforward": self.feedforward[0], "feedforward_lead": self.feedforward[1]}
-            found["feedforward_filter_time"] = dt * np.expm1(-self.lead)
+            found["feedforward_filter_time"] = dt * np.expm1(-self.lead).round(9)
         return {"structure": self.name} | {
             key: (value + 0.0).tolist() for key, value in found.items()
         }
