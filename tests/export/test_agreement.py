@@ -25,7 +25,7 @@ def with_a_budget_of_movement(timed, rng, p):
     group = np.append(np.resize(np.arange(groups), m + p), np.tile(np.arange(m) % groups, 2))
     budget = np.array(0.9), np.array(1e-4), np.array(1.5), 2.0 * np.eye(groups)[group[:m]]
     seen = np.array([0, 0.6, 0.9]), rng.uniform(2, 4, len(group)), group, np.ones(m)
-    gather = rng.integers(0, 2 * groups + 3 * len(group) + 4 * m, (groups, inputs))
+    gather = rng.integers(0, 2 * groups + 3 * len(group) + 6 * m, (groups, inputs))
     direct = rng.normal(0, 0.05, (inputs, m // groups))
     return Residual(*timed[:2], *budget, *seen, gather, *timed[5:], direct)
 
@@ -213,7 +213,7 @@ def test_an_outside_agent_sees_and_acts_as_in_python(runners, tmp_path):
         runners.c(tmp_path, tmp_path, "-O0", **options),
         runners.onnx(tmp_path, tmp_path, **options),
     )
-    r, seen, command = frame.measurement_point[1:] + 0.3, np.zeros(2 + 3 * 13 + 12), np.zeros(3)
+    r, seen, command = frame.measurement_point[1:] + 0.3, np.zeros(2 + 3 * 13 + 18), np.zeros(3)
     feed = {"state": onnx.state, "reference": r, "mode": np.array(0), "mode_command": np.zeros(3)}
     for k in range(20):
         y, action = frame.measurement_point + rng.normal(0, 0.02, 4), rng.normal(0, 2, 3)

@@ -179,7 +179,7 @@ def test_an_unknown_period_is_refused_until_it_is_given():
 
 def test_a_saved_agent_is_certified_and_acts_as_it_did_in_the_wrapper(tmp_path):
     env, rng = wrap(Tank()), np.random.default_rng(0)
-    layers = [(rng.normal(size=shape), rng.normal(size=shape[1])) for shape in ((22, 5), (5, 1))]
+    layers = [(rng.normal(size=shape), rng.normal(size=shape[1])) for shape in ((24, 5), (5, 1))]
 
     def agent(observation):
         for weight, bias in layers:

@@ -25,7 +25,7 @@ class FeatureLayout(NamedTuple):
     excess: np.ndarray  # (g,): of the budget over 1
     sums: np.ndarray  # (rates, c)
     error: np.ndarray  # (t,)
-    nearness: np.ndarray  # (2, m)
+    nearness: np.ndarray  # (4, m)
     reference: np.ndarray  # (t,)
 
     @property
@@ -35,7 +35,7 @@ class FeatureLayout(NamedTuple):
 
 def feature_layout(residual: Residual) -> FeatureLayout:
     g, t, m = residual.watch.shape[1], len(residual.integrated), len(residual.cap)
-    shapes = (g,), (g,), (len(residual.keep), len(residual.unit)), (t,), (2, m), (t,)
+    shapes = (g,), (g,), (len(residual.keep), len(residual.unit)), (t,), (4, m), (t,)
     ends = np.cumsum([np.prod(shape) for shape in shapes])
     parts = np.split(np.arange(ends[-1]), ends[:-1])
     return FeatureLayout(*(part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)))

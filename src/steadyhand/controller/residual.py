@@ -12,10 +12,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from steadyhand.controller.arrays import Array, Namespace, clip
 from steadyhand.controller.network import forward
 
 LARGEST_FEATURE = 3.0  # as the budget runs out, noise and load would outgrow any scale
+SIDES = np.array([[1.0], [-1.0]])
 
 
 class Budget(NamedTuple):
@@ -28,7 +31,8 @@ class Residual(NamedTuple):
 
     - min(b, 1) and 1 - 1 / max(b, 1), for each of g groups of channels;
     - over `unit` b: for each factor in `keep`, the sums S+ = keep S + change of v; then the errors;
-    - how near each command is to its upper and its lower limit, from 0 (out of reach) to 1;
+    - how near each command is to its upper and its lower limit, from 0 (out of reach) to 1; then
+      the same of its slowest average, to which it will return;
     - the references, over their scales.
     """
 
@@ -73,7 +77,9 @@ class Residual(NamedTuple):
         size = self.unit * xp.maximum(owned, self.floor)
         sums = history[..., c:].reshape((*batch, -1, c)) / size[..., None, :]
         error, reach = error * self.integrated / size[..., : error.shape[-1]], size[..., None, -m:]
-        nearness = 1 - xp.minimum(room, reach) / reach
+        moved = history[..., None, -2 * m : -m] * SIDES  # the command, from its slowest average
+        room = xp.concatenate([room, room + moved], axis=-2)
+        nearness = (1 - clip(xp, room, 0.0, reach) / reach) ** 4
         parts = [xp.minimum(level, 1.0), 1 - 1 / xp.maximum(level, 1.0)]
         parts += [sums.reshape((*batch, -1)), error, nearness.reshape((*batch, -1)), reference]
         return clip(xp, xp.concatenate(parts, axis=-1), -LARGEST_FEATURE, LARGEST_FEATURE)

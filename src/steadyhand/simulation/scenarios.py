@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from steadyhand.simulation.task import Task
 
 SET_POINTS, STEP, LOAD_CHANGE = "set-points", "step", "load change"
-SATURATION, MEASURED = "saturation", "measured disturbance"
+SATURATION, MEASURED, LOAD_IN_A_MOVE = "saturation", "measured disturbance", "load in a move"
 STEPS = (SET_POINTS, STEP, "overlapping steps", "staircase", SATURATION)  # these have an overshoot
 SMALLEST = 0.005
 STAIRS = 5
@@ -177,7 +177,7 @@ _KINDS: dict[str, Callable[[Scene], None]] = {
     "smooth move": _smooth_move,
     "noisy reference": _noisy_reference,
     LOAD_CHANGE: _load_change,
-    "load in a move": _load_in_a_move,
+    LOAD_IN_A_MOVE: _load_in_a_move,
     MEASURED: _measured_disturbance,
     SATURATION: _saturation,
     "outer loop": _outer_loop,

@@ -93,6 +93,7 @@ def _with_clipped_gradient(action: Array) -> tuple[Array, Callable[[Array], Arra
 class Loss(eqx.Module):
     """The mean of q + 2 max(q - 1, 0) + 4 max(q - 1.2, 0), with q the cost over the core's.
 
+    A step that overshoots by a tenth more than is allowed pays for the rest as well.
     The constraints are each kind's mean travel and overshoot, beyond what the limits allow.
     """
 
@@ -132,5 +133,6 @@ class Loss(eqx.Module):
         allowed = AIM * self.limits[1] * batch.overshoot + SLIGHT
         overshoot = (terms.overshoot.max(0) - allowed) / OVERSHOOT_UNIT
         value = ratio + 2 * jax.nn.relu(ratio - 1) + 4 * jax.nn.relu(ratio - 1.2)
+        value += jax.nn.relu(overshoot - 2) * OVERSHOOT_UNIT * ((batch.kind > 0) & self.stepped).any(1)
         excess = travel[:, None] * batch.kind, overshoot[:, None] * batch.kind * self.stepped
         return value.mean(), jnp.concatenate(excess, axis=1).mean(axis=0)
