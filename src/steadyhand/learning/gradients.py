@@ -18,7 +18,7 @@ LEARNING_RATE = 1.2e-2
 LEAST_SHARE = 0.02  # of the learning rate, from the end of its decay on
 WARM_UP = 20  # updates
 MOMENTUM, AVERAGING = 0.9, 0.98
-DUAL_RATE, LARGEST_MULTIPLIER = 0.001, 0.25
+DUAL_GAIN, LARGEST_MULTIPLIER = 1.5, 0.25  # the first is the sum of its rate over all updates
 
 
 class Moments(NamedTuple):
@@ -75,7 +75,9 @@ def descend(
             for moments, leaf in zip(old.moments, leaves, strict=True)
         ]
         moves = jax.tree.unflatten(structure, [-rate * direction for direction, _ in steps])
-        multipliers = (old.multipliers + DUAL_RATE * excess.clip(-3, 3)).clip(0, LARGEST_MULTIPLIER)
+        multipliers = (old.multipliers + DUAL_GAIN / decay_updates * excess.clip(-3, 3)).clip(
+            0, LARGEST_MULTIPLIER
+        )
         new = optax.apply_updates(old.weights, moves), [after for _, after in steps], multipliers
         finite = jnp.isfinite(norm + value + excess.sum())
         return GradientState._make([*optax.tree.where(finite, new, old[:3]), count]), (

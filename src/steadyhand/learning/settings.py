@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from steadyhand.errors import InputError
 
-DEFAULT_STEPS = {"gradient": 6_000_000, "ppo": 4_000_000, "td3": 400_000}  # on a certified loop
+DEFAULT_STEPS = {"gradient": 5_000_000, "ppo": 4_000_000, "td3": 400_000}  # on a certified loop
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ from steadyhand.simulation.scoring import Scorer
 from steadyhand.simulation.task import Task
 from steadyhand.simulation.workload import workload
 
-STEPS = max(DEFAULT_STEPS.values())  # as many as any certified method has
+STEPS = 6_000_000  # more than any certified method has
 WHY_UNCERTIFIED = {
     "ppo-free": "It is an unconstrained network.",
     "ppo-free-shifted": "It is an unconstrained network, trained on the shifted range.",

@@ -133,6 +133,8 @@ class Loss(eqx.Module):
         allowed = AIM * self.limits[1] * batch.overshoot + SLIGHT
         overshoot = (terms.overshoot.max(0) - allowed) / OVERSHOOT_UNIT
         value = ratio + 2 * jax.nn.relu(ratio - 1) + 4 * jax.nn.relu(ratio - 1.2)
-        value += jax.nn.relu(overshoot - 2) * OVERSHOOT_UNIT * ((batch.kind > 0) & self.stepped).any(1)
+        value += (
+            jax.nn.relu(overshoot - 2) * OVERSHOOT_UNIT * ((batch.kind > 0) & self.stepped).any(1)
+        )
         excess = travel[:, None] * batch.kind, overshoot[:, None] * batch.kind * self.stepped
         return value.mean(), jnp.concatenate(excess, axis=1).mean(axis=0)

@@ -47,8 +47,8 @@ class GradientTrainer:
         self.policy, self.seed, self.loss = policy, seed, Loss.of(task, policy, pool)
         length, shared = task.length(), workload(task).shared_network
         self.size = 4 if shared else 32 if length <= 400 else 16
-        updates = 300 if shared else DEFAULT_STEPS["gradient"] / (self.size * length)
-        self.updates = int(np.clip(updates, 240, 1500)) // CHUNKS
+        updates = 480 if shared else DEFAULT_STEPS["gradient"] / (self.size * length)
+        self.updates = int(np.clip(updates, 240, 1320)) // CHUNKS
         self.chunk_steps = self.updates * self.size * length
 
     def start(self) -> gradients.GradientState:
