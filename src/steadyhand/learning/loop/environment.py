@@ -90,9 +90,18 @@ class LoopEnvironment(eqx.Module):
         sensed = self.simulator.sense(running.drawn.episodes, running.now, running.k)
         signals = control.sense(jnp, self.law, running.memory, *sensed[1:])
         features = control.features(jnp, self.law, running.memory, signals)
-        return jnp.concatenate(
-            [self._terms(signals), running.rest, self._size(running), features], -1
+        size, drawn = self._size(running), running.drawn
+        # Only the critic reads these. They say how large this episode's rewards and actions are.
+        weight = (self.length * self.simulator.dt / drawn.objective)[:, None] / 10
+        error = self.simulator.sample(sensed, running.memory.command).error[:, None] * weight
+        hints = (
+            jnp.tanh(error),
+            jnp.log(weight * drawn.episodes.size[:, None]) / 3,
+            jnp.log(size) / 3,
         )
+        hints += (jnp.tanh(features[:, :1] / size / 3), running.k / self.length)
+        parts = self._terms(signals), running.rest, size, features, *hints
+        return jnp.concatenate(parts, -1)
 
 
 def bounded_actor(policy: Policy, weights: Weights, observation: Array) -> Array:
@@ -104,7 +113,7 @@ def bounded_actor(policy: Policy, weights: Weights, observation: Array) -> Array
 
 
 def core_action(core: Core, scale: Array, observation: Array) -> tuple[Array, Array]:
-    """The first part of the action, and the features that the observation ends with."""
+    """The first part of the action, and the rest of the observation, from the features on."""
     m = len(scale)
     *terms, size, features = jnp.split(observation, [m, 2 * m, 3 * m, 4 * m, 4 * m + 1], axis=-1)
     # XLA vectorises the last axis, and channels are few: so each channel runs alone, on its rows.

@@ -28,7 +28,7 @@ LEAST_OVERSHOOT = 0.005  # of the step: a smaller difference counts as none
 
 class Checkpoint(NamedTuple):
     weights: Weights
-    merit: np.ndarray  # the mean of the ratios of cost, with a price on each broken limit
+    merit: np.ndarray  # it rises with the mean ratio of cost, and with each broken limit
     cost: np.ndarray
 
     @property
@@ -66,12 +66,14 @@ class LoopJob:
         for kind in self.task.kinds:
             pair = (taken(both, self.kinds == kind) for both in (scores, self.core))
             broken += sum(excess for excess, _ in _faults(self.task, kind, *pair))
+        # One that breaks a limit may yet be scaled back, so any that gains comes before the rest.
+        merit = 1 - 1 / (1 + ratio + broken / 4) if ratio < 1 - LEAST_SAVING else 1 + ratio
         cost = ratio * self.core.mean_cost
         row = {"steps": (chunk + 1) * self.trainer.chunk_steps, "cost": cost}
         row |= {"pi_cost": self.core.mean_cost}
         return (
             learner,
-            Checkpoint(weights, np.array(ratio + broken / 4), np.array(cost)),
+            Checkpoint(weights, np.array(merit), np.array(cost)),
             row | metrics,
         )
 

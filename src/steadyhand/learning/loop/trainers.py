@@ -96,11 +96,11 @@ class ReinforcementTrainer:
             self.iterations = budget // each
             self.learner = TD3(
                 TD3Config(
-                    discount=discount,
+                    discount=discount**2.5,
                     warmup=min(4 * self.count * length, 20_000),
                     critic_warmup=3000,
-                    actor_learning_rate=3e-4,
-                    noise=0.4,
+                    actor_learning_rate=2e-4,
+                    noise=1.0,
                 ),
                 space,
                 actor,
