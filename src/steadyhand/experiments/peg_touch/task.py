@@ -102,6 +102,6 @@ def peg_touch() -> PegTouch:
         noise=0,
         structure="pi",  # as in the paper
         # Peaks of force matter, and the controller must work well beyond its training range.
-        cost={"overshoot": 1.0, "gain_margin": 1.5},
+        cost={"overshoot": 1.0, "gain_margin": 2.2},
     )
     return PegTouch(plant, segment=130)
