@@ -15,7 +15,7 @@ from steadyhand.design.analysis.metric import Ellipsoid, MetricSearch
 from steadyhand.design.analysis.multipliers import PROVABLE, UNSTABLE, Margin
 from steadyhand.design.analysis.prove import Prover, importance
 from steadyhand.errors import NotCertified
-from steadyhand.plants.plant import Plant
+from steadyhand.plants.plant import Plant, ranges
 
 FULL = 0.99  # the share of a region that the tube may take
 # Tuning keeps a soft maximum of the region's use below this, to leave room for the residual.
@@ -26,8 +26,9 @@ UNPROVED = 6.0  # with a region, a loop that does not contract is worse than any
 class ActiveCells:
     def __init__(self, plant: Plant, partition: Partition, scope: Scope, cells: int = 0) -> None:
         named = bool(plant.model.parameters) or (plant.delay_min < plant.delay_max).any()
-        # Cutting helps with a few shared parameters, and little with an error on every entry.
-        self.prover = Prover(plant, partition, scope, cells or (128 if named else 4))
+        # Cutting helps with shared parameters, and little with an error on each of many entries.
+        few = named or np.count_nonzero(ranges(plant.factors).radius) <= 4
+        self.prover = Prover(plant, partition, scope, cells or (128 if few else 4))
         self.plant, self.scope, self.depth = plant, scope, 7 if named else 1
         self.spans: list[tuple[BlockSearch, Span]] = []
         self._ellipsoids: dict[tuple[BlockSearch, Span], Ellipsoid] = {}

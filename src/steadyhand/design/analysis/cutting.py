@@ -17,6 +17,7 @@ from steadyhand.design.analysis.multipliers import PROVABLE, UNSTABLE, Margin, S
 from steadyhand.plants.plant import Plant
 
 COMFORTABLE = 0.9  # a cell with a gain below this is not cut further
+TOLERABLE = 0.95  # nor one below this, once there are many
 NARROW_TUBE, TUBE_CELLS = 0.25, 48  # likewise with no limit reached, and the most cells for that
 FULL_EFFORT = 60  # states: a larger block gets less
 
@@ -126,7 +127,7 @@ class BlockSearch:
             while len(cells) < most and len(settled) < len(cells):
                 span = max((s for s in cells if s not in settled), key=lambda s: cells[s].gain)
                 gain = cells[span].gain
-                if gain < PROVABLE and len(cells) >= TUBE_CELLS * self._delay_cells:
+                if gain < TOLERABLE and len(cells) >= TUBE_CELLS * min(self._delay_cells, 2):
                     break
                 shares = (
                     self._shares(law, box, span, cells[span], how["saturating"])
@@ -149,7 +150,7 @@ class BlockSearch:
 
         spans = [self.whole]
         if for_tube:
-            spans = list(refined(spans, NARROW_TUBE, min(most // 2, TUBE_CELLS), saturating=False))
+            spans = list(refined(spans, NARROW_TUBE, most // 2, saturating=False))
         enough = COMFORTABLE if for_tube else PROVABLE
         cells = refined(spans, enough, most, saturating=True, frequencies=90)
 
