@@ -75,10 +75,11 @@ def test_only_unsolved_runs_are_extended_and_after_publishing(trained, tmp_path,
 def test_the_maze_measures_every_stiffness_once(trained, tmp_path, monkeypatch):
     measured = []
 
-    def evaluate(folder, episodes, stiffness):
+    def evaluate(stiffness, episodes):
         measured.append(stiffness)
         return CONTACT | {"episodes": episodes, "success_rate": 1.0, "peak_force_N": stiffness}
 
+    monkeypatch.setattr(arm, "restore", lambda folder, stiffness, low_levels: stiffness)
     monkeypatch.setattr(arm, "evaluate_arm", evaluate)
     for extra in ([], ["--resume"]):
         done = CliRunner().invoke(command, ["peg-maze", "--out", tmp_path, "--seeds", "1", *extra])

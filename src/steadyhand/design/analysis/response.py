@@ -161,6 +161,7 @@ def determinant(a: np.ndarray) -> np.ndarray:
     return a[..., 0, 0] if a.shape[-1] == 1 else np.linalg.det(a)
 
 
+@np.errstate(invalid="ignore")  # NaN marks a loop that some error makes unstable
 def inverse(a: np.ndarray) -> np.ndarray:
     if a.shape[-1] == 2:
         return a[..., ::-1, ::-1].mT * [[1, -1], [-1, 1]] / determinant(a)[..., None, None]

@@ -119,9 +119,8 @@ def _pursued(
 def _nearest(search: Search, failed: list[Core], active: ActiveCells, box: SlopeBox) -> Core:
     """The best start that is provable, or else whatever is nearest to a proof."""
     best = min(failed, key=lambda core: core.excess)
-    if best.excess < 0.05:
+    if best.excess < NEAR or not (starts := search.gentle_starts(active.scope.anchored)):
         return best
-    starts = search.gentle_starts(active.scope.anchored)
     # The further down the list, the more of it is skipped.
     for index in np.unique(
         np.geomspace(1, len(starts) + 0.5, 8 if search.hurry else 24).astype(int)
