@@ -61,7 +61,7 @@ class Tuning(NamedTuple):
     to_integral: float = 1.0  # how much of a free network's action the integral keeps
 
 
-FREE, SIGNS = Tuning(rate=3.0, noise=4.0, to_integral=0.0), Tuning(rate=5.0, noise=25.0)
+FREE, SIGNS = Tuning(rate=2.0, noise=1.5, to_integral=0.0), Tuning(rate=5.0, noise=25.0)
 
 
 class ShiftedPegTouch(PegTouch):
@@ -90,7 +90,10 @@ class BaselineJob:
         self.policy = _signs_policy(start) if self.signs_only else _free_policy(start, tuning)
         core = start.law._replace(residual=None)
         pool = draw_pool(self.task, core, config.seed, [SET_POINTS])
+        pool = pool._replace(gain=jnp.ones_like(pool.gain))
         self.trainer = ReinforcementTrainer(self.task, self.policy, pool, "ppo", config.seed)
+        # They need not keep to the limits on travel and overshoot, so they pay nothing for those.
+        self.trainer.environment = dataclasses.replace(self.trainer.environment, prices=(0, 0))
         ours, signs = self.trainer.learner, jax.tree_util.Partial(_signs_actor, self.policy)
         self.trainer.learner = dataclasses.replace(
             ours,
@@ -160,7 +163,7 @@ def _free_policy(start: Design, tuning: Tuning) -> Policy:
     assert law.features is not None
     features = 1 + len(law.features.weights)
     lasting = TimedResidual(
-        cap=1.5 * law.frame.command_scale,
+        cap=5 * law.frame.command_scale,
         to_integral=tuning.to_integral / start.task.response * law.linear.bias,
         fade=np.array(1.0),
         rest_steps=np.array(start.task.segment - 1.0),

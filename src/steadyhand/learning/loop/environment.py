@@ -23,7 +23,7 @@ from steadyhand.simulation.simulator import PlantState, Simulator, begin
 
 # These learners take no constraints. So a travel as long as the core's costs this share of the
 # core's cost, and error beyond the reference counts this much more.
-TRAVEL_PRICE, OVERSHOOT_PRICE = 0.04, 3.0
+PRICES = 0.04, 3.0
 
 
 class Running(NamedTuple):
@@ -43,6 +43,7 @@ class LoopEnvironment(eqx.Module):
     law: Law
     pool: Pool
     length: Array
+    prices: tuple[float, float] = eqx.field(default=PRICES, static=True)
 
     def reset(self, key: Array, count: int) -> tuple[Running, Array]:
         drawn = taken(self.pool, jax.random.randint(key, (count,), 0, len(self.pool.gain)))
@@ -71,8 +72,8 @@ class LoopEnvironment(eqx.Module):
         sample = simulator.sample(sensed._replace(output=output), command)
         span = widened(span.swapaxes(0, 1), sample.reference)
         terms = self.cost(simulator, episodes, sample, span, before.command)
-        cost = (terms.cost + OVERSHOOT_PRICE * terms.overshoot * episodes.size) * simulator.dt
-        cost = cost / drawn.objective + TRAVEL_PRICE * terms.travel / drawn.travel
+        cost = (terms.cost + self.prices[1] * terms.overshoot * episodes.size) * simulator.dt
+        cost = cost / drawn.objective + self.prices[0] * terms.travel / drawn.travel
         running = Running(drawn, now, memory, rest, span.swapaxes(0, 1), k + 1)
         over, reward = running.k[:, 0] >= self.length, -cost * self.length / 10
         return Step(running, self._observe(running), reward, jnp.zeros_like(over), over)
