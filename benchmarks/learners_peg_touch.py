@@ -1,4 +1,4 @@
-"""On peg-touch: what the guarantee costs, and how soon each library matches the robust PI."""
+"""On peg-touch: what the guarantee costs, and how soon each library matches the fixed robust PI."""
 
 import dataclasses
 import functools
@@ -40,7 +40,7 @@ def first_controller(cache):
 
     cost, bar = task.judge(controller), task.robust_pi_cost()
     if not cost <= bar:
-        raise RuntimeError(f"our controller costs {cost}, and the robust PI {bar}")
+        raise RuntimeError(f"our controller costs {cost}, and the fixed robust PI {bar}")
     return {
         "seconds": round(seconds, 1),
         "certified_pi_saved_after_s": round((out / "pi").stat().st_mtime - began, 1),

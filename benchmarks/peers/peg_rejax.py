@@ -1,4 +1,4 @@
-"""Rejax's PPO on peg-touch, until it is as good as the robust PI."""
+"""Rejax's PPO on peg-touch, until it is as good as the fixed robust PI."""
 
 import sys
 

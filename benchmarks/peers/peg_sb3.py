@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO on a vectorised peg-touch, until it is as good as the robust PI."""
+"""Stable-Baselines3's PPO on a vectorised peg-touch, until it is as good as the fixed robust PI."""
 
 import sys
 

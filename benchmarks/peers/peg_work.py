@@ -1,4 +1,4 @@
-"""peg-touch for the peers, and the one judge of when a controller is as good as the robust PI.
+"""peg-touch for the peers, and the one judge of when a controller matches the fixed robust PI.
 
 The peers get a helpful form of it: the position command is an offset from the target, the force
 command is a rate added to a slow integrator's (without which Rejax learns to lift the peg and stay

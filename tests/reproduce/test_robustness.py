@@ -23,7 +23,7 @@ from steadyhand.runs.evaluation import scores_of
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     out = tmp_path_factory.mktemp("baseline") / "free"
-    return steadyhand.train("peg-touch", out, algorithm="ppo-free", steps=1, progress=False)
+    return steadyhand.train("peg-touch", out, algorithm="ppo-free", steps=10**6, progress=False)
 
 
 @pytest.fixture(scope="module")
