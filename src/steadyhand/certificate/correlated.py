@@ -48,7 +48,7 @@ def parts(model: LinearModel) -> tuple[range, range]:
 
 def shared_parameters(model: LinearModel, rows: range) -> list[int]:
     """Those that are uncertain, and in these rows."""
-    entries = np.flatnonzero(np.isin(model.positions[:, 0], rows))
+    entries = np.flatnonzero(np.isin(model.positions[:, 0], rows)).tolist()
     uses = [model.formulas.needed([index]) for index in entries]
     return [
         k

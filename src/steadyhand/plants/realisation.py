@@ -70,7 +70,7 @@ def _by_columns(entries: list[Entry], dt: float, discrete: bool) -> list[System]
     to_sample = not discrete and any(entry.late for entry in entries)
     matrix: dict[tuple[int, int], Any] = defaultdict(float)
     states: dict[Any, int] = {}  # the number of each, by its name
-    poles, gains, inlets = [], {}, {}
+    poles, gains, inlets = [], {}, dict[int, int]()
     port = -2 - max(max(entry.row, entry.column) for entry in entries)
 
     def state(*name: Any) -> int:

@@ -195,7 +195,7 @@ class BlockSearch:
             np.outer(*margin.scaling) / margin.total,
         )
         shares, left = np.zeros(len(span.low)), (weight * loop.radius).sum(axis=0)
-        for k in np.flatnonzero(factors.radius):
+        for k in np.flatnonzero(factors.radius).tolist():
             known = self.loop(law, box, span.narrowed(k, *[factors.centre[k]] * 2), saturating)
             gone = (weight * (loop.radius - known.radius)).sum(axis=0)
             shares[k], left = gone.sum(), left - gone

@@ -48,7 +48,7 @@ class Core(NamedTuple):
 
 def with_antiwindup(tuned: Tuned, active: ActiveCells, box: SlopeBox) -> Core:
     """The first recipe that has half of the best one's margin, or all the margin that is needed."""
-    plant, tried = active.plant, []
+    plant, tried = active.plant, list[tuple[float, Recipe, Law]]()
     saturating = np.min(active.scope.least_slopes(plant, Recipe().law(tuned.trial))) < 1
     points = [one.point for one in tuned.trial.problem.plants]
     for recipe in recipes(tuned.trial, active.prover.partition.count == 1):
