@@ -17,15 +17,17 @@ from steadyhand.design.analysis.active_cells import ActiveCells
 from steadyhand.design.analysis.blocks import choose_partition
 from steadyhand.design.analysis.box import MARGIN_USED, NARROWEST, grow_box, shrunk
 from steadyhand.design.analysis.margins import Assessment
+from steadyhand.design.analysis.obstacles import instability
 from steadyhand.design.analysis.prove import Prover
 from steadyhand.design.analysis.region import LEAST_REFERENCES, fill, reshaped, scopes
 from steadyhand.design.result import Design
 from steadyhand.design.summary import figures
-from steadyhand.design.synthesis.given import own_structure
+from steadyhand.design.synthesis.given import own_law, own_structure
 from steadyhand.design.synthesis.large import tune_blocks
 from steadyhand.design.synthesis.provable import provable_core, with_antiwindup
 from steadyhand.design.synthesis.requirements import Requirements, require_met
 from steadyhand.design.synthesis.search import Search
+from steadyhand.design.synthesis.trial import UNSTABLE
 from steadyhand.errors import NotCertified
 from steadyhand.plants.models import is_large
 from steadyhand.simulation.task import Task
@@ -48,6 +50,8 @@ def design(task: Task, grow: bool = True, hurry: bool = False) -> Design:
     own = search.judge(own_structure(plant, plant.controller)) if plant.controller else None
     if own is None:
         search.run()
+    elif own.merit >= UNSTABLE and (reason := instability(plant, own_law(plant))):
+        raise NotCertified(reason)
     for scope in islice(scopes(plant), 1 if hurry else None):
         try:
             if own is None:
