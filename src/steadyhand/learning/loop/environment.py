@@ -95,12 +95,8 @@ class LoopEnvironment(eqx.Module):
         # Only the critic reads these. They say how large this episode's rewards and actions are.
         weight = (self.length * self.simulator.dt / drawn.objective)[:, None] / 10
         error = self.simulator.sample(sensed, running.memory.command).error[:, None] * weight
-        hints = (
-            jnp.tanh(error),
-            jnp.log(weight * drawn.episodes.size[:, None]) / 3,
-            jnp.log(size) / 3,
-        )
-        hints += (jnp.tanh(features[:, :1] / size / 3), running.k / self.length)
+        hints = [jnp.tanh(error), jnp.log(weight * drawn.episodes.size[:, None]) / 3]
+        hints += [jnp.log(size) / 3, jnp.tanh(features[:, :1] / size / 3), running.k / self.length]
         parts = self._terms(signals), running.rest, size, features, *hints
         return jnp.concatenate(parts, -1)
 
