@@ -92,7 +92,7 @@ def test_a_given_system_is_judged_as_it_is():
     assert feedback(certificate, z) == pytest.approx(control.c2d(lead, DT, "tustin")(z), rel=1e-6)
     with pytest.raises(Refusal, match="unstable"):
         steadyhand.certify(lags(controller=40 * lead))
-    with pytest.raises(Refusal, match="not met.*your controller has"):
+    with pytest.raises(Refusal, match=r"not met.*your controller has"):
         steadyhand.certify(lags(controller=lead, max_sensitivity=1.1))
 
 
