@@ -113,3 +113,10 @@ def test_the_exported_loop_gain_keeps_a_fraction_of_a_period():
         for delay in (0.1, 0.12)
     )
     assert later / whole == pytest.approx(np.exp(-0.02j), abs=1e-4)
+
+
+def test_a_filter_that_dies_out_within_a_period_does_not_upset_the_metric():
+    rates = [[-5, 5, 0], [0, 0, 2e6], [0, -2e6, -6e5]]
+    keys = {"A": rates, "B": [0, 0, 2e6], "C": [1, 0, 0], "dt": 0.002, "pi": {"kp": 1, "ki": 5}}
+    plant = steadyhand.linear_plant(**keys, reference_min=-1, reference_max=1)
+    assert steadyhand.certify(plant).cases[0].claims.rate < 0.999

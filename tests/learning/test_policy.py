@@ -22,12 +22,13 @@ def test_any_weights_keep_every_secant_slope_in_the_box(name, size):
         assert (low - 1e-9 <= slopes).all() and (slopes <= high + 1e-9).all()
 
 
-def test_gradient_descent_finds_a_minimum_and_skips_a_nan():
+def test_gradient_descent_finds_a_constrained_minimum_and_skips_a_nan():
     def loss(weights, target):
-        return ((weights - target) ** 2).sum()
+        return ((weights - target) ** 2).sum(), weights[:1] - 0.4
 
     targets = np.full(600, 0.5)
     targets[[3, 300]] = np.nan
-    state, metrics = gradients.descend(loss, gradients.start(jnp.zeros(2)), targets, np.array(600))
+    start = gradients.start(jnp.zeros(2), 1)
+    state, metrics = gradients.descend(loss, start, targets, np.array(600))
     assert metrics["skipped"] == 2
-    assert np.allclose(state.weights, 0.5, atol=1e-2)
+    assert np.allclose(state.weights, [0.4, 0.5], atol=0.025)

@@ -23,7 +23,11 @@ from steadyhand.errors import PoorResult
     "TD3/Control, PPO/Control, TD3/PI or HIRO.",
 )
 @click.option("--steps", type=int, help="Steps of training. Default: derived from the task.")
-@click.option("--residual/--no-residual", default=None, help="The fading residual. Default: on.")
+@click.option(
+    "--residual/--no-residual",
+    default=None,
+    help="The fading residual. Without it, only a feed-forward is learned. Default: on.",
+)
 @click.option("--tip", help="For an MJCF scene: the site at the arm's tip. Default: tip.")
 @click.option(
     "--stiffness",

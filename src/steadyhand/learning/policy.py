@@ -93,7 +93,9 @@ def law_with(xp: Namespace, policy: Policy, weights: Weights) -> Law:
         turn = np.eye(weights.direct.shape[1]) if policy.directions is None else policy.directions
         *hidden, last = ((w, b.reshape(-1, w.shape[1])) for w, b in weights.layers)
         matrices, biases = zip(*hidden, (OUTPUT * part @ turn.T for part in last), strict=True)
-        to_integral = residual.to_integral * xp.exp(weights.to_integral * policy.free)
+        to_integral = residual.to_integral * xp.exp(
+            xp.clip(weights.to_integral * policy.free, -30, 30)
+        )
         residual = residual._replace(to_integral=to_integral, weights=matrices, biases=biases)
     if isinstance(residual, Residual):
         residual = residual._replace(direct=OUTPUT * weights.direct @ turn.T)

@@ -50,9 +50,10 @@ class MetricSearch:
             pushed = loop.step[:, size:] * reach
             spread = lyapunov(loop.step[:, :size], pushed @ pushed.T)
             reach = self.outside + loop.radius @ np.sqrt(abs((outputs @ spread * outputs).sum(1)))
-        # A state that nothing moves, or whose causes cancel, is small beside those that it moves.
+        # A state that is lost in its causes' rounding is made small beside those that it moves.
         own, a = np.sqrt(abs(spread.diagonal())), abs(loop.step[:, :size])
-        reached = own > 1e-7 * (a @ own + abs(pushed).sum(axis=1))
+        rounding = np.broadcast_to(loop.rounding, loop.step.shape) @ np.append(own, reach)
+        reached = own > 1e-7 * (a @ own + abs(pushed).sum(axis=1)) + 1e5 * rounding
         harmless = (own[reached, None] / (a[reached] + 1e-150)).min(axis=0, initial=np.inf)
         self.scale = np.where(reached, own, np.minimum(harmless, 1e-3 * own.max() + 1e-15))
 

@@ -97,8 +97,7 @@ class LoopEnvironment(eqx.Module):
         error = self.simulator.sample(sensed, running.memory.command).error[:, None] * weight
         hints = [jnp.tanh(error), jnp.log(weight * drawn.episodes.size[:, None]) / 3]
         hints += [jnp.log(size) / 3, jnp.tanh(features[:, :1] / size / 3), running.k / self.length]
-        parts = self._terms(signals), running.rest, size, features, *hints
-        return jnp.concatenate(parts, -1)
+        return jnp.concatenate([self._terms(signals), running.rest, size, features, *hints], -1)
 
 
 def bounded_actor(policy: Policy, weights: Weights, observation: Array) -> Array:
