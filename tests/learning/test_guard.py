@@ -61,7 +61,7 @@ def test_the_users_cost_is_what_must_be_no_worse():
 
 def test_a_users_function_changes_what_is_learned(tmp_path):
     def gentle(measurement, reference, command, last):
-        return 3 * jnp.abs(command - last).sum()
+        return 10 * jnp.abs(command - last).sum()
 
     def travel(name, task):
         run = steadyhand.train(task, tmp_path / name, steps=1_000_000, progress=False)

@@ -27,12 +27,16 @@ class Proved(NamedTuple):
     case: ProvedCase
 
 
-def proved(source: str | Path | Plant) -> Proved:
+def proved(source: str | Path | Plant, residual: bool) -> Proved:
     """From a run's folder, or designed now for a plant, a plant file or a task's name."""
     if isinstance(source, Plant):
         return _designed_once(source)
     if isinstance(source, str | Path) and Path(source).is_dir():
-        return _read(Path(source))
+        found, start = _read(Path(source)), Path(source) / "pi"
+        # A run that dropped its learned part is its first core, which was saved with room for one.
+        if residual and found.controller.law.residual is None and start.is_dir():
+            return _read(start)
+        return found
     return _designed(source)
 
 

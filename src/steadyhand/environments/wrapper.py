@@ -72,7 +72,8 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         if action not in ("residual", "subgoal"):
             raise InputError(f'action must be "residual" or "subgoal", not {action!r}')
         gymnasium.Wrapper.__init__(self, env)
-        self._loop, self._subgoals = proved.proved(plant), action == "subgoal"
+        self._subgoals = action == "subgoal"
+        self._loop = proved.proved(plant, residual=not self._subgoals)
         self.plant = described = self._loop.case.plant
         _require_period(env, described, dt)
         # A subgoal depends on the plant's state, so it must never refill a residual's budget.

@@ -71,7 +71,8 @@ def provable_core(search: Search, scope: Scope) -> tuple[Core, ActiveCells]:
     active = ActiveCells(plant, partition, scope)
     for tuned in search.preferred():
         core = with_antiwindup(tuned, active, box)
-        if core.excess <= NEAR and active.confirm(core.law, box):
+        # A region that only just fits would leave the residual no room.
+        if core.excess <= NEAR * (not scope.anchored) and active.confirm(core.law, box):
             break
         failed.append(core._replace(excess=active.excess(core.law, box)))
     else:
