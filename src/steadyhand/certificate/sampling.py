@@ -67,7 +67,12 @@ def enclose(
     centre, radius, rounding = bounds.centre, bounds.radius, np.spacing(1.0) * bounds.magnitude
     rates = _square(centre[:n]) * plant.dt, _square(radius[:n]) * plant.dt
     whole = centre, radius, rounding
-    if not plant.discrete:
+    shared = (
+        together
+        and isinstance(plant.model, LinearModel)
+        and correlated.shared_parameters(plant.model, range(n))
+    )
+    if not plant.discrete and not shared:  # with shared parameters, `_correlate` samples these rows
         found = transition(rates[0], [rates[1]])
         for matrix, part in zip(
             whole, (found.centre, found.spreads[0], found.rounding), strict=True

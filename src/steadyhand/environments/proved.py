@@ -32,10 +32,13 @@ def proved(source: str | Path | Plant, residual: bool) -> Proved:
     if isinstance(source, Plant):
         return _designed_once(source)
     if isinstance(source, str | Path) and Path(source).is_dir():
-        found, start = _read(Path(source)), Path(source) / "pi"
+        found = _read(Path(source))
         # A run that dropped its learned part is its first core, which was saved with room for one.
-        if residual and found.controller.law.residual is None and start.is_dir():
-            return _read(start)
+        if residual and found.controller.law.residual is None:
+            from steadyhand.runs.saved import PI_FOLDER
+
+            if (start := Path(source) / PI_FOLDER).is_dir():
+                return _read(start)
         return found
     return _designed(source)
 
