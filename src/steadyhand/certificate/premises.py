@@ -30,6 +30,7 @@ def require_premises(plant: Plant, law: Law, proof: Proof) -> None:
         positive = (part.watch >= 0).all() and part.floor > 0 and 0 <= part.ceiling < np.inf
         require(positive, "residual: its budget can be negative, or need not end")
         require((part.keep >= 0) & (part.keep < 1), "residual: its memory does not fade")
+    require(plant.y_min is None and plant.y_max is None, "y_min and y_max: no proof covers them")
     proof.scope.require_premises(plant, law)
 
 

@@ -41,7 +41,8 @@ class Global(msgspec.Struct, frozen=True, eq=False, tag="global"):
         return {}
 
     def require_premises(self, plant: Plant, law: Law) -> None:
-        require(np.isinf(plant.state_radius), "region: a model with a box of states needs one")
+        free = np.isinf([plant.state_box.low, plant.state_box.high])
+        require(free, "region: a model with a box of states needs one")
 
 
 class Regional(msgspec.Struct, frozen=True, eq=False, tag="regional"):

@@ -57,6 +57,10 @@ class Keys(TypedDict, total=False):
     """The upper limit of each input; inf if it has none."""
     rate_limit: Vector
     """The most that each input may move in a unit of time."""
+    y_min: Vector
+    """The least that each true measurement may ever be; -inf if it is free. It is proved."""
+    y_max: Vector
+    """The most that each true measurement may ever be; inf if it is free. It is proved."""
     load: Vector
     """A bound on what adds to each input."""
     noise: Vector
@@ -134,6 +138,10 @@ def describe(model: Model, keys: Mapping[str, Any], entry: LinearModel | None = 
         given = vector(key, size, 0.0, infinite)
         return given if key in keys and (infinite or given.any()) else None
 
+    def limit(key: str, free: float) -> np.ndarray | None:
+        given = vector(key, p, free, infinite=True)
+        return None if (given == free).all() else given
+
     discrete, peak = flag("discrete", keys.get("discrete", False)), keys.get("max_sensitivity")
     plant = Plant(
         name=_text("name", keys.get("name", "plant")),
@@ -155,6 +163,8 @@ def describe(model: Model, keys: Mapping[str, Any], entry: LinearModel | None = 
         u_min=vector("u_min", m, -np.inf, infinite=True),
         u_max=vector("u_max", m, np.inf, infinite=True),
         rate_limit=vector("rate_limit", m, np.inf, infinite=True),
+        y_min=limit("y_min", -np.inf),
+        y_max=limit("y_max", np.inf),
         **_delays(keys, m, dt, whole=discrete or is_large(model)),
         reference_min=vector("reference_min", t),
         reference_max=vector("reference_max", t),

@@ -138,12 +138,15 @@ class NonlinearModel(msgspec.Struct, frozen=True, eq=False, tag="nonlinear"):
     graph: Graph
     parameters: tuple[Parameter, ...]
     point: np.ndarray  # (x, u, y) at the operating point
-    state_radius: np.ndarray  # the model's box around it; infinite where there is none
     discrete: bool
+    state_box: np.ndarray | None = None  # (2, n): the least and the most; infinite where free
+    state_radius: np.ndarray | None = None  # in its place, in runs saved with a symmetric box
 
     def __post_init__(self) -> None:
-        if self.state_radius.ndim != 1 or not (self.state_radius > 0).all():
-            raise InputError("the box of states must hold the operating point strictly inside")
+        if (self.state_box is None) == (self.state_radius is None):
+            raise InputError("a nonlinear model needs one box of states")
+        if self._ends.shape[:-1] != (2,):
+            raise InputError("the box of states needs a least and a most value of each state")
         n, m, p = self.shape
         if n > MAX_NONLINEAR_STATES:
             raise InputError(f"a nonlinear plant may have {MAX_NONLINEAR_STATES} states, not {n}")
@@ -153,13 +156,29 @@ class NonlinearModel(msgspec.Struct, frozen=True, eq=False, tag="nonlinear"):
             or not np.isfinite(self.point).all()
         ):
             raise InputError("the operating point does not fit the model")
+        if not (self.reach.low < self.reach.high).all():
+            raise InputError("state_min must be below state_max: swap them")
+        if not ((self.reach.low <= 0) & (self.reach.high >= 0)).all():
+            raise InputError("x_point lies outside state_min to state_max")
         if any(n <= index < n + m for index in self.graph.needed(range(n, n + p))):
             raise InputError("the measurement must not depend on the input directly")
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        n = len(self.state_radius)
+        n = self._ends.shape[1]
         return n, self.graph.inputs - n - len(self.parameters), len(self.graph.outputs) - n
+
+    @property
+    def reach(self) -> Interval:
+        """The box of states, less the operating point."""
+        if self.state_box is None:
+            return Interval(*self._ends)
+        return Interval(*(self.state_box - self.point[: self.shape[0]]))
+
+    @property
+    def _ends(self) -> np.ndarray:
+        radius = self.state_radius
+        return np.asarray(self.state_box if radius is None else [-radius, radius])
 
     def used_parameters(self) -> tuple[Parameter, ...]:
         """Those that the graph uses. A saved model may list others, which cover nothing."""

@@ -66,7 +66,7 @@ def nonlinear_plant(
         y = np.array(graph.evaluate(np, list(middle))[n:], float)
     discrete = flag("discrete", keys.get("discrete", False))
     model = NonlinearModel(
-        graph, uncertain, np.concatenate([x, u, y]), np.minimum(x - low, high - x), discrete
+        graph, uncertain, np.concatenate([x, u, y]), discrete, np.array([low, high])
     )
     return describe(model, {**keys, "u_point": u, "y_point": y})
 

@@ -92,6 +92,8 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
     controller: OwnPID | OwnSystem | None = None
     cost: Cost = msgspec.field(default_factory=Cost)
     profiles: tuple[Profile, ...] = ()
+    y_min: np.ndarray | None = None  # limits on the true measurements, without their noise
+    y_max: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         n, m, p = self.model.shape
@@ -101,6 +103,7 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
             raise InputError(f"dt must be a positive number, not {self.dt}")
         self._require_shapes(m, p)
         self._require_ranges()
+        self._require_output_limits()
         self._require_extras()
         if not isinstance(self.model, LinearModel) and (
             self.model.discrete != self.discrete
@@ -158,11 +161,32 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         return np.minimum(self.u_max - self.u_point, self.u_point - self.u_min)
 
     @property
+    def state_box(self) -> Interval:
+        """Where the model holds, in physical units. It is infinite where there is no side."""
+        model, n = self.model, self.model.shape[0]
+        if isinstance(model, LinearModel):
+            return Interval(np.full(n, -np.inf), np.full(n, np.inf))
+        if model.state_box is None:
+            return Interval(model.point[:n] + model.reach.low, model.point[:n] + model.reach.high)
+        return Interval(*model.state_box)
+
+    @property
+    def state_reach(self) -> Interval:
+        """That box, less the operating point."""
+        return self.state_box if isinstance(self.model, LinearModel) else self.model.reach
+
+    @property
     def state_radius(self) -> np.ndarray:
-        """Of the box in which the model holds. It is infinite where there is none."""
-        if isinstance(self.model, LinearModel):
-            return np.full(self.model.states, np.inf)
-        return self.model.state_radius
+        """How far each state can go, either way from the operating point, inside its box."""
+        return np.minimum(-self.state_reach.low, self.state_reach.high)
+
+    @property
+    def output_box(self) -> Interval:
+        """`y_min` to `y_max`. It is infinite where there is no limit."""
+        free = np.full(len(self.measurements), np.inf)
+        return Interval(
+            -free if self.y_min is None else self.y_min, free if self.y_max is None else self.y_max
+        )
 
     @property
     def reference_span(self) -> np.ndarray:
@@ -228,7 +252,7 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         t = len(tracked)
         sizes = dict.fromkeys(("u_point", "u_min", "u_max", "rate_limit", "load"), m)
         sizes |= {"delay_min": m, "delay_max": m, "y_point": p, "noise": p, "integrate": t}
-        optional = {"jitter": m, "ripple": m, "wrap": p}
+        optional = {"jitter": m, "ripple": m, "wrap": p, "y_min": p, "y_max": p}
         sizes |= {key: size for key, size in optional.items() if getattr(self, key) is not None}
         sizes |= dict.fromkeys(("reference_min", "reference_max", "cost_weights"), t)
         for key, size in sizes.items():
@@ -265,6 +289,18 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         if (np.isfinite(self.rate_limit) & np.isinf(self.u_max - self.u_min)).any():
             raise InputError("an input with a rate_limit needs u_min and u_max too")
 
+    def _require_output_limits(self) -> None:
+        box = self.output_box
+        if (box.low >= box.high).any():
+            raise InputError("y_min must be below y_max: swap them")
+        followed = box[self.tracked]
+        if ((self.reference_min < followed.low) | (self.reference_max > followed.high)).any():
+            raise InputError("the references reach outside y_min to y_max: narrow their range")
+        if ((self.y_point < box.low) | (self.y_point > box.high)).any():
+            raise InputError(
+                "the operating point's measurement lies outside y_min to y_max: move the point"
+            )
+
     def _require_extras(self) -> None:
         times = [self.delay_min, self.delay_max] + ([] if self.jitter is None else [self.jitter])
         if self.whole_delays and any(np.any(np.mod(time, 1)) for time in times):
@@ -298,7 +334,7 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
             raise InputError("a profile has a column for a signal that the plant lacks")
 
 
-_MAY_BE_INFINITE = ("u_min", "u_max", "rate_limit", "ripple")
+_MAY_BE_INFINITE = ("u_min", "u_max", "rate_limit", "ripple", "y_min", "y_max")
 
 
 def ranges(parameters: list[Parameter]) -> Interval:

@@ -67,7 +67,7 @@ class Axis(NamedTuple):
             return [*self._advance(x, v, lag, command, given), self._measure(x, v, lag, given)]
 
         graph = record(step, 7)
-        return NonlinearModel(graph, parameters, np.zeros(5), np.full(3, np.inf), discrete=True)
+        return NonlinearModel(graph, parameters, np.zeros(5), True, state_radius=np.full(3, np.inf))
 
     # Saved graphs are compared node by node, so reordering these two would fail every saved arm.
 

@@ -44,7 +44,7 @@ def reshaped(active: ActiveCells, law: Law, box: SlopeBox, step: float = 0.7) ->
     if not isinstance(active.scope, Regional) or not isinstance(plant.model, NonlinearModel):
         return active
     best, n = active.excess(law, box), len(active.scope.state)
-    most = np.append(plant.model.state_radius, plant.headroom + plant.load)
+    most = np.append(plant.state_radius, plant.headroom + plant.load)
     for side in np.flatnonzero(np.isfinite(most)):
         factor, moves = step, 0
         while moves < 3:
