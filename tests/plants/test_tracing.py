@@ -57,6 +57,8 @@ def test_functions_that_invite_a_misreading_are_traced_as_they_are(f, expected):
         (lambda x, u, p: jnp.take(x, jnp.array([0, 9])), "outside its bounds"),
         (lambda x, u, p: x.astype("float16") + u, "'convert_element_type'"),
         (lambda x, u, p: jnp.log(x - 1), "undefined"),
+        (lambda x, u, p: u - jnp.sign(x), "a sign as tanh"),
+        (lambda x, u, p: jnp.linalg.solve(jnp.outer(x + 1, x + 1), x), "singular"),
     ],
 )
 def test_what_cannot_be_traced_is_refused_by_name(f, words):
@@ -139,3 +141,56 @@ def test_a_numpy_function_is_recorded_in_the_order_of_its_arithmetic():
 def test_a_parameter_that_the_function_ignores_is_named():
     with pytest.raises(steadyhand.InputError, match="does not depend on the parameter mass,"):
         plant_of(lambda x, u, p: u - p["k"] * x, parameters={"mass": (1, 9), "k": (1, 2)})
+
+
+def inertia(x):
+    rows = jnp.outer(x, jnp.cos(x)) + jnp.diag(jnp.array([1.0, 2, 3]))
+    return rows @ rows.T + jnp.eye(3)
+
+
+def hypot(a, b):
+    return a - b
+
+
+SPELLINGS = {
+    "solve": lambda x: jnp.linalg.solve(inertia(x) + jnp.triu(jnp.ones(3) * x[:, None]) / 4, x),
+    "inverse": lambda x: x @ jnp.linalg.inv(inertia(x)) @ jnp.diag(x),
+    "swapped rows": lambda x: jnp.linalg.solve(jnp.roll(jnp.diag(2 + x), 1, axis=0), x),
+    "constant matrix": lambda x: jnp.linalg.solve(np.array([[0, 1, 2], [3, 0, 1], [1, 1, 0.0]]), x),
+    "cholesky": lambda x: jax.scipy.linalg.solve(inertia(x), x, assume_a="pos"),
+    "transposed": lambda x: jax.scipy.linalg.solve_triangular(inertia(x), x, trans=1),
+    "from the right": lambda x: jax.lax.linalg.triangular_solve(inertia(x), x[None], lower=True),
+    "geometry": lambda x: jnp.cross(x, x[::-1] ** 2) * jnp.hypot(x[0], 2) + jnp.linalg.norm(x + 2),
+    "angles": lambda x: jnp.arctan2(x, 2 + x[0]) + jnp.arctan2(2 + x[1], x) + jnp.arccos(x / 2),
+    "exponentials": lambda x: jnp.sinh(x) * jnp.log1p(x * x) + jax.nn.softplus(x) * jnp.cosh(x),
+    "sums": lambda x: jnp.cumsum(x).at[jnp.array([0, 0])].add(x[1:]) + x.prod() * x.max(),
+    "batches": lambda x: jnp.einsum("ij,ij->i", inertia(x), jnp.outer(x, x + 1)),
+    "a Lagrangian": jax.grad(lambda x: x @ inertia(x) @ x),
+    "a borrowed name": lambda x: jax.jit(hypot)(x, x[::-1]),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_natural_spellings_are_traced_to_their_values(name):
+    plant = plant_of(lambda x, u, p: SPELLINGS[name](x) + u, 3, state_min=-1, state_max=1)
+    x = np.array([0.9, -0.6, 0.3])
+    with jax.enable_x64():
+        assert rates(plant, *x, 0.0) == pytest.approx(np.ravel(SPELLINGS[name](jnp.array(x))))
+
+
+def test_a_pivot_that_can_vanish_is_passed_over_though_it_is_the_largest():
+    def f(x, u, p):
+        coupling = 2 * jnp.cos(x[0])
+        return jnp.linalg.solve(jnp.array([[1, coupling], [coupling, 9]]), u - x)
+
+    model = plant_of(f).model.graph
+    box = [graph.Interval(-3, 3)] * 3
+    assert all(np.isfinite(value.magnitude) for value, _ in model.bound(box, [0, 1]))
+
+
+def test_an_angle_has_no_bounds_where_its_form_would_be_wrong():
+    model = plant_of(
+        lambda x, u, p: u + jnp.arctan2(x, 2 + x[::-1]), state_min=-1, state_max=1
+    ).model.graph
+    behind = [graph.Interval(-4, -3)] * 3
+    assert np.isnan(model.bound(behind, [0])[0][0].magnitude)

@@ -33,6 +33,24 @@ def symbols(count: int) -> Symbol:
     return Symbol(tape, tape.input((count,)) if count else np.zeros(0, np.int64))
 
 
+class Samples:
+    """Symbols for a function's inputs, with values that they take. The first row is the usual."""
+
+    def __init__(self, points: np.ndarray) -> None:
+        self.points, self.inputs = points, symbols(points.shape[1])
+        self.tape = self.inputs.tape
+
+    def of(self, results: Iterable[Any]) -> np.ndarray:
+        """A row for each number in `results`, and a column for each point."""
+        with np.errstate(all="ignore"):
+            rows = graph_of(self.inputs, results).evaluate(np, list(self.points.T))
+        return np.array([row + np.zeros(len(self.points)) for row in rows])
+
+    def array(self, rows: list[list[Any]]) -> Symbol:
+        """One matrix of these numbers and symbols."""
+        return Symbol(self.tape, [[self.tape.slots(operand(x)) for x in row] for row in rows])
+
+
 def graph_of(inputs: Symbol, outputs: Iterable[Any]) -> Graph:
     """The graph from `symbols` to what was computed from them."""
     nodes, results = Builder(len(inputs)), [operand(output).ravel() for output in outputs]

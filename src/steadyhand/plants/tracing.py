@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
+from inspect import signature
 from typing import Any
 
 import jax
@@ -13,9 +15,10 @@ from jax.extend.core import Literal, Primitive, subjaxprs
 from jax.interpreters import ad, batching, mlir
 
 from steadyhand.errors import InputError
+from steadyhand.plants import elementary, elimination
 from steadyhand.plants.graph import Graph
 from steadyhand.plants.intervals import Interval, point
-from steadyhand.plants.recording import graph_of, symbols
+from steadyhand.plants.recording import Samples, graph_of
 from steadyhand.plants.symbol import Symbol, operand
 from steadyhand.plants.tape import Tape, is_slots
 
@@ -26,15 +29,27 @@ _REARRANGING |= {"dynamic_update_slice", "scatter", "select_n", "stop_gradient",
 _CALLS = {"jit": "jaxpr"} | dict.fromkeys(
     ("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"
 )
-_SAME_NAME = ("add", "pow", "square", "sin", "cos", "exp", "log", "sqrt", "tanh", "atan", "abs")
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in _SAME_NAME},
-    **{"sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative},
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide},
+    **{"neg": np.negative, "pow": np.pow, "square": np.square},
     **{"min": np.minimum, "max": np.maximum},
-    "tan": lambda x: np.sin(x) / np.cos(x),
+    **elementary.UNARY,
+    "add_any": np.add,
+    "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
     "rsqrt": lambda x: x**-0.5,
+    "log1p": lambda x: np.log(1 + x),
+    "expm1": lambda x: np.exp(x) - 1,
+    "exp2": lambda x: np.exp(np.log(2) * x),
 }
+_REDUCING = {"reduce_prod": np.multiply, "reduce_max": np.maximum, "reduce_min": np.minimum}
+_LINEAR = ("cumsum", "scatter-add", "scatter-sub")
+# JAX writes these with comparisons, against overflow.
+_GUARDED: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
+    "hypot": (jnp.hypot, elementary.hypot),
+    "softplus": (jax.nn.softplus, lambda x: np.log(1 + np.exp(x))),
+}
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne", "sign")
 
 # A primitive of its own, so that no function of the user's can pass for it.
 _CONTACT = Primitive("in_contact")
@@ -52,7 +67,7 @@ def in_contact(gap: jax.typing.ArrayLike) -> jax.Array:
 
 def trace(function: Callable[[jax.Array], jax.Array], points: np.ndarray) -> Graph:
     """The graph of a function from one vector to another, checked near each row of `points`."""
-    inputs = symbols(points.shape[1])
+    samples = Samples(points)
     with jax.enable_x64(), np.errstate(all="ignore"):
         try:
             closed = jax.make_jaxpr(function)(points[0])
@@ -61,7 +76,7 @@ def trace(function: Callable[[jax.Array], jax.Array], points: np.ndarray) -> Gra
                 "the model must use jax.numpy, and must not branch on its arguments: "
                 + str(error).splitlines()[0]
             ) from None
-        graph = graph_of(inputs, _walk(inputs.tape, closed, [inputs]))
+        graph = graph_of(samples.inputs, _walk(samples, closed, [samples.inputs]))
         _compare(graph, function, points, np.finfo("f" if _is_single(closed.jaxpr) else "d"))
     return graph
 
@@ -111,9 +126,9 @@ def _is_single(jaxpr: Any) -> bool:
     return np.float32 in kinds or any(map(_is_single, subjaxprs(jaxpr)))
 
 
-def _walk(tape: Tape, closed: Any, inputs: Sequence[Any]) -> list[Any]:
+def _walk(samples: Samples, closed: Any, inputs: Sequence[Any]) -> list[Any]:
     """What depends on the inputs is a `Symbol`. The rest are plain arrays."""
-    jaxpr = closed.jaxpr
+    jaxpr, tape = closed.jaxpr, samples.tape
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True))
 
     def read(variable: Any) -> Any:
@@ -123,45 +138,114 @@ def _walk(tape: Tape, closed: Any, inputs: Sequence[Any]) -> list[Any]:
         return np.asarray(values if isinstance(value, Symbol) else value, variable.aval.dtype)
 
     for equation in jaxpr.eqns:
-        results = _apply(tape, equation, [read(variable) for variable in equation.invars])
+        results = _apply(samples, equation, [read(variable) for variable in equation.invars])
         known.update(zip(equation.outvars, results, strict=True))
     return [read(variable) for variable in jaxpr.outvars]
 
 
-def _apply(tape: Tape, equation: Any, arguments: list[Any]) -> list[Any]:
-    name, options = equation.primitive.name, equation.params
+def _apply(samples: Samples, equation: Any, arguments: list[Any]) -> list[Any]:
+    name, options, tape = equation.primitive.name, equation.params, samples.tape
+    if name == "jit" and _is_guarded(options):
+        return [_GUARDED[options["name"]][1](*arguments)]
     if name in _CALLS:
-        return _walk(tape, options[_CALLS[name]], arguments)
+        return _walk(samples, options[_CALLS[name]], arguments)
     if not any(isinstance(argument, Symbol) for argument in arguments):
         return _bind(equation, arguments)
+    if name == "custom_linear_solve":  # its value is that of its `solve`, on that one's constants
+        ends = np.cumsum(options["const_lengths"])
+        own = arguments[ends[1] : ends[2]] + arguments[ends[3] :]
+        return _walk(samples, options["jaxprs"].solve, own)
     if name == "scatter" and options["update_jaxpr"] is not None:
         name = "at[].apply"
     if name in _REARRANGING:
         return _rearranged(tape, equation, arguments)
+    if name in _LINEAR:
+        return [_linear(tape, equation, arguments)]
     first, *others = (x if isinstance(x, Symbol) else operand(x) for x in arguments)
     if equation.primitive is _CONTACT:
         return [Symbol(tape, tape.elementwise("in_contact", operand(first)))]
     if name in _ELEMENTWISE:
         return [_ELEMENTWISE[name](first, *others)]
-    if name == "convert_element_type" and options["new_dtype"] in (np.float32, np.float64):
-        return [first]
-    if name == "integer_pow":
-        return [first ** options["y"]]
-    if name == "reduce_sum":
-        return [_gathered(first, options["axes"]).sum(axis=-1)]
-    if name == "dot_general" and not options["dimension_numbers"][1][0]:
-        a, b = map(_gathered, (first, *others), options["dimension_numbers"][0])
-        return [(a.reshape(*a.shape[:-1], *[1] * (b.ndim - 1), -1) * b).sum(axis=-1)]
+    if name in _REDUCING:
+        terms = _gathered(first, options["axes"])
+        return [reduce(_REDUCING[name], (terms[..., k] for k in range(terms.shape[-1])))]
+    match name:
+        case "convert_element_type" if options["new_dtype"] in (np.float32, np.float64):
+            return [first]
+        case "integer_pow":
+            return [first ** options["y"]]
+        case "atan2":
+            return [elementary.atan2(samples, first, *others)]
+        case "reduce_sum":
+            return [_gathered(first, options["axes"]).sum(axis=-1)]
+        case "dot_general":
+            return [_product(first, others[0], *options["dimension_numbers"])]
+        case "lu":
+            return list(elimination.lu(samples, first))
+        case "cholesky":
+            return [elimination.cholesky(samples, first)]
+        case "triangular_solve":
+            return [_triangular(samples, first, others[0], options)]
+    if name in _COMPARISONS:
+        raise InputError(
+            f"the model switches on its arguments (the operation {name!r}), and a jump has no "
+            "slope. Write a kink with minimum, maximum, clip or abs, and a sign as tanh(x / width)"
+        )
     raise InputError(
         f"the model uses the operation {name!r}, whose slope cannot be bounded here. It may index, "
-        f"reshape, sum and multiply arrays, and use: {', '.join(_ELEMENTWISE)}"
+        "reshape, sum, multiply and solve with arrays, and use: "
+        + ", ".join([*_ELEMENTWISE, "atan2", *_GUARDED])
     )
 
 
-def _gathered(array: Any, axes: Sequence[int]) -> Any:
-    """With these axes joined into one, the last."""
-    free = [axis for axis in range(array.ndim) if axis not in axes]
+def _is_guarded(call: Mapping[str, Any]) -> bool:
+    """Whether it is JAX's own function of that name. A user's may be called the same."""
+    if call["name"] not in _GUARDED:
+        return False
+    function, _ = _GUARDED[call["name"]]
+    arguments = call["jaxpr"].in_avals
+    if len(arguments) != len(signature(function).parameters):
+        return False
+    return str(jax.make_jaxpr(function)(*arguments).eqns[-1].params["jaxpr"]) == str(call["jaxpr"])
+
+
+def _gathered(array: Any, axes: Sequence[int], batch: Sequence[int] = ()) -> Any:
+    """With these axes joined into one, the last, and those of the batch first."""
+    free = [*batch, *(axis for axis in range(array.ndim) if axis not in (*axes, *batch))]
     return array.transpose(*free, *axes).reshape(*(array.shape[axis] for axis in free), -1)
+
+
+def _product(left: Any, right: Any, summed: Sequence[Any], batch: Sequence[Any]) -> Any:
+    a, b = map(_gathered, (left, right), summed, batch)
+    shared = len(batch[0])
+    wide = a.reshape(*a.shape[:-1], *[1] * (b.ndim - shared - 1), -1)
+    tall = b.reshape(*b.shape[:shared], *[1] * (a.ndim - shared - 1), *b.shape[shared:])
+    return (wide * tall).sum(axis=-1)
+
+
+def _triangular(samples: Samples, a: Any, b: Any, options: Mapping[str, Any]) -> Any:
+    # X A = B is A' X' = B'.
+    turned = options["transpose_a"] == options["left_side"]
+    lower, unit = options["lower"] != turned, options["unit_diagonal"]
+    if b.ndim > 2:
+        raise InputError("the model may solve with one matrix at a time, not with a stack of them")
+    right = b if options["left_side"] else b.T
+    result = elimination.substitute(samples, a.T if turned else a, right, lower, unit)
+    return result if options["left_side"] else result.T
+
+
+def _linear(tape: Tape, equation: Any, arguments: list[Any]) -> Symbol:
+    """A primitive that is linear in its real arguments is a product with its own Jacobian."""
+    real = [i for i, v in enumerate(equation.invars) if jnp.issubdtype(v.aval.dtype, jnp.floating)]
+    origin = [
+        np.zeros(v.aval.shape, v.aval.dtype) if i in real else arguments[i]
+        for i, v in enumerate(equation.invars)
+    ]
+    slopes = jax.jacfwd(partial(equation.primitive.bind, **equation.params), real)(*origin)
+    shape = equation.outvars[0].aval.shape
+    matrix = np.hstack([np.reshape(slope, (int(np.prod(shape)), -1)) for slope in slopes])
+    flat = Symbol(tape, np.concatenate([tape.slots(operand(arguments[i])).ravel() for i in real]))
+    return (flat @ matrix.T).reshape(shape)
 
 
 def _rearranged(tape: Tape, equation: Any, arguments: list[Any]) -> list[Symbol]:

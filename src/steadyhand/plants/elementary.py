@@ -1,0 +1,36 @@
+"""The elementary functions that a model may use, in terms of the operations of a `Graph`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from steadyhand.plants.recording import Samples
+
+
+def _asin(x: Any) -> Any:
+    return np.arctan(x / np.sqrt(1 - x * x))
+
+
+_SAME_NAME = ("sin", "cos", "exp", "log", "sqrt", "tanh", "atan", "abs")
+UNARY: dict[str, Callable[[Any], Any]] = {
+    **{name: getattr(np, name) for name in _SAME_NAME},
+    "tan": lambda x: np.sin(x) / np.cos(x),
+    "asin": _asin,
+    "acos": lambda x: np.pi / 2 - _asin(x),
+    "sinh": lambda x: (np.exp(x) - np.exp(-x)) / 2,
+    "cosh": lambda x: (np.exp(x) + np.exp(-x)) / 2,
+}
+
+
+def hypot(a: Any, b: Any) -> Any:
+    return np.sqrt(a * a + b * b)
+
+
+def atan2(samples: Samples, y: Any, x: Any) -> Any:
+    """A form has no bounds where it is not atan2: the first for x <= 0, the second on the cut."""
+    if (samples.of([x]) > 0).all():
+        return np.arctan(y / np.maximum(x, 0))
+    return 2 * np.arctan(y / (hypot(x, y) + x))
