@@ -28,9 +28,9 @@ from steadyhand.errors import PoorResult as PoorResult
 from steadyhand.experiments.reproduce.driver import reproduce as reproduce
 from steadyhand.plants.from_control import from_control as from_control
 from steadyhand.plants.linear import linear_plant as linear_plant
-from steadyhand.plants.linear import read_plant as read_plant
 from steadyhand.plants.nonlinear import nonlinear_plant as nonlinear_plant
 from steadyhand.plants.plant import Plant as Plant
+from steadyhand.plants.plant_file import read_plant as read_plant
 from steadyhand.plants.tracing import in_contact as in_contact
 from steadyhand.runs.figures import LoopEvaluation as LoopEvaluation
 from steadyhand.runs.report.plots import plot_learning as plot_learning

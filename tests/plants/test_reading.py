@@ -11,8 +11,8 @@ from small_loops import first_order
 import steadyhand
 from steadyhand.design.analysis.linearised import sampled_system
 from steadyhand.plants.analysis import linearise
-from steadyhand.plants.linear import MAX_TOML_BYTES
 from steadyhand.plants.models import Parameter
+from steadyhand.plants.plant_file import MAX_TOML_BYTES
 from steadyhand.plants.recording import record
 
 CLEAN = """dt = 0.1

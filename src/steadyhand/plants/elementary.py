@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from steadyhand.plants.recording import Samples
-
 
 def _asin(x: Any) -> Any:
     return np.arctan(x / np.sqrt(1 - x * x))
@@ -29,8 +27,15 @@ def hypot(a: Any, b: Any) -> Any:
     return np.sqrt(a * a + b * b)
 
 
-def atan2(samples: Samples, y: Any, x: Any) -> Any:
-    """A form has no bounds where it is not atan2: the first for x <= 0, the second on the cut."""
-    if (samples.of([x]) > 0).all():
-        return np.arctan(y / np.maximum(x, 0))
+def clip(x: Any, low: Any, high: Any) -> Any:
+    return np.minimum(np.maximum(x, low), high)
+
+
+def atan2(y: Any, x: Any) -> Any:
+    """By the half angle. It has no bounds on the negative x axis, where the angle jumps."""
     return 2 * np.arctan(y / (hypot(x, y) + x))
+
+
+def atan2_ahead(y: Any, x: Any) -> Any:
+    """The same with tighter bounds where x > 0, and none elsewhere."""
+    return np.arctan(y / np.maximum(x, 0))

@@ -3,50 +3,24 @@
 from __future__ import annotations
 
 import re
-import tomllib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from steadyhand.documents import read_bounded
 from steadyhand.errors import InputError
 from steadyhand.plants import values
 from steadyhand.plants.describe import KEYS, LinearKeys, describe, refuse_unknown
+from steadyhand.plants.formulas import formula
 from steadyhand.plants.models import LinearModel, Parameter
 from steadyhand.plants.plant import Plant
 from steadyhand.plants.recording import graph_of, symbols
 from steadyhand.plants.transfer import transfer_model
 from steadyhand.plants.values import Matrix, Polynomials, Ranges
 
-MAX_TOML_BYTES = 32 * 2**20
 _STATE_SPACE = ("A", "B", "C", "A_error", "B_error", "C_error", "E")
 _TRANSFER = ("numerator", "denominator", "gain_error")
 _KEYS = (*_STATE_SPACE, *_TRANSFER, "parameters", *KEYS)
-
-
-def read_plant(path: str | Path) -> Plant:
-    """Read a plant file. `steadyhand init` writes one that explains every key."""
-    path = Path(path)
-    try:
-        text = read_bounded(path, MAX_TOML_BYTES).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    try:
-        keys: dict[str, Any] = {"name": path.stem, **tomllib.loads(text)}
-    except (ValueError, RecursionError) as error:
-        # The line as it is typed shows what the eye misses, such as a non-breaking space.
-        number = re.search(r"at line (\d+)", str(error))
-        line = ": " + repr(text.split("\n")[int(number[1]) - 1][:80]) if number else ""
-        raise InputError(f"{path} is not valid TOML: {error}{line}") from None
-    if "profiles" in keys:  # they lie beside the plant file
-        named = values.items(keys["profiles"])
-        keys["profiles"] = [path.parent / x if isinstance(x, str) else x for x in named]
-    try:
-        return linear_plant(**keys)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def linear_plant(
@@ -133,7 +107,7 @@ def _state_space(keys: Mapping[str, Any], parameters: tuple[Parameter, ...]) -> 
         nominal[place] = part
         error[place] = _error(key, keys.get(f"{key}_error"), part.shape)
         for (i, j), text in texts[key].items():
-            formulas[top + i, left + j] = values.formula(f"{key}[{i}][{j}]", text, named)
+            formulas[top + i, left + j] = formula(f"{key}[{i}][{j}]", text, named)
     where = np.array(list(formulas), np.int64).reshape(-1, 2)
     return LinearModel(n, nominal, error, parameters, graph_of(inputs, formulas.values()), where)
 

@@ -12,9 +12,9 @@ from jax.typing import ArrayLike
 
 from steadyhand.errors import InputError
 from steadyhand.plants import values
-from steadyhand.plants.describe import Keys, describe, flag, refuse_unknown
+from steadyhand.plants.describe import Keys, refuse_unknown
 from steadyhand.plants.intervals import Interval
-from steadyhand.plants.models import NonlinearModel
+from steadyhand.plants.operating_point import plant_at
 from steadyhand.plants.plant import Plant, ranges
 from steadyhand.plants.tracing import trace
 from steadyhand.plants.values import Ranges, Vector
@@ -61,14 +61,7 @@ def nonlinear_plant(
     spans, free = ranges(list(uncertain)), np.full(m, np.inf)
     middle = np.concatenate([x, u, spans.centre])
     box = Interval(np.r_[low, -free, spans.low], np.r_[high, free, spans.high])
-    graph = trace(both, _points(middle, box))
-    with np.errstate(all="ignore"):
-        y = np.array(graph.evaluate(np, list(middle))[n:], float)
-    discrete = flag("discrete", keys.get("discrete", False))
-    model = NonlinearModel(
-        graph, uncertain, np.concatenate([x, u, y]), discrete, np.array([low, high])
-    )
-    return describe(model, {**keys, "u_point": u, "y_point": y})
+    return plant_at(trace(both, _points(middle, box)), x, u, uncertain, Interval(low, high), keys)
 
 
 def _points(middle: np.ndarray, box: Interval) -> np.ndarray:

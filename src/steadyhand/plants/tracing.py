@@ -35,7 +35,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{"min": np.minimum, "max": np.maximum},
     **elementary.UNARY,
     "add_any": np.add,
-    "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
+    "clamp": lambda low, x, high: elementary.clip(x, low, high),
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
     "rsqrt": lambda x: x**-0.5,
     "log1p": lambda x: np.log(1 + x),
@@ -175,7 +175,8 @@ def _apply(samples: Samples, equation: Any, arguments: list[Any]) -> list[Any]:
         case "integer_pow":
             return [first ** options["y"]]
         case "atan2":
-            return [elementary.atan2(samples, first, *others)]
+            ahead = (samples.of(others) > 0).all()
+            return [(elementary.atan2_ahead if ahead else elementary.atan2)(first, *others)]
         case "reduce_sum":
             return [_gathered(first, options["axes"]).sum(axis=-1)]
         case "dot_general":

@@ -13,6 +13,7 @@ from steadyhand.errors import InputError
 from steadyhand.plants import values
 from steadyhand.plants.chain import Entry, is_symbolic, is_zero
 from steadyhand.plants.describe import flag, in_periods, period
+from steadyhand.plants.formulas import formula
 from steadyhand.plants.models import LinearModel, Parameter
 from steadyhand.plants.plant import MAX_DELAY_STEPS, ranges
 from steadyhand.plants.realisation import System, realisations
@@ -114,7 +115,7 @@ def _gain_factors(given: Any, shape: tuple[int, int], written: Written) -> dict[
 
 def _entry(at: tuple[int, int], pair: Any, named: dict, middle: dict, gain: Any) -> Entry:
     def read(key: str, coefficients: list[Any], point: dict[str, Any]) -> list[Any]:
-        found = (values.formula(key, x, point) if isinstance(x, str) else x for x in coefficients)
+        found = (formula(key, x, point) if isinstance(x, str) else x for x in coefficients)
         return list(itertools.dropwhile(is_zero, found))
 
     top, bottom = pair

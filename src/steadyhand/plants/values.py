@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,12 +11,8 @@ from numpy.typing import ArrayLike
 from steadyhand.errors import InputError
 from steadyhand.plants.models import Parameter
 from steadyhand.plants.plant import MAX_STATES
-from steadyhand.plants.symbol import Symbol
 
 LARGEST = 1e15  # beyond this, products of entries lose all meaning in float64
-_FUNCTIONS = ("sin", "cos", "exp", "log", "sqrt", "tanh", "atan", "abs")
-_OPERATORS = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide}
-_OPERATORS |= {ast.Pow: np.power}
 
 Vector = ArrayLike  # a list of numbers, or one number for all
 Matrix = ArrayLike | Sequence[object] | Mapping[str, object]  # rows, or {shape, entries}
@@ -105,47 +100,6 @@ def parameters(given: Any) -> tuple[Parameter, ...]:
         Parameter(str(name), *vector(f"parameters.{name}", span, 2).tolist())
         for name, span in (given or {}).items()
     )
-
-
-def formula(key: str, text: str, named: Mapping[str, Any]) -> Any:
-    """Arithmetic on named numbers or symbols. The text is parsed, never run."""
-
-    def build(node: ast.expr) -> Any:
-        match node:
-            case ast.Constant(value=value):
-                return np.float64(number(key, value))
-            case ast.Name():
-                # As it was typed: the parser turns the micro sign into the Greek letter.
-                if (name := str(ast.get_source_segment(text.strip(), node))) in named:
-                    return named[name]
-                known = ", ".join(named) or "none"
-                hint = ". A polynomial is a list: 5 s + 1 is [5, 1]" * (name in ("s", "z"))
-                raise InputError(
-                    f"{key} uses {name!r}; the names under [parameters] are: {known}{hint}"
-                )
-            case ast.UnaryOp(op=ast.USub(), operand=operand):
-                return -build(operand)
-            case ast.UnaryOp(op=ast.UAdd(), operand=operand):
-                return build(operand)
-            case ast.BinOp(op=op, left=left, right=right) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](build(left), build(right))
-            case ast.Call(func=ast.Name(id=name), args=[only], keywords=[]) if name in _FUNCTIONS:
-                return getattr(np, name)(build(only))
-        raise SyntaxError
-
-    try:
-        if len(text) > 1000:
-            raise SyntaxError
-        with np.errstate(all="ignore"):
-            result = build(ast.parse(text.strip(), mode="eval").body)
-    except InputError:
-        raise
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise InputError(
-            f"{key} = {text[:60]!r} is not a formula: use numbers with a decimal point, "
-            f"parameters, + - * / **, and {', '.join(_FUNCTIONS)}"
-        ) from None
-    return result if isinstance(result, Symbol) else number(key, result, largest=1e150)
 
 
 _Entries = tuple[tuple[int, int], dict[tuple[int, int], Any]]

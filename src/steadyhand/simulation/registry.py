@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 def loop_task(given: str | Path | Plant | Task) -> Task:
     """The task of a name, a plant file or a plant."""
-    from steadyhand.plants.linear import read_plant
     from steadyhand.plants.plant import Plant
+    from steadyhand.plants.plant_file import read_plant
     from steadyhand.simulation.task import Task
 
     if isinstance(given, Task):
