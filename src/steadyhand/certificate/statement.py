@@ -214,6 +214,12 @@ def _assumed(case: ProvedCase) -> list[str]:
         f"The input's delay is {delay}. " + _jitter(plant),
         "A load is constant within a period, and the bounds are of the samples.",
     ]
+    if plant.fitted_to is not None:
+        sentences.insert(
+            1,
+            f"The model and its uncertainty came from data ({plant.fitted_to}), which is evidence "
+            "and not proof: the real plant may lie outside them, above all beyond what was logged.",
+        )
     if (error := plant.unmodelled) is not None:
         sizes = (
             f"{s.name}: {low:g} at rest, 1 at {frequency:g} rad/{plant.time_unit}, "
@@ -289,6 +295,7 @@ def _figures(case: ProvedCase) -> dict[str, Any]:
     sides = ("proportional_low", "proportional_high", "integral_low", "integral_high")
     return {
         "plant": plant.name,
+        "fitted_to": plant.fitted_to,
         "scope": "in contact" if case.needs_contact and not region else proof.scope.name,
         "rate": claims.rate,
         "time_constant": case.time_constant,

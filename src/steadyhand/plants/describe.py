@@ -85,6 +85,8 @@ class Keys(TypedDict, total=False):
     """The most RMS movement of each command from the noise. Default: 1% of the input's range."""
     wrap: Vector
     """For a measured angle that wraps round, the length of a turn; for other measurements, 0."""
+    fitted_to: str
+    """The log from which the model came. The certificate then says that it rests on data."""
     name: str
     time_unit: str
     input_names: str | Sequence[str]
@@ -178,6 +180,7 @@ def describe(model: Model, keys: Mapping[str, Any], entry: LinearModel | None = 
         ripple=optional("ripple", m, infinite=True),
         structure=_text("structure", keys["structure"]).lower() if "structure" in keys else None,
         controller=own_controller(keys, dt, (m, t, p)),
+        fitted_to=_text("fitted_to", keys["fitted_to"]) if "fitted_to" in keys else None,
         cost=_cost(keys.get("cost", {})),
     )
     signals = [*(measurements[index] for index in tracked), *plant.inputs]

@@ -94,6 +94,7 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
     profiles: tuple[Profile, ...] = ()
     y_min: np.ndarray | None = None  # limits on the true measurements, without their noise
     y_max: np.ndarray | None = None
+    fitted_to: str | None = None  # the log from which the model or its ranges came
 
     def __post_init__(self) -> None:
         n, m, p = self.model.shape
