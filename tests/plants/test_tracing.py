@@ -194,3 +194,13 @@ def test_an_angle_has_no_bounds_where_its_form_would_be_wrong():
     ).model.graph
     behind = [graph.Interval(-4, -3)] * 3
     assert np.isnan(model.bound(behind, [0])[0][0].magnitude)
+
+
+@pytest.mark.parametrize(("power", "low"), [(1.35, 0.0), (2.5, 0.5), (0.4, 0.5)])
+def test_the_slope_of_a_fractional_power_is_bounded_exactly_even_from_zero(power, low):
+    model = record(lambda x: [(2 * x) ** power], 1)
+    [(_, slope)] = model.bound([graph.Interval(low, 3)], [0], [graph.point(1.0)])
+    ends = sorted(2 * power * (2 * x) ** (power - 1) for x in (low, 3))
+    assert slope.low <= ends[0] and slope.high >= ends[1]
+    assert [slope.low, slope.high] == pytest.approx(ends)
+    assert np.isnan(model.bound([graph.Interval(-1e-9, 3)], [0], [graph.point(1.0)])[0][1].low)

@@ -150,7 +150,28 @@ class Graph(msgspec.Struct, frozen=True, cache_hash=True):
                 else:
                     node = self.nodes[index - self.inputs]
                     found[index] = _apply(node, [found[a] for a in node.arguments])
+                    if power := self._as_power(node):
+                        found[index] = found[index][0], _power_slope(*found[power[0]], power[1])
         return [found[self.outputs[position]] for position in outputs]
+
+    def _as_power(self, node: Node) -> tuple[int, float] | None:
+        """x and c, if the node is exp(c log x) for a constant c. That is how x ** c is saved."""
+
+        def sources(of: Node) -> list[Node]:
+            return [self.nodes[a - self.inputs] for a in of.arguments if a >= self.inputs]
+
+        match sources(node) if node.operation == "exp" else None:
+            case [Node(operation="mul") as product]:
+                match sources(product):
+                    case [Node(operation="constant", constant=c), Node("log", (x,))]:
+                        return x, c
+        return None
+
+
+def _power_slope(x: Interval, slope: Interval | None, c: float) -> Interval | None:
+    """c x^(c - 1) x'. The chain rule's x^c c / x is looser, and has no bound where x is 0."""
+    lower = iv.rising(np.exp, (point(c) - _ONE) * iv.rising(np.log, x))
+    return None if slope is None else point(c) * lower * slope
 
 
 def _apply(
