@@ -36,6 +36,15 @@ def test_ids_are_registered_in_either_order_with_no_hook_or_variable(imports):
     subprocess.run([sys.executable, "-W", "error", "-c", program], check=True)
 
 
+def test_the_command_starts_without_gymnasium_and_can_import_it_later():
+    program = "import atexit, sys, _steadyhand_command as command; sys.argv[1:] = ['--help']"
+    program += "; atexit.register(lambda: print('numpy' in sys.modules, __import__('gymnasium')))"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program + "; command.main()"], text=True
+    )
+    assert "Usage:" in printed and "False <module 'gymnasium'" in printed
+
+
 @pytest.mark.parametrize("shifted", [False, True])
 def test_peg_touch_follows_its_equations_and_each_reset_draws_a_plant(shifted):
     env, lags = gymnasium.make("steadyhand/PegTouch-v0", shifted=shifted), []
