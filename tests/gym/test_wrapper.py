@@ -125,6 +125,16 @@ def test_a_region_is_not_claimed_after_a_bad_start_or_reference_or_command():
     assert claims(play(elsewhere, [0.0])) == ["none"] * 2
 
 
+def test_an_angle_counts_in_the_turn_that_the_controller_reads():
+    plant = describe(0.5, wrap=10)
+    env = CertifiedLoop(Tank(0.5), plant, lambda seen: seen[:1] % 10, lambda seen: seen[1:])
+    env.unwrapped.start, env.unwrapped.wanted = -0.001, -0.2
+    assert all(info["in_region"] for info in play(env, [0.0] * 100))
+    assert env.unwrapped.x == pytest.approx(-0.2, abs=0.01)
+    env.unwrapped.start = -4.0
+    assert not env.reset()[1]["in_region"]
+
+
 def test_a_region_needs_the_state_if_it_is_not_measured():
     plant, scaled = describe(0.5, C=2.0, pi={"kp": 1.5, "ki": 1.5}), lambda seen: 2 * seen[:1]
     with pytest.raises(InputError, match="state="):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from steadyhand.controller import cycle
+from steadyhand.controller.law import Law, State
 from steadyhand.environments.proved import Proved
 from steadyhand.errors import InputError
 from steadyhand.plants.models import Model, NonlinearModel
@@ -13,8 +14,8 @@ from steadyhand.plants.models import Model, NonlinearModel
 class Coverage:
     """A region's proof begins at an allowed start, so an episode that is once outside stays so."""
 
-    def __init__(self, loop: Proved, state_is_given: bool) -> None:
-        self._monitor, self._plant = loop.controller.monitor, loop.case.plant
+    def __init__(self, loop: Proved, law: Law, state_is_given: bool) -> None:
+        self._law, self._monitor, self._plant = law, loop.controller.monitor, loop.case.plant
         self._extent, model = loop.case.claims.region, self._plant.model
         if self._extent is not None and not (state_is_given or _measures_state(model)):
             raise InputError(
@@ -23,30 +24,32 @@ class Coverage:
             )
         self._covered = True
 
-    def begin(self, command: np.ndarray, measurement: np.ndarray, state: np.ndarray | None) -> None:
+    def begin(self, command: np.ndarray, read: State, state: np.ndarray | None) -> None:
         if self._extent is not None:
-            distance, doubt = self._distance(measurement, state)
+            distance, doubt = self._distance(read, state)
             at_rest = np.array_equal(command, self._plant.u_point)
             self._covered = at_rest and bool((distance + doubt <= self._extent.start).all())
 
-    def follow(
-        self, measurement: np.ndarray, reference: np.ndarray, state: np.ndarray | None, obeyed: bool
-    ) -> bool:
-        """Whether the loop is in the region. `obeyed` is whether the plant got the last command."""
-        inside = obeyed and bool(cycle.inside(self._monitor, measurement, reference))
+    def follow(self, read: State, state: np.ndarray | None, obeyed: bool) -> bool:
+        """Whether the loop is in the region.
+
+        `read` is the controller's state after the newest signals, and `obeyed` is whether the plant
+        got the last command.
+        """
+        inside = obeyed and bool(cycle.in_region(self._law, self._monitor, read))
         if self._extent is None:
             return inside
-        distance, doubt = self._distance(measurement, state)
+        distance, doubt = self._distance(read, state)
         self._covered &= inside and bool((distance - doubt <= self._extent.state).all())
         return self._covered
 
     def _distance(
-        self, measurement: np.ndarray, state: np.ndarray | None
+        self, read: State, state: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray | float]:
         """Of each state from the operating point, and how far off that may be."""
         plant = self._plant
         if state is None:
-            return abs(measurement - plant.y_point), plant.noise
+            return abs(read.measurement), plant.noise
         n = plant.model.shape[0]
         if state.shape != (n,):
             raise InputError(f"state= gave the shape {state.shape}, and the plant has {n} states")

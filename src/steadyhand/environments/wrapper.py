@@ -14,7 +14,9 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from steadyhand.certificate.statement import Certificate
+from steadyhand.controller import cycle
 from steadyhand.controller.build import is_feedforward
+from steadyhand.controller.law import State
 from steadyhand.controller.runtime import Controller
 from steadyhand.environments import proved
 from steadyhand.environments.guarantee import Coverage, guarantee
@@ -89,7 +91,7 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
                 'alone: use action="subgoal", or give the plant in its place'
             )
         self.certificate = Certificate(self.controller.law, (self._loop.case,))
-        self._coverage = Coverage(self._loop, state is not None)
+        self._coverage = Coverage(self._loop, self.controller.law, state is not None)
         point = described.y_point[described.tracked]
         radius = self._loop.case.proof.scope.reference_radius(described)
         ends = described.reference_min, described.reference_max
@@ -112,10 +114,9 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         seen, info = self.env.reset(seed=seed, options=options)
         self.controller.reset(self._first_command and self._first_command(seen))
         observation, y, r, state = self._sense(seen, None)
-        self._coverage.begin(self.controller.memory.state.command, y, state)
-        in_region = self._coverage.follow(
-            y, self.reference_min if self._subgoals else r, state, True
-        )
+        coming = self._coming(y, self.reference_min if self._subgoals else r, None)
+        self._coverage.begin(self.controller.memory.state.command, coming, state)
+        in_region = self._coverage.follow(coming, state, True)
         return observation, info | guarantee(in_region, self._subgoals, self._budget)
 
     def step(
@@ -135,7 +136,8 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         seen, reward, terminated, truncated, info = self.env.step(passed)
         applied = None if obeyed or self._command else passed.ravel()
         observation, y, r, state = self._sense(seen, applied)
-        in_region = self._coverage.follow(y, subgoal if self._subgoals else r, state, obeyed)
+        coming = self._coming(y, subgoal if self._subgoals else r, applied)
+        in_region = self._coverage.follow(coming, state, obeyed)
         claims = guarantee(in_region, self._subgoals, max(budget, self._budget))
         return observation, reward, terminated, truncated, info | claims | {"command": command}
 
@@ -171,6 +173,15 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             observation = np.append(observation, own)
         state = None if self._state is None else np.array(self._state(seen), float, ndmin=1)
         return observation.clip(-_LARGEST, _LARGEST).astype(np.float32), y, r, state
+
+    def _coming(self, y: np.ndarray, r: np.ndarray, applied: np.ndarray | None) -> State:
+        """The controller's state once it has read these signals. Its angles are unwrapped."""
+        law, idle = self.controller.law, np.zeros(len(self.plant.inputs))
+        with np.errstate(all="ignore"):
+            memory = cycle.advance(law, self.controller.memory, cycle.Sensed(y, r, applied), idle)[
+                0
+            ]
+        return memory.state
 
     def _bounded(self, action: ArrayLike) -> np.ndarray:
         array, shape = np.array(action, float, ndmin=1), self.action_space.shape
