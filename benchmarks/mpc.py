@@ -122,7 +122,7 @@ class MPC:
         now, total, times = simulator.start(episodes), 0.0, []
         past = np.tile(episodes.command - plant.u_point, self.past.shape[1] // m)
         for k in range(task.length(kind)):
-            sensed = _sense(simulator, episodes, now, np.array(k))
+            sensed = sense(simulator, episodes, now, np.array(k))
             y, r = np.array(sensed.measurement) - plant.y_point, np.array(sensed.reference)
             r = r - plant.y_point[plant.tracked]
             if k == 0:
@@ -144,18 +144,18 @@ class MPC:
             u = np.clip(u, plant.u_min - plant.u_point, plant.u_max - plant.u_point)
             prior = estimate @ self.a.T + u @ self.now.T + past @ self.past.T
             past = np.hstack([u, past[:, :-m]])
-            now, error = _advance(simulator, episodes, now, np.array(k), u + plant.u_point)
+            now, error = advance(simulator, episodes, now, np.array(k), u + plant.u_point)
             total += np.array(error, float) * plant.dt
         return total, np.array(times)
 
 
 @eqx.filter_jit
-def _sense(simulator, episodes, now, k):
+def sense(simulator, episodes, now, k):
     return simulator.sense(episodes, now, k)
 
 
 @eqx.filter_jit
-def _advance(simulator, episodes, now, k, command):
+def advance(simulator, episodes, now, k, command):
     error = simulator.sample(simulator.sense(episodes, now, k), command).error
     return simulator.advance(episodes, now, k, command), error
 

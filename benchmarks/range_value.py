@@ -1,0 +1,158 @@
+"""Train the plants of `range_plants.py`, and measure each beside the best fixed gains and MPC.
+
+    python benchmarks/range_value.py FOLDER [NAME ...] [--mpc]
+
+FOLDER/NAME is trained unless it holds a run. Figures are kept beside it until that run changes, so
+the same command goes on after an interruption. A ratio is the mean, over episodes, of our cost
+over the other's on that episode. Episodes in which the other crosses a limit are left out.
+"""
+
+import argparse
+import hashlib
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+from fixed_gains import FixedGains, Gains, Tuning, best_gains, like
+from range_loops import Judge, Ours, Robustness
+from range_plants import PLANTS
+from value import GROUPS, cpu_seconds, kept, table
+
+from steadyhand.design.synthesis.requirements import Requirements
+from steadyhand.runs.compilation import remember_compilations
+from steadyhand.runs.evaluation import EVALUATION_STREAM, contenders
+from steadyhand.simulation.episodes import Draws
+from steadyhand.simulation.scenarios import LOAD_CHANGE, SET_POINTS
+
+EPISODES = 128  # of each kind
+WITH_MPC = ("stirred_tank", "cart_pole")
+TRAIN = """
+import sys, steadyhand
+sys.path.insert(0, sys.argv[1])
+from range_plants import PLANTS
+steadyhand.train(PLANTS[sys.argv[2]](), sys.argv[3], resume=True, progress=False)
+"""
+
+
+def held_out(task, kind, count=EPISODES):
+    return task.episodes(Draws(0, EVALUATION_STREAM, 0, count), kind)
+
+
+def scored(judge, controller):
+    found = {kind: judge(controller, held_out(judge.task, kind), kind) for kind in judge.task.kinds}
+    return {kind: {k: v.tolist() for k, v in one._asdict().items()} for kind, one in found.items()}
+
+
+def against_fixed_gains(run, earlier):
+    """`earlier` is a file of gains that were tuned against another run: a further start."""
+    task, laws = contenders(run)
+    judge, robustness = Judge(task), Robustness(task)
+    feedback = robustness.response(*robustness.matrices(Ours(laws["pi"])))
+    peaks = robustness.peaks(feedback).max(axis=0)
+    limits = np.fmax(np.hstack(Requirements.of(task.plant)[:2]), peaks)
+    starts = [*like(robustness, feedback)]
+    if earlier.exists():
+        starts.append(Gains(*map(np.array, json.loads(earlier.read_text()))))
+    gains = best_gains(Tuning(judge, robustness, limits), starts, not earlier.exists())
+    earlier.write_text(json.dumps([part.tolist() for part in gains]))
+    fixed = FixedGains.of(task.plant, gains)
+    matrices = robustness.matrices(fixed)
+    return {
+        "ours": scored(judge, Ours(laws["controller"])),
+        "core": scored(judge, Ours(laws["pi"])),
+        "fixed": scored(judge, fixed),
+        "peaks": peaks.tolist(),
+        "limits": limits.tolist(),
+        "fixed_peaks": robustness.peaks(robustness.response(*matrices)).max(axis=0).tolist(),
+        "fixed_radius": robustness.radius(matrices),
+    }
+
+
+def measured(folder, name, with_mpc):
+    run = folder / name
+    if not (run / "report.html").exists():
+        seconds = cpu_seconds("-c", TRAIN, Path(__file__).parent, name, run)
+        print(f"{name}: trained in {seconds:.0f} s of CPU", flush=True)
+    files = b"".join(path.read_bytes() for path in sorted(run.glob("controller*")))
+    stem = f"{name}-{hashlib.sha256(files).hexdigest()[:8]}"
+    with jax.enable_x64():
+        gains = folder / f"{name}-gains.json"
+        found = kept(folder / f"{stem}.json", lambda: against_fixed_gains(run, gains))
+        if with_mpc and name in WITH_MPC:
+            from nonlinear_mpc import against_mpc
+
+            limits = np.array(found["limits"])
+            found["mpc"] = kept(
+                folder / f"{stem}-mpc.json", lambda: against_mpc(run, limits, held_out)
+            )
+    return found
+
+
+def ratios(mine, theirs):
+    """For each kind."""
+    found = {}
+    for kind, other in theirs.items():
+        fair = np.array(other["beyond"]) <= 0
+        own = np.array(mine[kind]["cost"][: len(fair)])
+        found[kind] = np.mean(own[fair] / np.array(other["cost"])[fair])
+    return found
+
+
+def summary(mine, theirs):
+    each = ratios(mine, theirs)
+    groups = ({SET_POINTS}, *GROUPS.values(), {LOAD_CHANGE}, each)
+    return [np.mean([each[kind] for kind in each if kind in group]) for group in groups]
+
+
+def crossings(scores):
+    return sum(int((np.array(one["beyond"]) > 0).sum()) for one in scores.values())
+
+
+def report(found):
+    header = ["Set-points", "Steps", "Ramps, sines", "Load", "All"]
+    rows = {
+        name: [*summary(one["ours"], one["fixed"]), summary(one["core"], one["fixed"])[-1]]
+        for name, one in found.items()
+    }
+    rows["Geometric mean"] = np.exp(np.log([*rows.values()]).mean(axis=0))
+    cells = {name: [name, *(f"{value:.2f}" for value in row)] for name, row in rows.items()}
+    for name, one in found.items():
+        cells[name] += [f"{one['peaks'][0]:.2f}, {one['fixed_peaks'][0]:.2f}"]
+        cells[name] += [f"{crossings(one['ours'])}, {crossings(one['fixed'])}"]
+    table(["Over fixed gains", *header, "Core: all", "Peaks", "Crossings"], cells.values())
+
+    each = {name: ratios(one["ours"], one["fixed"]) for name, one in found.items()}
+    kinds = list(dict.fromkeys(kind for one in each.values() for kind in one))
+    rows = [
+        [name, *(f"{one[k]:.2f}" if k in one else "" for k in kinds)] for name, one in each.items()
+    ]
+    table(["By kind", *kinds], rows)
+
+    rows = [
+        [
+            name,
+            *(f"{value:.2f}" for value in summary(one["ours"], mpc["scores"])),
+            f"{mpc['peak']:.2f}",
+            crossings(mpc["scores"]),
+            f"{mpc['our_us']:.1f}",
+            f"{mpc['solver_us']:,.0f}",
+            f"{mpc['solver_us'] / mpc['our_us']:,.0f}",
+        ]
+        for name, one in found.items()
+        if (mpc := one.get("mpc"))
+    ]
+    if rows:
+        times = ["Our C, µs", "IPOPT, µs", "Quicker by"]
+        table(["Over MPC", *header, "Its peak", "Its crossings", *times], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", default=[n for n in PLANTS if n != "level_simc"])
+    parser.add_argument("--mpc", action="store_true", help="needs: uv sync --group benchmarks")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    remember_compilations()
+    report({name: measured(options.folder.resolve(), name, options.mpc) for name in options.names})
