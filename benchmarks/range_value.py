@@ -14,7 +14,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from fixed_gains import FixedGains, Gains, Tuning, best_gains, like
+from fixed_gains import FixedGains, Gains, Tuning, best_gains, like, regulators, with_ramps
 from range_loops import Judge, Ours, Robustness
 from range_plants import PLANTS
 from value import GROUPS, cpu_seconds, kept, table
@@ -44,29 +44,30 @@ def scored(judge, controller):
     return {kind: {k: v.tolist() for k, v in one._asdict().items()} for kind, one in found.items()}
 
 
-def against_fixed_gains(run, earlier):
-    """`earlier` is a file of gains that were tuned against another run: a further start."""
+def against_fixed_gains(run):
+    """Gains that were tuned against an earlier run are kept, as a further start."""
     task, laws = contenders(run)
     judge, robustness = Judge(task), Robustness(task)
     feedback = robustness.response(*robustness.matrices(Ours(laws["pi"])))
     peaks = robustness.peaks(feedback).max(axis=0)
     limits = np.fmax(np.hstack(Requirements.of(task.plant)[:2]), peaks)
-    starts = [*like(robustness, feedback)]
-    if earlier.exists():
-        starts.append(Gains(*map(np.array, json.loads(earlier.read_text()))))
-    gains = best_gains(Tuning(judge, robustness, limits), starts, not earlier.exists())
-    earlier.write_text(json.dumps([part.tolist() for part in gains]))
-    fixed = FixedGains.of(task.plant, gains)
-    matrices = robustness.matrices(fixed)
-    return {
-        "ours": scored(judge, Ours(laws["controller"])),
-        "core": scored(judge, Ours(laws["pi"])),
-        "fixed": scored(judge, fixed),
-        "peaks": peaks.tolist(),
-        "limits": limits.tolist(),
-        "fixed_peaks": robustness.peaks(robustness.response(*matrices)).max(axis=0).tolist(),
-        "fixed_radius": robustness.radius(matrices),
-    }
+    found = {"peaks": peaks.tolist(), "limits": limits.tolist()}
+    found |= {"ours": scored(judge, Ours(laws["controller"]))}
+    found |= {"core": scored(judge, Ours(laws["pi"]))}
+    starts = [*like(robustness, feedback), *regulators(robustness)]
+    for kind, ramped in (("fixed", False), ("ramped", True)):
+        if (earlier := run.with_name(f"{run.name}-{kind}-gains.json")).exists():
+            starts.append(Gains(*map(np.array, json.loads(earlier.read_text()))))
+        gains = best_gains(Tuning(judge, robustness, limits, ramped), starts)
+        earlier.write_text(json.dumps([part.tolist() for part in gains]))
+        fixed, starts = (
+            FixedGains.of(task.plant, gains, ramped),
+            [*with_ramps(gains, task.response)],
+        )
+        matrices = robustness.matrices(fixed)
+        found[kind], found[f"{kind}_radius"] = scored(judge, fixed), robustness.radius(matrices)
+        found[f"{kind}_peaks"] = robustness.peaks(robustness.response(*matrices)).max(0).tolist()
+    return found
 
 
 def measured(folder, name, with_mpc):
@@ -77,8 +78,7 @@ def measured(folder, name, with_mpc):
     files = b"".join(path.read_bytes() for path in sorted(run.glob("controller*")))
     stem = f"{name}-{hashlib.sha256(files).hexdigest()[:8]}"
     with jax.enable_x64():
-        gains = folder / f"{name}-gains.json"
-        found = kept(folder / f"{stem}.json", lambda: against_fixed_gains(run, gains))
+        found = kept(folder / f"{stem}.json", lambda: against_fixed_gains(run))
         if with_mpc and name in WITH_MPC:
             from nonlinear_mpc import against_mpc
 
@@ -112,7 +112,11 @@ def crossings(scores):
 def report(found):
     header = ["Set-points", "Steps", "Ramps, sines", "Load", "All"]
     rows = {
-        name: [*summary(one["ours"], one["fixed"]), summary(one["core"], one["fixed"])[-1]]
+        name: [
+            *summary(one["ours"], one["fixed"]),
+            summary(one["core"], one["fixed"])[-1],
+            summary(one["ours"], one["ramped"])[-1],
+        ]
         for name, one in found.items()
     }
     rows["Geometric mean"] = np.exp(np.log([*rows.values()]).mean(axis=0))
@@ -120,7 +124,10 @@ def report(found):
     for name, one in found.items():
         cells[name] += [f"{one['peaks'][0]:.2f}, {one['fixed_peaks'][0]:.2f}"]
         cells[name] += [f"{crossings(one['ours'])}, {crossings(one['fixed'])}"]
-    table(["Over fixed gains", *header, "Core: all", "Peaks", "Crossings"], cells.values())
+    table(
+        ["Over fixed gains", *header, "Core: all", "Over ramped: all", "Peaks", "Crossings"],
+        cells.values(),
+    )
 
     each = {name: ratios(one["ours"], one["fixed"]) for name, one in found.items()}
     kinds = list(dict.fromkeys(kind for one in each.values() for kind in one))
