@@ -96,7 +96,7 @@ def like(robustness, feedback):
     """Starts: for several filters, the gains whose loop is nearest to that of `feedback`."""
     task, middle = robustness.task, len(feedback) // 2
     gain, feedback, tracked = robustness.gain[middle], feedback[middle], task.plant.tracked
-    p, (m, t) = gain.shape[1], (gain.shape[2], len(tracked))
+    p, m = gain.shape[1:]
     loop = gain @ np.linalg.inv(np.eye(m) - feedback @ gain)
     weight = np.concatenate(
         [loop, 0.03 * abs(loop).max(axis=(0, 2)) * np.eye(p) + 0 * loop[..., :1]], 2
@@ -118,7 +118,7 @@ def like(robustness, feedback):
 def regulators(robustness):
     """Starts where the state is measured: LQR with integrators, from quick to gentle."""
     task, (a, b, c, _) = robustness.task, (part[len(part) // 2] for part in robustness.plants)
-    (p, n), m, t = c.shape, b.shape[1], len(task.plant.tracked)
+    (p, n), t = c.shape, len(task.plant.tracked)
     if p != n:
         return
     error = task.error_weights[:, None] * c[task.plant.tracked]
