@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from steadyhand.certificate.statement import Certificate
     from steadyhand.controller.runtime import Controller
     from steadyhand.controller.storage import SavedController
+    from steadyhand.exports.folder import Exported, Options
     from steadyhand.exports.program import Interface
     from steadyhand.plants.plant import Plant
     from steadyhand.runs.figures import LoopEvaluation
@@ -55,6 +56,7 @@ def train(
     resume: bool = False,
     progress: bool = True,
     residual: bool | None = None,
+    instructions: int | None = None,
     tip: str | None = None,
     stiffness: float | None = None,
     stop_early: bool | None = None,
@@ -70,6 +72,8 @@ def train(
         algorithm: For a loop "gradient" (the default), "ppo" or "td3". For an arm, a method.
         steps: Of training. The default depends on the task and the algorithm.
         residual: For a loop. False trains the core alone.
+        instructions: For a loop: the most that a step may take, exported in float32 to a
+            Cortex-M4F. The networks are sized to it.
         tip: For an arm: the site at its tip, by default "tip".
         stiffness: Of an arm's contacts, in N/m. 0 keeps the scene's own, as a user's scene does.
         stop_early: For an arm: stop once every held-out episode succeeds, as by default.
@@ -85,6 +89,7 @@ def train(
         "algorithm": algorithm,
         "steps": steps,
         "residual": residual,
+        "instructions": instructions,
         "tip": tip,
         "stiffness": stiffness,
         "stop_early": stop_early,
@@ -193,9 +198,11 @@ def evaluate(
 def export(
     folder: str | Path,
     out: str | Path,
-    format: Literal["c", "onnx"] = "c",
+    format: Literal["c", "onnx", "fmu"] = "c",
     *,
     name: str = "controller",
+    precision: Literal["float64", "float32"] = "float64",
+    self_test: bool | None = None,
     dt: float | None = None,
     residual: bool = True,
     outside_agent: bool = False,
@@ -205,18 +212,26 @@ def export(
 
     Args:
         name: Begins the names of the files and of the C symbols.
+        precision: Of C and of an FMU. In float32 the rounding is proved too.
+        self_test: Add a C file of test vectors to run on the target. The default in float32.
         dt: Your loop's period, which the certificate must cover. An arm's default is 1 ms.
         residual: With False only the core is exported.
         outside_agent: An input takes the place of the residual's network, as in `CertifiedLoop`.
         force: Export a run whose check fails, which otherwise raises NotCertified.
     """
+    from steadyhand.exports.folder import Options
+
+    options = Options(format, name, precision, self_test, dt, residual, outside_agent, force)
+    return run_export(Path(folder), Path(out), options).paths
+
+
+def run_export(folder: Path, out: Path, options: Options) -> Exported:
+    """`export`, returning also what the files say of themselves."""
     from steadyhand.exports.folder import write_export
 
-    def interface(saved: SavedController) -> Interface:
-        return _kind(saved).interface(saved, dt, residual, outside_agent)
-
-    remark = "" if residual else " The residual is left out."
-    return write_export(Path(folder), Path(out), format, name, force, check, interface, remark)
+    return write_export(
+        folder, out, options, check, lambda saved: _kind(saved).interface(saved, options)
+    )
 
 
 def play(
@@ -266,9 +281,7 @@ class _Kind(Protocol):
         self, saved: SavedController, dt: float | None, residual: bool
     ) -> Controller | ArmController: ...
 
-    def interface(
-        self, saved: SavedController, dt: float | None, residual: bool, outside_agent: bool
-    ) -> Interface: ...
+    def interface(self, saved: SavedController, options: Options) -> Interface: ...
 
     def evaluate(
         self, folder: Path, shifted: bool, episodes: int | None, seed: int
@@ -287,12 +300,16 @@ class _Loop:
 
         return running(saved, dt, residual)
 
-    def interface(
-        self, saved: SavedController, dt: float | None, residual: bool, outside_agent: bool
-    ) -> Interface:
+    def interface(self, saved: SavedController, options: Options) -> Interface:
         from steadyhand.exports.loop import loop_interface
 
-        return loop_interface(self.running(saved, dt, residual), outside_agent)
+        controller = self.running(saved, options.dt, options.residual)
+        if not options.float32:
+            return loop_interface(controller, options.outside_agent)
+        from steadyhand.design.analysis.rounding import rounding_witness
+        from steadyhand.exports.loop_float32 import float32_interface
+
+        return float32_interface(controller, options.outside_agent, rounding_witness)
 
     def evaluate(
         self, folder: Path, shifted: bool, episodes: int | None, seed: int
@@ -320,14 +337,15 @@ class _Arm:
 
         return ArmController(saved, dt, LOW_LEVELS)
 
-    def interface(
-        self, saved: SavedController, dt: float | None, residual: bool, outside_agent: bool
-    ) -> Interface:
+    def interface(self, saved: SavedController, options: Options) -> Interface:
         from steadyhand.arm.export import DEFAULT_PERIOD, arm_interface
+        from steadyhand.exports.program import in_float32
 
-        if outside_agent:
+        if options.outside_agent:
             raise InputError("an arm's export holds its own planner: it takes no outside agent")
-        return arm_interface(self.running(saved, DEFAULT_PERIOD if dt is None else dt, residual))
+        period = DEFAULT_PERIOD if options.dt is None else options.dt
+        interface = arm_interface(self.running(saved, period, options.residual))
+        return in_float32(interface) if options.float32 else interface
 
     def evaluate(
         self, folder: Path, shifted: bool, episodes: int | None, seed: int

@@ -28,6 +28,12 @@ from steadyhand.errors import PoorResult
     default=None,
     help="The fading residual. Without it, only a feed-forward is learned. Default: on.",
 )
+@click.option(
+    "--instructions",
+    type=int,
+    help="The most that a step may take, exported in float32 to a Cortex-M4F. The networks are "
+    "sized to it. Default: no limit.",
+)
 @click.option("--tip", help="For an MJCF scene: the site at the arm's tip. Default: tip.")
 @click.option(
     "--stiffness",

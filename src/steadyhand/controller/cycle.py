@@ -81,7 +81,7 @@ def advance(
     If not, the memory is as it was and the command is the last one. An outside agent's `action`
     takes the place of the residual's network, and is clipped to the same range.
     """
-    before, last, (y, r, _, d) = _ready(law, memory, sensed), _last_command(law, memory), sensed
+    before, last, (y, r, _, d) = ready(law, memory, sensed), _last_command(law, memory), sensed
     given = [signal for signal in (*sensed, action) if signal is not None]
     if action is None:
         stepped = control.step(np, law, before, y, r, d)[0]
@@ -100,7 +100,7 @@ def advance(
 
 def observe(law: Law, memory: Memory, sensed: Sensed) -> tuple[Array, Any]:
     """What the residual's network, or an outside agent, sees in this step; and if all is sound."""
-    state, (y, r, _, d) = _ready(law, memory, sensed), sensed
+    state, (y, r, _, d) = ready(law, memory, sensed), sensed
     features = control.features(np, law, state, control.sense(np, law, state, y, r, d))
     return features, sound(features, *(signal for signal in sensed if signal is not None))
 
@@ -121,7 +121,7 @@ def inside(monitor: Monitor | None, measurement: Array, reference: Array) -> Any
     return ((low <= seen) & (seen <= high)).all()
 
 
-def _ready(law: Law, memory: Memory, sensed: Sensed) -> State:
+def ready(law: Law, memory: Memory, sensed: Sensed) -> State:
     """The state from which this period's step sets out."""
     (phase, state), (y, r, applied, d) = memory, sensed
     return branch(

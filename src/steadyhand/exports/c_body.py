@@ -1,31 +1,14 @@
-"""A traced function as C statements over one array on the stack, `w`. Every loop count is fixed."""
+"""A large function as C loops in float64, over one array on the stack, `w`. Each count is fixed."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from steadyhand.exports.c_text import initialiser, number
+from steadyhand.exports.c_text import FLOAT64, initialiser
 from steadyhand.exports.program import Function
+from steadyhand.plants.scalars import FOLDS
 from steadyhand.plants.tape import REDUCTIONS, Operation, collapsed, is_slots
 
-_SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "equal": "=="}
-_SIGNS |= {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
-_FORMS = {kind: f"{{0}} {sign} {{1}}" for kind, sign in _SIGNS.items()} | {
-    "copy": "{0}",
-    "negative": "-{0}",
-    "absolute": "fabs({0})",
-    "sqrt": "sqrt({0})",
-    "tanh": "tanh({0})",
-    "sin": "sin({0})",
-    "cos": "cos({0})",
-    "exp": "exp({0})",
-    "floor": "floor({0})",
-    "rint": "rint({0})",
-    "maximum": "{0} < {1} ? {1} : {0}",  # a NaN on the left stays, as in NumPy
-    "minimum": "{0} > {1} ? {1} : {0}",
-    "where": "{0} != 0.0 ? {1} : {2}",
-}
-_FOLDS = {"sum": "add", "max": "maximum", "min": "minimum"}
 _UNROLLED = 2  # results of up to this many numbers get no loop
 
 
@@ -35,13 +18,16 @@ class Tables:
     def __init__(self) -> None:
         self._names: dict[tuple[str, bytes], str] = {}
         self.definitions: list[str] = []
+        self.bytes = 0  # where a long has 32 bits
 
     def name(self, values: np.ndarray) -> str:
         key = "long" if is_slots(values) else "double", values.tobytes()
         if key not in self._names:
             self._names[key] = name = f"table{len(self._names)}"
-            items = initialiser(map(str if is_slots(values) else number, values.ravel().tolist()))
+            spelled = str if is_slots(values) else FLOAT64.number
+            items = initialiser(map(spelled, values.ravel().tolist()))
             self.definitions.append(f"static const {key[0]} {name}[{values.size}] = {items};")
+            self.bytes += values.size * (4 if is_slots(values) else 8)
         return self._names[key]
 
 
@@ -81,7 +67,7 @@ class Body:
             first, rest = operands[0][..., 0], operands[0][..., 1:]
             self._operation(Operation("copy", (first,), result))
             target, term = self._value(result, counters), self._value(rest, "ijklmn"[: rest.ndim])
-            self._loop(rest.shape, f"{target} = {_FORMS[_FOLDS[kind]].format(target, term)};")
+            self._loop(rest.shape, f"{target} = {FLOAT64.form(FOLDS[kind], target, term)};")
         elif kind != "input" and result.size <= _UNROLLED:
             for at in np.ndindex(result.shape):
                 self.lines.append(self._assignment(kind, [x[at] for x in (result, *operands)], ""))
@@ -90,7 +76,7 @@ class Body:
 
     def _assignment(self, kind: str, arrays: list[np.ndarray], counters: str) -> str:
         target, *values = (self._value(np.asarray(array), counters) for array in arrays)
-        return f"{target} = {_FORMS[kind].format(*values)};"
+        return f"{target} = {FLOAT64.form(kind, *values)};"
 
     def _loop(self, shape: list[int] | tuple[int, ...], statement: str) -> None:
         """Counter i runs over the first axis, j over the second, and so on."""
@@ -105,7 +91,7 @@ class Body:
         """The entry of `operand` that the counters of its axes pick."""
         least = collapsed(self._address[operand] if is_slots(operand) else operand)
         if not is_slots(operand) and least.size == 1:
-            return number(least.item())
+            return FLOAT64.number(least.item())
         if is_slots(operand) and (index := _affine(least, counters)):
             return f"w[{index}]"
         position = _affine(np.arange(least.size).reshape(least.shape), counters)

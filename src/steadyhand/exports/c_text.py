@@ -1,4 +1,4 @@
-"""Numbers and text in C source. Whatever a name holds, it stays text, and the file stays ASCII."""
+"""Numbers, operations and text in C. Whatever a name holds, it stays text, and ASCII."""
 
 from __future__ import annotations
 
@@ -6,13 +6,46 @@ import math
 import re
 import textwrap
 from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
 
 WIDTH = 100
+_SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "equal": "=="}
+_SIGNS |= {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
+_CALLS = {name: name for name in ("sqrt", "tanh", "sin", "cos", "exp", "floor", "rint")}
+_CALLS |= {"absolute": "fabs"}
+_FORMS = {kind: f"{{0}} {sign} {{1}}" for kind, sign in _SIGNS.items()} | {
+    "copy": "{0}",
+    "negative": "-{0}",
+    "maximum": "{0} < {1} ? {1} : {0}",  # a NaN on the left stays, as in NumPy
+    "minimum": "{0} > {1} ? {1} : {0}",
+    "where": "{0} != 0 ? {1} : {2}",
+}
 
 
-def number(value: float) -> str:
-    text = "INFINITY" if math.isinf(value) else repr(abs(value))  # repr gives back every bit
-    return f"(-{text})" if value < 0 else text
+class Precision(NamedTuple):
+    type: str
+    suffix: str  # of its numbers, and of libm's functions
+    dtype: np.dtype
+
+    @np.errstate(over="ignore")
+    def number(self, value: float) -> str:
+        if math.isnan(value):
+            return "NAN"
+        rounded = self.dtype.type(abs(value))  # its str gives back every bit
+        text = "INFINITY" if math.isinf(rounded) else str(rounded) + self.suffix
+        return f"(-{text})" if value < 0 else text
+
+    def form(self, kind: str, *values: str) -> str:
+        """The expression of an operation."""
+        if kind in _CALLS:
+            return f"{_CALLS[kind]}{self.suffix}({values[0]})"
+        return _FORMS[kind].format(*values)
+
+
+FLOAT64 = Precision("double", "", np.dtype(np.float64))
+FLOAT32 = Precision("float", "f", np.dtype(np.float32))
 
 
 def string(text: str) -> str:

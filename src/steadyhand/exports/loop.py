@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
+import msgspec
 import numpy as np
 
 from steadyhand.controller import cycle
 from steadyhand.controller.cycle import FAULT, OK, OUTSIDE_REGION, RESET, TAKE_OVER, Memory, branch
-from steadyhand.controller.law import Array
+from steadyhand.controller.law import Array, Law
 from steadyhand.controller.runtime import Controller
 from steadyhand.exports.program import Function, Interface, Port, layout, trace
 
@@ -36,15 +38,22 @@ _MODES = (
 )
 
 
-def loop_interface(controller: Controller, outside_agent: bool) -> Interface:
+def loop_interface(
+    controller: Controller, outside_agent: bool, trace: Callable[..., Function] = trace
+) -> Interface:
     saved, law, memory = controller.saved, controller.law, controller.memory
     tracked = tuple(saved.measurements[index] for index in law.frame.tracked)
     commands, point = (len(saved.inputs),), law.frame.measurement_point
     sensed = [
-        Port("measurement", point.shape, "in physical units"),
-        Port("reference", (len(tracked),), "one for each tracked measurement"),
+        Port("measurement", point.shape, "in physical units", start=point),
+        Port(
+            "reference",
+            (len(tracked),),
+            "one for each tracked measurement",
+            start=point[law.frame.tracked],
+        ),
     ]
-    command = [Port("command", commands, "in physical units")]
+    command = [Port("command", commands, "in physical units", start=law.frame.command_point)]
     meaning = "those that are measured, in physical units (zero if left out)"
     measured = [Port("disturbance", (len(saved.disturbances),), meaning, optional=True)]
     measured, action, observation = measured * bool(saved.disturbances), [], []
@@ -55,6 +64,7 @@ def loop_interface(controller: Controller, outside_agent: bool) -> Interface:
         ]
         action = [Port("action", commands, "the agent's, clipped to -1 to 1")] * bool(law.residual)
 
+    @cache
     def calls() -> list[Function]:
         def begin(phase: int, memory: Memory, command: Array) -> tuple:
             return cycle.begin(law, memory, phase, command)
@@ -79,24 +89,53 @@ def loop_interface(controller: Controller, outside_agent: bool) -> Interface:
 
     signals = {"measurement": saved.measurements, "reference": tracked, "command": saved.inputs}
     signals |= {"disturbance": saved.disturbances} if measured else {}
-    return Interface(saved.dt, saved.time_unit, layout(memory), signals, STATUSES, calls, single)
+    examples = partial(_examples, law, bool(action))
+    parts = layout(memory), signals, STATUSES, calls, single, examples
+    return Interface(saved.dt, saved.time_unit, *parts)
+
+
+def _examples(law: Law, acts: bool) -> list[tuple[str, dict[str, np.ndarray]]]:
+    """Small moves and large ones, an override, a bad signal, and each way to begin."""
+    frame, rng = law.frame, np.random.default_rng(0)
+
+    def near(point: Array, scale: np.ndarray) -> np.ndarray:
+        return point + scale * rng.uniform(-1, 1, len(scale))
+
+    def step(size: float, **more: np.ndarray) -> tuple[str, dict[str, np.ndarray]]:
+        y, r = (near(frame.measurement_point, size * frame.measurement_scale) for _ in range(2))
+        signals = {"measurement": y, "reference": r[frame.tracked]}
+        signals |= {"action": near(0, 1 + 0 * frame.command_point)} if acts else {}
+        return "step", signals | {"disturbance": near(0, size * frame.disturbance_scale)} | more
+
+    applied, reset, taken = (near(frame.command_point, frame.command_scale) for _ in range(3))
+    return [
+        *map(step, (0.01, 0.03, 0.1, 0.1, 0.3, 1)),
+        step(0.1, applied=applied),
+        step(0.1, measurement=np.nan * frame.measurement_point),
+        ("reset_at", {"command": reset}),
+        *map(step, (0.03, 0.3, 3, 10, 1)),
+        ("take_over", {"command": taken}),
+        *map(step, (0.1, 0.03, 0.1, 0.3)),
+    ]
 
 
 def _step(
     controller: Controller, memory: Memory, action: Array | None = None, **signals: Array
 ) -> tuple:
-    law = controller.law
-    memory, command, good = cycle.advance(law, memory, _sensed(memory, **signals), action)
-    inside = cycle.in_region(law, controller.saved.monitor, memory.state)
+    law, monitor = controller.law, controller.saved.monitor
+    if monitor is not None and np.isinf(np.concatenate(msgspec.structs.astuple(monitor))).all():
+        monitor = None
+    memory, command, good = cycle.advance(law, memory, sensed_in(memory, **signals), action)
+    inside = cycle.in_region(law, monitor, memory.state)
     return memory, command, np.where(good, np.where(inside, OK, OUTSIDE_REGION), FAULT)
 
 
 def _observe(controller: Controller, memory: Memory, **signals: Array) -> tuple:
-    features, good = cycle.observe(controller.law, memory, _sensed(memory, **signals))
+    features, good = cycle.observe(controller.law, memory, sensed_in(memory, **signals))
     return memory, features, np.where(good, OK, FAULT)
 
 
-def _sensed(memory: Memory, **signals: Array) -> cycle.Sensed:
+def sensed_in(memory: Memory, **signals: Array) -> cycle.Sensed:
     applied = np.where(signals["applied_given"], signals["applied"], memory.state.command)
     y, r = signals["measurement"], signals["reference"]
     return cycle.Sensed(y, r, applied, signals.get("disturbance"))

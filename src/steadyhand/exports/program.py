@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from steadyhand.controller.cycle import LARGEST_SIGNAL
+from steadyhand.errors import InputError, NotCertified
+from steadyhand.plants.scalars import Program
 from steadyhand.plants.symbol import Symbol, operand
 from steadyhand.plants.tape import Tape
 from steadyhand.signals import Signal
+
+if TYPE_CHECKING:
+    from steadyhand.certificate.statement import Certificate
+
+MOST_IN_FLOAT32 = 60_000  # operations in a function: each is a statement of C
 
 
 class Port(NamedTuple):
@@ -17,9 +27,11 @@ class Port(NamedTuple):
     shape: tuple[int, ...]  # () for a whole number
     meaning: str
     optional: bool = False  # zeros if left out. In C the function also gets `NAME_given`, 0 or 1
+    start: np.ndarray | float = 0.0  # what an FMU's input is until it is set
 
 
-class Function(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Function:
     """(state, inputs) -> (next_state, outputs, status). Slots are filed under those names."""
 
     name: str
@@ -29,6 +41,24 @@ class Function(NamedTuple):
     tape: Tape
     reads: dict[str, np.ndarray]
     writes: dict[str, np.ndarray]
+    float32: bool = False
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return Program(self.tape, self.reads, self.writes, self.float32)
+
+    @property
+    def size(self) -> int:
+        """About how many operations it has."""
+        steps = (self.tape.operations[i] for i in self.tape.needed(self.writes.values()))
+        return sum(
+            2 * len(x[0]) * x[1].size if kind == "matmul" else max(a.size for a in (*x, result))
+            for kind, x, result in steps
+        )
+
+
+def _not_covered(_: Certificate) -> Certificate:
+    raise NotCertified("float32: the proof of rounding covers only a loop's controller")
 
 
 class Interface(NamedTuple):
@@ -41,6 +71,13 @@ class Interface(NamedTuple):
     statuses: dict[str, tuple[int, str]]
     calls: Callable[[], list[Function]]  # for C
     single: Callable[[], Function]  # the same in one function, for ONNX
+    # For a self-test: the name of each function to call in turn after a reset, and its inputs.
+    examples: Callable[[], list[tuple[str, dict[str, np.ndarray]]]] = list
+    prove_rounding: Callable[[Certificate], Certificate] = _not_covered
+
+    @property
+    def step(self) -> Function:
+        return next(function for function in self.calls() if function.name == "step")
 
 
 class Label(NamedTuple):
@@ -78,6 +115,20 @@ def trace(
     return Function(name, meaning, tuple(inputs), tuple(outputs), tape, reads, writes)
 
 
+def in_float32(interface: Interface) -> Interface:
+    functions = [dataclasses.replace(function, float32=True) for function in interface.calls()]
+    if (size := max(function.size for function in functions)) > MOST_IN_FLOAT32:
+        raise InputError(
+            f"a step in float32 may have {MOST_IN_FLOAT32:,} operations, and this one has about "
+            f"{size:,}: add --no-residual, or train with a budget of --instructions"
+        )
+    statuses = {  # the sum of their squares must be a float32
+        status: (value, meaning.replace(f"{LARGEST_SIGNAL:g}", "about 1e+19"))
+        for status, (value, meaning) in interface.statuses.items()
+    }
+    return interface._replace(calls=lambda: functions, statuses=statuses)
+
+
 def layout(memory: Any) -> dict[str, int]:
     return {path: np.size(leaf) for path, leaf in _leaves(memory, "") if np.size(leaf)}
 
@@ -91,6 +142,8 @@ def describe_state(parts: dict[str, int]) -> str:
 
 
 def _leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if tree is None:
+        return
     if not isinstance(tree, tuple):
         yield path.removeprefix(".").removeprefix("state."), tree
         return
@@ -99,6 +152,8 @@ def _leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
 
 
 def _shaped(like: Any, slots: Iterator[int], tape: Tape) -> Any:
+    if like is None:
+        return None
     if isinstance(like, tuple):
         return like._make(_shaped(part, slots, tape) for part in like)  # type: ignore[attr-defined]
     return Symbol(tape, np.fromiter(slots, np.int64, np.size(like)).reshape(np.shape(like)))

@@ -40,11 +40,14 @@ class Policy(NamedTuple):
     # weights need not cancel on an ill-conditioned plant. None is each input alone.
     directions: Array | None = None
     hidden: tuple[int, ...] = HIDDEN
+    pieces: tuple[int, ...] = (GROUPS, PIECES)  # of the core
 
 
-def initial_core(faces: np.ndarray, rng: np.random.Generator) -> CoreWeights:
+def initial_core(
+    faces: np.ndarray, rng: np.random.Generator, pieces: tuple[int, ...] = (GROUPS, PIECES)
+) -> CoreWeights:
     """Slopes near the linear core's, and a little apart, so that every piece is used somewhere."""
-    low, high, shape = faces[::2], faces[1::2], (GROUPS, PIECES, faces.shape[1])
+    low, high, shape = faces[::2], faces[1::2], (*pieces, faces.shape[1])
     linear = np.arctanh(np.clip(2 * (1 - low) / np.maximum(high - low, 1e-30) - 1, -0.95, 0.95))
     proportional, integral = (rng.normal(centre, 0.05, shape) for centre in linear)
     return CoreWeights(proportional, integral, np.zeros(shape))
@@ -83,7 +86,9 @@ def initial_weights(policy: Policy, seed: int) -> Weights:
                 (rng.normal(0, size**-0.5, (size, following)), np.zeros(groups * following))
             )
         layers[-1], direct = (0 * layers[-1][0], layers[-1][1]), np.zeros((inputs, outputs))
-    weights = Weights(initial_core(policy.faces, rng), np.zeros(()), tuple(layers), direct)
+    weights = Weights(
+        initial_core(policy.faces, rng, policy.pieces), np.zeros(()), tuple(layers), direct
+    )
     return jax.tree.map(lambda array: array.astype(np.float32), weights)
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from steadyhand.plants.plant import Plant
 
 ALGORITHMS = (*DEFAULT_STEPS, *BASELINES)
-SETTINGS = ("seed", "algorithm", "steps", "residual")
+SETTINGS = ("seed", "algorithm", "steps", "residual", "instructions")
 MAX_STEPS = 2_000_000_000
 MAX_EPISODES = 1_000_000
 MAX_SEED = 2**32 - 1
@@ -32,6 +32,7 @@ class TrainConfig:
     algorithm: str = "gradient"
     steps: int | None = None  # None: the algorithm's budget, for this plant's horizon
     residual: bool = True
+    instructions: int | None = None  # that a step may take, in float32 on a Cortex-M4F
 
     def __post_init__(self) -> None:
         if not isinstance(self.algorithm, str) or self.algorithm not in ALGORITHMS:
@@ -43,6 +44,12 @@ class TrainConfig:
             require_count("steps", self.steps, 1, MAX_STEPS)
         if not isinstance(self.residual, bool):
             raise InputError(f"residual must be true or false, not {self.residual!r}")
+        if self.instructions is not None:
+            require_count("instructions", self.instructions, 1, MAX_STEPS)
+            if self.algorithm in BASELINES:
+                raise InputError(
+                    f"{self.algorithm} has networks of its own size: it takes no budget"
+                )
         if self.algorithm in BASELINES and not self.residual:
             raise InputError(f"{self.algorithm} has no fading residual to turn off")
 

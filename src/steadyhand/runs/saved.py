@@ -23,6 +23,10 @@ PI_FOLDER = "pi"  # the certified core from which training starts: a controller 
 
 
 def save(folder: Path, design: Design, law: Law) -> None:
+    publish(folder, controller_of(design, law), [(design.task.plant, design.proof)])
+
+
+def controller_of(design: Design, law: Law) -> SavedController:
     task, plant, scope = design.task, design.task.plant, design.proof.scope
     seen, wanted = task.measurement_range, scope.reference_radius(plant) * (1 + 1e-12)
     low, high = seen.low, seen.high
@@ -30,7 +34,7 @@ def save(folder: Path, design: Design, law: Law) -> None:
         reach = extent.measurement
         low, high = np.maximum(low, plant.y_point - reach), np.minimum(high, plant.y_point + reach)
     point = plant.y_point[plant.tracked]
-    controller = SavedController(
+    return SavedController(
         plant.name,
         plant.dt,
         plant.time_unit,
@@ -46,7 +50,6 @@ def save(folder: Path, design: Design, law: Law) -> None:
         },
         disturbances=plant.measured_signals,
     )
-    publish(folder, controller, [(plant, design.proof)])
 
 
 def save_pi(run: Path, design: Design) -> None:

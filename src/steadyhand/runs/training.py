@@ -21,6 +21,7 @@ from steadyhand.learning.loop.trainers import CHUNKS, trainer_for
 from steadyhand.learning.policy import Policy
 from steadyhand.learning.precision import single_precision
 from steadyhand.runs import saved
+from steadyhand.runs.budget import network_sizes, within_budget
 from steadyhand.runs.comparing import same_plant
 from steadyhand.runs.config import TrainConfig
 from steadyhand.runs.evaluation import beside_pi, outcome
@@ -85,7 +86,8 @@ def opened(
             if progress:
                 print("designing the core and its proof", file=sys.stderr)
             try:
-                saved.save_pi(out, equip(design_or_explain(task), config.residual))
+                design = equip(design_or_explain(task), config.residual)
+                saved.save_pi(out, within_budget(design, config.instructions))
             except (NotCertified, InputError):
                 folder.abandon()
                 raise
@@ -98,7 +100,7 @@ def _is_format_1(run: Path) -> bool:
 
 def policy_of(start: Design) -> Policy:
     free = np.array(float(not start.proof.scope.anchored))
-    return Policy(start.law, start.proof.box.faces, free, _directions(start))
+    return Policy(start.law, start.proof.box.faces, free, _directions(start), *network_sizes(start))
 
 
 def _directions(start: Design) -> np.ndarray | None:
