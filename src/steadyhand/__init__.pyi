@@ -26,6 +26,11 @@ from steadyhand.errors import InputError as InputError
 from steadyhand.errors import NotCertified as NotCertified
 from steadyhand.errors import PoorResult as PoorResult
 from steadyhand.experiments.reproduce.driver import reproduce as reproduce
+from steadyhand.identification.adapt import Adaptation as Adaptation
+from steadyhand.identification.adapt import adapt as adapt
+from steadyhand.identification.findings import OutsideRange as OutsideRange
+from steadyhand.identification.identify import Identification as Identification
+from steadyhand.identification.identify import identify as identify
 from steadyhand.plants.from_control import from_control as from_control
 from steadyhand.plants.linear import linear_plant as linear_plant
 from steadyhand.plants.nonlinear import nonlinear_plant as nonlinear_plant

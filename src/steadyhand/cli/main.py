@@ -15,7 +15,8 @@ from steadyhand.cli.config_file import config_option
 from steadyhand.errors import NotCertified, PoorResult, SteadyhandError
 
 # Each is the module in this package whose `command` it is.
-COMMANDS = ("init", "certify", "train", "check", "evaluate", "play", "sweep", "reproduce", "export")
+COMMANDS = ["init", "identify", "certify", "train", "adapt", "check", "evaluate"]
+COMMANDS += ["play", "sweep", "reproduce", "export"]
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

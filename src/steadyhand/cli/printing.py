@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import click
@@ -16,13 +17,19 @@ if TYPE_CHECKING:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
-def print_verdict(find: Callable[[], Certificate], as_json: bool) -> None:
+@contextlib.contextmanager
+def refusal_as_json(as_json: bool) -> Iterator[None]:
     try:
-        certificate = find()
+        yield
     except NotCertified as refusal:
         if as_json:
             click.echo(json.dumps(refusal.summary(), indent=2))
         raise
+
+
+def print_verdict(find: Callable[[], Certificate], as_json: bool) -> None:
+    with refusal_as_json(as_json):
+        certificate = find()
     click.echo(json.dumps(certificate.summary(), indent=2) if as_json else repr(certificate))
 
 

@@ -47,7 +47,8 @@ def controller_of(design: Design, law: Law) -> SavedController:
             "segment": task.segment,
             "response": task.response,
             "design": design.description,
-        },
+        }
+        | ({} if task.located is None else {"located": task.located.tolist()}),
         disturbances=plant.measured_signals,
     )
 
@@ -85,6 +86,8 @@ def restore(folder: Path, task: Task | None = None) -> Design:
             task = dataclasses.replace(
                 task, plant=plant, segment=segment, response=response, reference_radius=allowed
             )
+            if "located" in settings:
+                task = dataclasses.replace(task, located=np.array(settings["located"], float))
             return Design(
                 task, certificate.law, proof, controller.settings.get("design", {"structure": "PI"})
             )

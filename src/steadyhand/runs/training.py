@@ -22,7 +22,7 @@ from steadyhand.learning.policy import Policy
 from steadyhand.learning.precision import single_precision
 from steadyhand.runs import saved
 from steadyhand.runs.budget import network_sizes, within_budget
-from steadyhand.runs.comparing import same_plant
+from steadyhand.runs.comparing import same, same_plant
 from steadyhand.runs.config import TrainConfig
 from steadyhand.runs.evaluation import beside_pi, outcome
 from steadyhand.runs.folder import RunFolder
@@ -36,9 +36,17 @@ from steadyhand.simulation.workload import workload
 
 
 @single_precision()
-def train_loop(task: Task, out: Path, config: TrainConfig, resume: bool, progress: bool) -> Outcome:
+def train_loop(
+    task: Task,
+    out: Path,
+    config: TrainConfig,
+    resume: bool,
+    progress: bool,
+    core: Design | None = None,
+) -> Outcome:
+    """A `core` that is given takes the place of a new design."""
     require_own_cost(task)
-    with opened(task, out, config, resume, progress) as (folder, start):
+    with opened(task, out, config, resume, progress, core) as (folder, start):
         if _is_format_1(out):
             return Outcome("An earlier version finished this run, and it is left as it is.")
         quick = for_training(start)
@@ -61,14 +69,20 @@ def for_training(start: Design) -> Design:
 
 @contextlib.contextmanager
 def opened(
-    task: Task, out: Path, config: TrainConfig, resume: bool, progress: bool
+    task: Task,
+    out: Path,
+    config: TrainConfig,
+    resume: bool,
+    progress: bool,
+    core: Design | None = None,
 ) -> Iterator[tuple[RunFolder, Design]]:
     """The run's folder and its core. That is always read back, so a resumed run sees the same."""
     pi, settings, start = out / saved.PI_FOLDER, dataclasses.asdict(config), None
     settings["cost"] = task.cost and getattr(task.cost, "__name__", type(task.cost).__name__)
     if resume and pi.exists():
         start = saved.restore(pi, task)
-        if not same_plant(task.plant, start.task.plant, pi / "certificate.json"):
+        alike = same_plant(task.plant, start.task.plant, pi / "certificate.json")
+        if not alike or (core and not same(task.located, start.task.located)):
             raise InputError(
                 f"{out} was begun with another plant, or {pi} is another run's core: resume it as "
                 "it was, or choose another --out"
@@ -83,11 +97,13 @@ def opened(
         settings |= begun | {"steps": config.steps}
     with RunFolder.open(out, settings, resume) as folder:
         if not pi.exists():
-            if progress:
+            if progress and core is None:
                 print("designing the core and its proof", file=sys.stderr)
             try:
-                design = equip(design_or_explain(task), config.residual)
-                saved.save_pi(out, within_budget(design, config.instructions))
+                if core is None:
+                    design = equip(design_or_explain(task), config.residual)
+                    core = within_budget(design, config.instructions)
+                saved.save_pi(out, core)
             except (NotCertified, InputError):
                 folder.abandon()
                 raise

@@ -29,6 +29,8 @@ class Task:
     response: float = 0.0  # the core's error on a step over the step, in periods; 0: likewise
     decimation: int = 1  # the periods in each step of a simulation, for which the command is held
     cost: CostFunction | None = None
+    # The plants of the range that a log left, if episodes keep to them: factors, and then delays.
+    located: np.ndarray | None = None
 
     # An episode fails if its error is above this in the last tenth of its length.
     failure_error = 0.2
@@ -84,8 +86,15 @@ class Task:
         return (2 * self.segment if kind == SET_POINTS else self.horizon) // self.decimation
 
     def factors(self, draws: Draws, shifted: bool) -> np.ndarray:
+        if self.located is not None and not shifted:
+            return self._one_located(draws)[:, : -len(self.plant.inputs)]
         span = self.shifted_range if shifted else self.training_range
         return draws.uniform(span.low, span.high, len(span.low))
+
+    def _one_located(self, draws: Draws) -> np.ndarray:
+        """The same for an episode at each call."""
+        assert self.located is not None
+        return self.located[(draws.first + np.arange(draws.count)) % len(self.located)]
 
     def episodes(self, draws: Draws, kind: str = SET_POINTS, shifted: bool = False) -> Episodes:
         factors = self.factors(draws, shifted)
@@ -99,6 +108,8 @@ class Task:
         plant, allowed, count = self.plant, self.reference_range, draws.count
         (n, m, p), t = plant.model.shape, len(plant.tracked)
         delay = draws.uniform(plant.delay_min, plant.delay_max + plant.whole_delays, 1, m)
+        if self.located is not None:
+            delay = self._one_located(draws)[:, None, -m:] + plant.whole_delays / 2
         first, second = draws.uniform(allowed.low, allowed.high, 2, t).swapaxes(0, 1)
         bound = scenarios.load_bounds(plant)
         load = draws.uniform(-bound, bound, len(bound))

@@ -25,7 +25,7 @@ def closed_loop(run: str | Path | Certificate, broken_at_input: bool = False) ->
     certificate = run if isinstance(run, Certificate) else check(run)
     plant = certificate.cases[0].plant
     process, t = sampled_system(control, plant), len(plant.tracked)
-    controller = control.ss(*_controller_matrices(certificate.law), plant.dt)
+    controller = control.ss(*controller_matrices(certificate.law), plant.dt)
     feedback = controller[:, t:]
     if broken_at_input:
         return -feedback * process
@@ -50,7 +50,7 @@ def sampled_system(control: Any, plant: Plant, factors: np.ndarray | None = None
     return control.ss(a, b, c, 0, plant.dt) * control.append(*delays)
 
 
-def _controller_matrices(law: Law) -> list[np.ndarray]:
+def controller_matrices(law: Law) -> list[np.ndarray]:
     """From (reference, measurement) to the command, with the slopes that the core has at rest."""
     linear, at, pieces = law.linear, layout_of(law), law.core
     (n, m), each = linear.bias.shape, np.arange(len(law.frame.command_point))

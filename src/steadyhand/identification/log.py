@@ -1,0 +1,173 @@
+"""A logged test on an even grid of times."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.ndimage import median_filter, uniform_filter1d
+
+from steadyhand.errors import InputError
+from steadyhand.identification import times
+from steadyhand.identification.table import Column, Table
+from steadyhand.signals import Signal
+
+LEAST_ROWS, MAX_ROWS = 40, 2_000_000
+LONGEST_GAP = 0.2  # of the log
+MOST_REPEATS = 0.2  # the share of rows that may have the time of the row before
+
+
+@dataclasses.dataclass(frozen=True)
+class Log:
+    """Signals are (samples, channels). An input is held from its sample to the next."""
+
+    name: str
+    period: float
+    time_unit: str  # empty if the log does not say
+    inputs: tuple[Signal, ...]
+    outputs: tuple[Signal, ...]
+    u: np.ndarray
+    y: np.ndarray  # interpolated where it is not `seen`
+    seen: np.ndarray
+    resolution: np.ndarray  # the least step of each output
+    notes: tuple[str, ...] = ()
+
+    def decimated(self, factor: int) -> Log:
+        """Means over an odd number of samples: an input's ahead, and an output's on both sides."""
+        count = len(self.u) // factor
+        u = self.u[: count * factor].reshape(count, factor, -1).mean(axis=1)
+        y, seen = (
+            uniform_filter1d(x, factor, axis=0, mode="nearest")[::factor][:count]
+            for x in (self.y, self.seen.astype(float))
+        )
+        return dataclasses.replace(self, period=self.period * factor, u=u, y=y, seen=seen > 1e-6)
+
+    def busiest(self, count: int) -> Log:
+        """The stretch of this many samples in which the least active input moves most."""
+        if len(self.u) <= count:
+            return self
+        moves = np.cumsum(np.diff(self.u, axis=0, prepend=self.u[:1]) ** 2, axis=0)
+        # Moves at the very ends show little: there is no time before or after them.
+        inner = (
+            moves[count * 3 // 4 :][: len(moves) - count]
+            - moves[count // 20 :][: len(moves) - count]
+        )
+        part = slice(first := int((inner / moves[-1]).min(axis=1).argmax()), first + count)
+        return dataclasses.replace(self, u=self.u[part], y=self.y[part], seen=self.seen[part])
+
+
+def read_log(
+    path: str | Path, time: Column | None, inputs: Sequence[Column], outputs: Sequence[Column]
+) -> Log:
+    table, m = Table(Path(path)), len(inputs)
+    if time is None:
+        columns = table.find([*inputs, *outputs])
+        named = [k for k in table.cells if table.signal(k).name.lower().startswith("time")]
+        if (clock := [*named, 0][0]) in columns:
+            raise InputError(f"{path} has no column named time: give --time")
+    else:
+        clock, *columns = table.find([time, *inputs, *outputs])
+    stamped = times.are_stamps(table, clock)
+    values = table.numbers(columns + [clock] * (not stamped))
+    at = times.seconds(table, clock) if stamped else values.pop(clock).dropna()
+    notes, unit = list[str](), "s" if stamped else times.unit_of(table, clock)
+    if untimed := values.drop(at.index).notna().any(axis=1).sum():
+        notes.append(f"Rows with no time are left out: {untimed:,}.")
+    if not unit and times.are_serial_dates(at):
+        at, unit = ((at - at.iloc[0]) * times.SECONDS["d"]).round(3), "s"
+        notes.append("The times are read as a spreadsheet's dates, which count days.")
+    values = _in_order(table, at, values.loc[at.index])
+    at, signals = values.index.to_numpy(), [table.signal(column) for column in columns]
+    period = _period(np.diff(at))
+    if not at[-1] / period < MAX_ROWS:
+        raise InputError(f"{path} spans more than the limit of {MAX_ROWS:,} periods: cut it short")
+    grid = np.arange(round(at[-1] / period) + 1) * period
+    u, y, seen, resolution = [], [], [], []
+    for k, (signal, column) in enumerate(zip(signals, columns, strict=True)):
+        series = values[column].dropna()
+        if k >= m and len(series) < LEAST_ROWS:
+            raise InputError(f"{signal.name} has only {len(series)} values in {path}")
+        if k >= m and (wild := _spikes(series.to_numpy())).any():
+            notes.append(f"Spikes in {signal.name} are left out: {wild.sum():,}.")
+            series = series[~wild]
+        if missing := values[column].isna().sum():
+            notes.append(f"Rows with no number for {signal.name}: {missing:,}.")
+        own, samples = series.index.to_numpy(), series.to_numpy()
+        if k < m:
+            u.append(_held(own, samples, grid))
+        else:
+            y.append(np.interp(grid, own, samples))
+            seen.append(np.isin(np.arange(len(grid)), np.round(own / period)))
+            steps = np.diff(np.unique(samples))
+            resolution.append(steps.min() if len(steps) else 0.0)
+    if (gaps := np.diff(at) > 3.5 * period).any():
+        notes.append(f"Gaps in time, over which each input is taken as held: {gaps.sum():,}.")
+    return Log(
+        Path(path).name[:200],
+        period,
+        unit,
+        tuple(signals[:m]),
+        tuple(signals[m:]),
+        np.column_stack(u),
+        np.column_stack(y),
+        np.column_stack(seen),
+        np.array(resolution),
+        tuple(notes),
+    )
+
+
+def _in_order(table: Table, at: pd.Series, values: pd.DataFrame) -> pd.DataFrame:
+    """The rows by their time from the first. Of two at one time, the later stands."""
+    if len(at) < LEAST_ROWS:
+        raise InputError(
+            f"{table.path} is too short: it has {len(at)} rows, and a fit needs {LEAST_ROWS}. Log "
+            "a step of the input until the output has settled, and the step back, with ten or more "
+            "samples while the output rises"
+        )
+    if at.is_monotonic_decreasing:
+        at, values = at[::-1], values[::-1]
+    steps = at.diff().dropna()
+    if (steps < 0).any():
+        raise InputError(
+            f"time goes back on line {steps.idxmin()} of {table.path}: a log is one test, in "
+            "order. Check --time, or cut the file there"
+        )
+    if (steps == 0).mean() > MOST_REPEATS:
+        raise InputError(
+            f"many rows of {table.path} have the time of the row before, as line {steps.idxmin()} "
+            "has: check --time, or save the times with more digits"
+        )
+    if steps.max() > LONGEST_GAP * steps.sum():
+        raise InputError(
+            f"time jumps by {steps.max():g} on line {steps.idxmax()} of {table.path}, which is "
+            f"more than {LONGEST_GAP:.0%} of the log: cut the file there"
+        )
+    return values.set_axis(at - at.iloc[0]).groupby(level=0).last()
+
+
+def _period(steps: np.ndarray) -> float:
+    """The mean of the usual steps, as the roundest number that is within 0.5% of it."""
+    usual = np.quantile(steps, 0.5, method="lower")
+    mean = steps[abs(steps - usual) < 0.6 * usual].mean()
+    rounded = (float(f"{mean:.{digits}g}") for digits in (1, 2, 3, 4))
+    exact = np.ptp(steps[abs(steps - usual) < 0.6 * usual]) < 1e-6 * usual
+    return float(f"{mean:.6g}") if exact else next(x for x in rounded if abs(x / mean - 1) < 0.005)
+
+
+def _held(at: np.ndarray, values: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """The mean over each period of a signal that holds each value until the next."""
+    period = grid[1]
+    edges, far = np.append(grid, grid[-1] + period), grid[-1] + 2 * period
+    knots = np.concatenate([[0.0], at[1:], [far]])
+    area = np.append(0, np.cumsum((values - values[0]) * np.diff(knots)))
+    return values[0] + np.diff(np.interp(edges, knots, area)) / period
+
+
+def _spikes(y: np.ndarray) -> np.ndarray:
+    """One or two samples that leap much further than the signal ever moves in a step."""
+    smooth = median_filter(y, 5, mode="mirror")
+    away = abs(y - smooth)
+    return away > max(3 * abs(np.diff(smooth)).max(), 10 * np.quantile(away, 0.9))
