@@ -4,7 +4,8 @@
 
 Nothing here uses the checker's model of the loop. At each step the second run takes, from corners
 of the slope box, of the disturbances and of the jitter, the one that drives it farthest from the
-first. The tubes also meet the worst disturbances of each run's own impulse response.
+first. The tubes also meet the worst disturbances of each run's own impulse response. A region
+meets references, loads and residuals that jump between their ends at every pace.
 """
 
 import argparse
@@ -16,10 +17,14 @@ from true_plants import LinearPlants, Link, ModelError, NonlinearPlants
 
 import steadyhand
 from steadyhand.certificate.cells import constants, leaves, whole_span
+from steadyhand.certificate.proof import sides
+from steadyhand.certificate.scope import Confined, allowed_references
+from steadyhand.certificate.statement import ProvedCase
 from steadyhand.controller import law as control
 from steadyhand.controller.build import layout_of
 from steadyhand.design.analysis.blocks import whole_partition
 from steadyhand.design.analysis.obstacles import least_stable
+from steadyhand.plants.intervals import Interval
 from steadyhand.plants.models import LinearModel
 
 RUNS, CHOICES = 24, 8
@@ -56,6 +61,9 @@ class Attack:
     def __init__(self, plant, law, proof, claims, seed=0, faces=None, spread=1.0, truth=None):
         self.plant, self.law, self.proof, self.claims = plant, law, proof, claims
         self.truth = truth = truth or plant
+        self.region = claims.region if proof.scope.name != "global" else None
+        # Where runs only converge, two of them are compared for as long as they meet no limit.
+        self.flag = "free" if claims.only_converges else "fair"
         self.faces = proof.box.faces if faces is None else faces
         self.rng = rng = np.random.default_rng(seed)
         self.n, self.m, _ = _, m, p = plant.model.shape
@@ -103,6 +111,10 @@ class Attack:
             del found["unsaturated tube"]
         if self.proof.scope.anchored:
             found["region"] = self._region(steps)
+        if isinstance(self.proof.scope, Confined):
+            run, found["region"], found["limits"] = self._shaken(12 * steps)
+            if self.claims.only_converges:
+                found["convergence"] = self._convergence(run, 12 * steps)
         return found
 
     def _rate(self, steps):
@@ -112,6 +124,7 @@ class Attack:
         worst, before = 0.0, self._distance(first, second).clip(1e-5)  # below that is rounding
         for k in range(steps):
             first, second, after = self._advance(first, second, reference, disturbed=False)
+            after = after * _both(first, second, self.flag)[..., 0]
             if self.error:
                 shrunk = _share((after - 1e-9).clip(0), before) ** (1 / (k + 1))
             else:
@@ -122,13 +135,16 @@ class Attack:
     def _overshoot(self, steps):
         """Two runs that differ at first in the plant's state alone."""
         claims, reference, first = self.claims, self._reference(), self._start(0.5)
-        radii = claims.region.state if claims.region else claims.state_tube
-        apart = 0.01 * (claims.region.start / radii).min() if claims.region else 0.01
+        radii = claims.region.state if self.proof.scope.anchored else claims.state_tube
+        apart = 0.01 * (self.region.start / radii).min() if self.proof.scope.anchored else 0.01
+        if self.region and not self.proof.scope.anchored:
+            apart *= min((sides(self.region.start).radius / radii).min(), 1)
         second = first._replace(x=first.x + apart * radii * self.rng.choice([-1, 1], first.x.shape))
         worst = 0.0
         for k in range(1, steps + 1):
             first, second, _ = self._advance(first, second, reference, disturbed=False)
-            gap = (abs(second.x - first.x) / radii - 1e-9).clip(0) * _both(first, second, "fair")
+            gap = (abs(second.x - first.x) / radii - 1e-9).clip(0)
+            gap = gap * _both(first, second, self.flag)
             worst = np.maximum(worst, _share(gap, claims.overshoot * apart * claims.rate**k))
         return worst
 
@@ -176,9 +192,60 @@ class Attack:
             worst = np.max([worst, distance.max(), *reach, 2.0 * (run.fair & ~run.free).any()])
         return worst
 
+    def _shaken(self, steps):
+        """The last run, and the most that was used of the region's bounds, and of the plant's.
+
+        Each signal of each run jumps at its own pace. In every other run the references instead
+        push the way that the outputs already move.
+        """
+        plant, extent, rng, worst = self.plant, self.claims.region, self.rng, np.zeros(2)
+        allowed, t = allowed_references(plant, self.proof.scope), len(plant.tracked)
+        run = self._start(push=self._corner_push(1), region=extent)
+        sizes = [t, self.m, *map(len, self.bounds)]
+        signs = rng.choice([-1, 1], (RUNS, 1, sum(sizes)))
+        pace = np.exp(rng.uniform(-np.log(steps / 2), 0, signs.shape))
+        pumps, before = np.arange(RUNS)[:, None, None] % 2, self.plants.output(run.x)
+        kept = not ProvedCase(plant, self.proof, self.claims).leaves_box.any()
+        for _ in range(steps):
+            signs = np.where(rng.random(signs.shape) < pace, -signs, signs)
+            side, action, *pushes = np.split(signs, np.cumsum(sizes)[:-1], axis=-1)
+            y = self.plants.output(run.x)
+            side, before = np.where(pumps, np.sign(y - before)[..., plant.tracked], side), y
+            push = Push(*(sign * bound for sign, bound in zip(pushes, self.bounds, strict=True)))
+            run = run._replace(delays=self.link.redrawn(run.delays, 1))
+            wanted = allowed.centre + side * allowed.radius
+            run = self._step(run, wanted, push, self._slopes(1), action=action)[0]
+            seen, true = (v - plant.y_point for v in (self._outputs(run), y))
+            fair, limits = run.fair, plant.output_box
+            region = [_used(run.x * fair, sides(extent.state))]
+            region.append(_used(seen * fair, sides(extent.measurement)))
+            if np.min(self.proof.scope.least_slopes(plant, self.law)) == 1:
+                region.append(2.0 * (fair & ~run.free).any())
+            crossed = [
+                _used(true * fair, Interval(*np.array([limits.low, limits.high]) - plant.y_point))
+            ]
+            crossed += [_used(run.x * fair, plant.state_reach)] * kept
+            worst = np.maximum(worst, [np.max(region), np.max(crossed)])
+        return run, *worst
+
+    def _convergence(self, run, steps):
+        """In each step toward the rest of a constant reference and load, from wherever it was."""
+        reference, load = self._reference(), self.calm._replace(load=self._corner_push(1).load)
+        rest, path = run._replace(delays=self.link.steady(self.longest + 1)), []
+        for _ in range(8 * steps):
+            path.append(rest)
+            rest = self._step(rest, reference, load)[0]
+            moving = self._distance(path[-1], rest) / (1 - self.claims.rate)
+            if not (moving > 1e-9).any():
+                break
+        gaps = np.array([self._distance(rest, one) for one in path[:steps]])
+        # The last state may be as far from the true rest as `moving`.
+        after, before = (gaps[1:] - moving - 1e-9).clip(0), gaps[:-1] + moving + 1e-9
+        return _share(after, before) / self.claims.rate if len(path) > 1 else 0.0
+
     def _gaps(self, first, second):
         """In the order of TUBES."""
-        y, fair = self._outputs(second) - self._outputs(first), _both(first, second, "fair")
+        y, fair = self._outputs(second) - self._outputs(first), _both(first, second, self.flag)
         gaps = y, second.x - first.x, second.memory.command - first.memory.command
         return [abs(gap) * fair for gap in (*gaps, y * _both(first, second, "free"))]
 
@@ -195,15 +262,18 @@ class Attack:
         """Without a region, some are far out of reach, so that every limit is met."""
         plant, shape = self.plant, (RUNS, 1, len(self.plant.tracked))
         size = plant.reference_span * self.rng.choice([0.0, 0.5, 5.0], (RUNS, 1, 1))
-        size = self.proof.scope.reference_radius(plant) if self.proof.scope.anchored else size
+        if self.region:
+            allowed = allowed_references(plant, self.proof.scope)
+            return self.rng.uniform(allowed.low, allowed.high, shape)
         return plant.y_point[plant.tracked] + size * self.rng.uniform(-1, 1, shape)
 
-    def _start(self, share=1.0, push=None):
-        plant, region, push = self.plant, self.claims.region, push or self.calm
-        size = region.start if region else 3 * self.claims.state_tube
-        if not region:  # some begin so near to rest that they meet no limit
-            size = size * self.rng.choice([1, 1, 1e-3], (RUNS, 1, 1))
-        x = share * size * self.rng.uniform(-2, 2, (RUNS, 1, self.n)).clip(-1, 1)
+    def _start(self, share=1.0, push=None, region=None):
+        plant, region, push = self.plant, region or self.region, push or self.calm
+        x = self.rng.uniform(-2, 2, (RUNS, 1, self.n)).clip(-1, 1)
+        if region:
+            x = share * x * np.where(x < 0, -sides(region.start).low, sides(region.start).high)
+        else:  # some begin so near to rest that they meet no limit
+            x = share * x * 3 * self.claims.state_tube * self.rng.choice([1, 1, 1e-3], (RUNS, 1, 1))
         y, middle = self.plants.output(x) + push.noise, plant.y_point.copy()
         middle[plant.tracked] = (plant.reference_min + plant.reference_max) / 2
         last = np.concatenate([y, y[..., plant.tracked]], axis=-1)
@@ -342,6 +412,11 @@ def _both(first, second, flag):
 def _share(gap, radius):
     """A NaN stays one, so a run that diverges counts as broken."""
     return (abs(gap) / np.maximum(radius, 1e-300)).max()
+
+
+def _used(values, box):
+    """The share of the way from zero to each side of the box."""
+    return np.max([_share(values.clip(0), box.high), _share(values.clip(max=0), -box.low)])
 
 
 def broken(findings):

@@ -1,6 +1,6 @@
 """Soundness and usefulness on the seeded random plants.
 
-    python benchmarks/random_plants.py RESULTS.jsonl [--family coupled|varied] [--certified 1000]
+    python benchmarks/random_plants.py RESULTS.jsonl [--family NAME] [--certified 1000]
 
 Each plant's result is appended to the file, so an interrupted run goes on where it stopped.
 """
@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from attack import Attack, broken
 from scipy.linalg import expm
-from seeded_plants import random_plant, varied_plant
+from seeded_plants import random_plant, saturating_plant, varied_plant
 
 from steadyhand import NotCertified
 from steadyhand.certificate.checker import verify
@@ -24,12 +24,14 @@ from steadyhand.certificate.statement import Certificate, ProvedCase
 from steadyhand.design.analysis.obstacles import least_stable, worst_corner
 from steadyhand.design.analysis.worst_case import with_worst_case
 from steadyhand.design.design import design
+from steadyhand.design.equip import equip
 from steadyhand.design.synthesis.given import own_law
+from steadyhand.plants.models import NonlinearModel
 from steadyhand.plants.plant import OwnPID, OwnSystem, ranges
 from steadyhand.simulation.task import Task
 
 DISK_MARGIN = 0.3
-FAMILIES = {"coupled": random_plant, "varied": varied_plant}
+FAMILIES = {"coupled": random_plant, "varied": varied_plant, "saturating": saturating_plant}
 
 
 def disk_margin(plant):
@@ -71,6 +73,8 @@ def features(plant):
         "a rate limit": np.isfinite(plant.rate_limit).any(),
         "several inputs": len(plant.inputs) > 1,
         "a parameter": bool(plant.model.parameters),
+        "nonlinear": isinstance(plant.model, NonlinearModel),
+        "y_min and y_max": plant.has_output_limits,
         "discrete": plant.discrete,
         "a delay between samples": not plant.whole_delays,
         "a range of delay": (plant.delay_min < plant.delay_max).any(),
@@ -109,6 +113,7 @@ def examine(family, seed, patience=0.0):
         signal.signal(signal.SIGPROF, give_up)
         signal.setitimer(signal.ITIMER_PROF, patience)
         found = design(Task(plant))
+        found = equip(found, residual=True) if family == "saturating" else found
     except (NotCertified, TimeoutError) as reason:
         return row | {"reason": str(reason), "seconds": time.process_time() - began}
     except Exception:  # a fault of the design, which should not end a long run
@@ -116,9 +121,13 @@ def examine(family, seed, patience=0.0):
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
     row |= {"certified": True, "seconds": time.process_time() - began}
-    row["features"] += structure(found) + ["a region"] * found.proof.scope.anchored
+    row["features"] += structure(found) + ["a region"] * found.proof.scope.has_region
     row["features"] += ["correlated entries"] * any(b.correlated for b in found.proof.blocks)
     claims = verify(plant, found.law, found.proof)
+    row["features"] += ["saturation in a region"] * claims.only_converges
+    row["features"] += ["a filter on the references"] * (
+        "reference_filter_time" in found.description
+    )
     findings = Attack(plant, found.law, found.proof, claims, seed).findings(steps=80)
     certificate = with_worst_case(Certificate(found.law, (ProvedCase(plant, found.proof, claims),)))
     findings["impulse"] = (certificate.worst_simulated[-1] / claims.measurement_tube).max()

@@ -1,12 +1,14 @@
-"""Two families of seeded random plants, on which soundness and usefulness are measured."""
+"""Three families of seeded random plants, on which soundness and usefulness are measured."""
 
 from __future__ import annotations
 
+import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import block_diag
 from seeded_loops import spread
 
 from steadyhand.plants.linear import linear_plant
+from steadyhand.plants.nonlinear import nonlinear_plant
 from steadyhand.plants.plant import Plant
 
 KINDS = {"lags": 0.45, "fast": 0.15, "ringing": 0.2, "integrator": 0.12, "unstable": 0.08}
@@ -104,6 +106,55 @@ def varied_plant(seed: int) -> Plant:
             first, *others = keys[key].tolist()
             keys[key] = [[f"{entry!r} / k" if entry else 0 for entry in first], *others]
     return linear_plant(**keys)
+
+
+def saturating_plant(seed: int) -> Plant:
+    """One loop with tight, unequal limits and an uneven range of references.
+
+    It is one or two integrators, an unstable or a stable lag, or a nonlinear tank or pendulum in a
+    box. One in three has limits on its output, and each other key is drawn by chance.
+    """
+    rng = np.random.default_rng([2, seed])
+    kind = rng.choice(["integrator", "mass", "unstable", "lag", "tank", "pendulum"])
+    dt, lag, load = 1 / spread(rng, 8, 40), spread(rng, 2, 10), spread(rng, 0.01, 0.2)
+    low, high = np.sort(rng.uniform(-1, 1, 2)) + np.array([-0.1, 0.1])
+    reach = rng.uniform(1.5, 4, 2) if kind in ("lag", "tank", "pendulum") else rng.uniform(1, 3, 2)
+    keys = {"name": f"{kind}-{seed}", "dt": dt, "reference_min": low, "reference_max": high}
+    keys |= {"u_min": -reach[0], "u_max": reach[1], "load": load, "noise": spread(rng, 1e-4, 5e-3)}
+    keys["delay"] = dt * (rng.integers(0, 4) + rng.random() * (rng.random() < 0.3))
+    keys["parameters"] = {"k": 1 + rng.uniform(0.02, 0.2) * np.array([-1, 1])}
+    if rng.random() < 0.15:
+        keys["jitter"] = dt * rng.uniform(0.1, 0.5)
+    if rng.random() < 0.2:
+        keys["rate_limit"] = reach.sum() / dt * rng.uniform(0.05, 0.5)
+    elif rng.random() < 0.15:
+        keys["u_max"] = np.inf
+    if rng.random() < 1 / 3:
+        margin = rng.uniform(0.1, 0.8, 2)
+        keys |= {"y_min": min(low, 0) - margin[0], "y_max": max(high, 0) + margin[1]}
+    if kind in ("tank", "pendulum"):
+        box = rng.uniform(1.3, 2, 2) * [-1, 1]
+        return _nonlinear(kind, keys, box, rng.uniform(0.05, 0.25))
+    pole = {"unstable": rng.uniform(0.1, 0.5), "lag": -1.0}.get(kind, 0.0)
+    second = [0.0, 0.0, "k"] if kind == "mass" else [0.0, -lag, f"{lag!r} * k"]
+    if rng.random() < 0.2:
+        keys |= {"E": [[1.0], [0.0]], "disturbance": load / 2, "measured": rng.random() < 0.5}
+    return linear_plant(A=[[pole, 1.0], second[:2]], B=[[0.0], second[2:]], C=[[1, 0]], **keys)
+
+
+def _nonlinear(kind, keys, box, bend):
+    def tank(x, u, p):
+        return p["k"] * u - x - bend * x**2
+
+    def pendulum(x, u, p):
+        return jnp.array([x[1], 2 * bend * jnp.sin(x[0]) - x[1] + p["k"] * u[0]])
+
+    if kind == "tank":
+        return nonlinear_plant(
+            tank, x_point=[0], u_point=[0], state_min=box[0], state_max=box[1], **keys
+        )
+    keys |= {"state_min": [box[0], -5], "state_max": [box[1], 5], "measure": lambda x, _: x[:1]}
+    return nonlinear_plant(pendulum, x_point=[0, 0], u_point=[0], **keys)
 
 
 def _varied_model(rng, m):

@@ -4,9 +4,12 @@ import functools
 
 import jax
 import numpy as np
+from msgspec.structs import replace
 
 import steadyhand
-from steadyhand.design.design import design
+from steadyhand.design.analysis.blocks import choose_partition
+from steadyhand.design.analysis.region import ellipsoids
+from steadyhand.design.design import Designer, design
 from steadyhand.design.equip import equip
 from steadyhand.design.synthesis.given import own_law
 from steadyhand.learning.policy import freeze, initial_weights
@@ -39,7 +42,14 @@ PLANTS = {
 
 @functools.cache
 def designed(name):
-    return equip(design(Task(PLANTS[name]())), residual=True)
+    plant = PLANTS[name]()
+    return equip(in_ellipsoid(plant) if name == "unstable" else design(Task(plant)), residual=True)
+
+
+def in_ellipsoid(plant, grow=True):
+    """The proof that a design falls back on, where impulse responses bound too little."""
+    designer = Designer(Task(plant), choose_partition(plant), grow, hurry=False)
+    return designer.finished(designer.held(next(ellipsoids(plant))))
 
 
 def random_law(start, seed=0, size=1.0):
@@ -54,3 +64,19 @@ def pi_law(plant, kp, ki):
     kp, ki = np.array(kp, float), np.array(ki, float)
     given = OwnPID(kp, ki, 0 * kp, 0.0, np.ones(kp.shape[1]), 0.0)
     return own_law(plant.replace(controller=given, structure=None))
+
+
+def changed(whole, path, change):
+    """`whole`, with `change` applied to the part at a dotted path."""
+    if not path:
+        return change(whole) if callable(change) else change
+    key, _, rest = path.partition(".")
+    if key.isdigit():
+        at = int(key)
+        return (*whole[:at], changed(whole[at], rest, change), *whole[at + 1 :])
+    new = {key: changed(getattr(whole, key), rest, change)}
+    return whole._replace(**new) if isinstance(whole, tuple) else replace(whole, **new)
+
+
+def times(factor):
+    return lambda value: value * factor

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from msgspec.structs import replace
-from small_loops import designed, first_order, random_law
+from small_loops import changed, designed, first_order, in_ellipsoid, random_law, times
 
 import steadyhand
 from steadyhand.certificate.checker import verify
@@ -16,22 +16,6 @@ from steadyhand.plants.models import Parameter
 from steadyhand.simulation.task import Task
 
 ONE = np.ones(1)
-
-
-def changed(whole, path, change):
-    """`whole`, with `change` applied to the part at a dotted path."""
-    if not path:
-        return change(whole) if callable(change) else change
-    key, _, rest = path.partition(".")
-    if key.isdigit():
-        at = int(key)
-        return (*whole[:at], changed(whole[at], rest, change), *whole[at + 1 :])
-    new = {key: changed(getattr(whole, key), rest, change)}
-    return whole._replace(**new) if isinstance(whole, tuple) else replace(whole, **new)
-
-
-def times(factor):
-    return lambda value: value * factor
 
 
 PLANT, LAW, PROOF, CELL = "0.", "1.", "2.", "2.blocks.0.cells.0."
@@ -136,7 +120,7 @@ def test_a_region_must_keep_clear_of_the_limits():
 
 def test_a_region_must_keep_clear_of_the_rate_limit():
     plant = first_order(A=1, u_min=-20, u_max=20, rate_limit=400, pi={"kp": 6, "ki": 6})
-    found = design(Task(plant), grow=False)
+    found = in_ellipsoid(plant, grow=False)
     law = changed(found.law, "rate_limit.knee", times(0.1))
     with pytest.raises(steadyhand.NotCertified, match="can reach its rate limit"):
         verify(plant, law, found.proof)
@@ -144,7 +128,7 @@ def test_a_region_must_keep_clear_of_the_rate_limit():
 
 def test_a_region_must_hold_a_start():
     plant = first_order(A=1, u_min=-20, u_max=20, pi={"kp": 6, "ki": 6}, noise=0.02)
-    start = design(Task(plant), grow=False)
+    start = in_ellipsoid(plant, grow=False)
     # Reset then sets the integrator from the noise, through an absurd inverse.
     law = changed(start.law, "linear.reset", lambda reset: reset + 1e-9)
     law = changed(law, "linear.bias", times(1e14))
@@ -165,11 +149,11 @@ def test_a_nonlinear_model_is_proved_only_inside_its_box():
         reference_max=0.1,
         pi={"kp": 3, "ki": 3},
     )
-    found = design(Task(plant), grow=False)
+    found = in_ellipsoid(plant, grow=False)
     sound = (plant, found.law, found.proof)
     claims = verify(*sound)
     for path, change, words in (
-        (PROOF + "scope", Global(), "needs one"),
+        (PROOF + "scope", Global(), "slopes are unbounded"),
         (PROOF + "scope", Regional(ONE, ONE * np.inf, ONE / 10), "outside the model's box"),
         (PLANT + "model.parameters", (Parameter("k", 0, 30),), "contraction"),
         # At the samples the state fits; between them it may not.

@@ -126,7 +126,7 @@ def test_the_state_between_samples_is_bounded_where_it_peaks():
         path = expm(rates * np.linspace(0, 1, 51)[:, None, None])[:, :2]
         plant = first_order(A=a, B=[1, 1], A_error=None, B_error=None, dt=1.0, pi=None)
         between = sampling.between_samples(plant, Regional(ONE.repeat(2), ONE, ONE.repeat(2)))
-        return (abs(path) @ start).max(axis=0) / (between[:, :3] @ start)
+        return (abs(path) @ start).max(axis=0) / (between[:2, :3] @ start)
 
     assert peak([[0.5, 1], [1, 0.5]], [1, 1, 1]) == pytest.approx(1)  # at the end
     assert peak([[-5, 0], [0, -5]], [1, 1, 0]) == pytest.approx(1)  # at the start

@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 import steadyhand
 from steadyhand.plants.graph import OPERATIONS, Graph
 from steadyhand.plants.intervals import Interval, point
-from steadyhand.plants.models import Window
 from steadyhand.plants.plant import ranges
 
 numbers = st.floats(-1e6, 1e6).filter(lambda x: x == 0 or abs(x) > 1e-6)
@@ -63,7 +62,7 @@ def plant_of(f, **keys):
 def test_a_traced_model_equals_its_function_and_bounds_its_jacobian():
     plant = plant_of(awkward)
     graph = msgspec.json.decode(msgspec.json.encode(plant.model.graph), type=Graph)
-    window = Window(np.array([1.0, 0.5]), np.array([2.0]))
+    window = plant.near(np.array([1.0, 0.5, 2.0]))
     bounds = plant.model.bounds(*plant.everything, ranges(plant.factors), window)[:2, :3]
     points = np.random.default_rng(0).uniform([-1, -0.5, -2, 1], [1, 0.5, 2, 2], (300, 4))
 

@@ -22,10 +22,12 @@ from steadyhand.certificate.loop import (
 )
 from steadyhand.certificate.premises import require_premises
 from steadyhand.certificate.proof import Cell, Claims, Extent, Members, Proof, SlopeBox
-from steadyhand.certificate.scope import Scope
+from steadyhand.certificate.reach import reach, sector
+from steadyhand.certificate.scope import Confined, Global, Scope
 from steadyhand.controller.build import layout_of
 from steadyhand.controller.law import Law
 from steadyhand.errors import NotCertified
+from steadyhand.plants.intervals import Interval
 from steadyhand.plants.plant import Plant
 
 _CROSSINGS = {
@@ -33,6 +35,7 @@ _CROSSINGS = {
     "applied": "the input can leave the box over which the Jacobian is bounded",
     "wanted": "the command can reach its limit",
     "move": "the command can reach its rate limit",
+    "y": "an output can cross y_min or y_max",
 }
 
 
@@ -82,19 +85,21 @@ def verify(plant: Plant, law: Law, proof: Proof) -> Claims:
     for condition, used in scope_use(plant, law, proof.scope, tube, between).items():
         require(used < 1, f"region: {condition}")
     overshoot = max(_farthest(one.cell.metric, tube.x[one.members.states]) for one in cells)
-    extent = None
+    extent, converges = None, False
     if proof.scope.anchored:
         share = min(start_share(plant, law, proof.box, one, tube.x) for one in cells)
         require(share > 0, "region: no start is inside it")
         extent = Extent(share * tube.x, tube.x, tube.y)
         tube = _tube_inside_region(plant, cells) if len(proof.blocks) == 1 else tube
+    elif isinstance(proof.scope, Confined):
+        extent, converges = _confined(plant, law, proof, proof.scope)
     require_conformance(plant, law, proof)
     rate, free = float(np.sqrt(squared_rate)), offset_free(plant, law, proof)
     narrow = _unsaturated_tube(plant, law, proof, cells, tube)
     if np.min(proof.scope.least_slopes(plant, law)) == 1:
-        states = narrow.x if extent else tube.x  # with no region, the overshoot is in these radii
+        states = narrow.x if proof.scope.anchored else tube.x  # else they measure the overshoot
         return Claims(rate, overshoot, states, narrow.y, narrow.u, extent, free)
-    return Claims(rate, overshoot, tube.x, tube.y, tube.u, extent, free, narrow.y)
+    return Claims(rate, overshoot, tube.x, tube.y, tube.u, extent, free, narrow.y, converges)
 
 
 def closed_loops(plant: Plant, law: Law, proof: Proof) -> list[CheckedCell]:
@@ -118,9 +123,8 @@ def scope_use(
     """The share of each bound of the scope that the tube takes. All must be below 1."""
     # Within a period that two commands share, each acts in full.
     applied = tube.applied if plant.whole_delays else np.maximum(tube.applied, tube.u + plant.load)
-    used = tube._replace(
-        x=between_samples @ np.concatenate([tube.x, applied, [1.0]]), applied=applied
-    )
+    x, y = np.split(between_samples @ np.concatenate([tube.x, applied, [1.0]]), [len(tube.x)])
+    used = tube._replace(x=x, y=y, applied=applied)
     return {
         _CROSSINGS[name]: np.where(bound > 0, getattr(used, name) / bound.clip(1e-300), np.inf)
         for name, bound in scope.bounds(plant, law).items()
@@ -167,6 +171,19 @@ def offset_free(plant: Plant, law: Law, proof: Proof) -> np.ndarray:
         if summed.any() and np.linalg.matrix_rank(own) == summed.sum():
             result[followed] = summed
     return result
+
+
+def _confined(plant: Plant, law: Law, proof: Proof, scope: Confined) -> tuple[Extent, bool]:
+    """What the runs can reach, and whether the cells compare them only with their rest."""
+    found = reach(plant, law, proof.box, scope, proof.partition.members(0))
+    covered, met = np.array(scope.least_slopes(plant, law)), sector(plant, law, found)
+    require(covered <= met, "sector: a command can pass its limit by more than the cells cover")
+    # Between any two runs, a limit that is reached has its least slope.
+    contracts = (covered <= Global().least_slopes(plant, law)) | (met == 1)
+    boxes = Interval(*scope.start), found.state, found.measurement
+    points = plant.x_point, plant.x_point, plant.y_point
+    distances = (np.array([at - x.low, x.high - at]) for x, at in zip(boxes, points, strict=True))
+    return Extent(*distances), not contracts.all()
 
 
 def _tube_inside_region(plant: Plant, cells: list[CheckedCell]) -> Tube:

@@ -75,7 +75,7 @@ def require_conformance(plant: Plant, law: Law, proof: Proof) -> None:
     summed = _reset_sums(law, rest.measurement, d)
     for members in map(proof.partition.members, range(len(proof.blocks))):
         _require_step(plant, law, proof.box, members, gaps)
-        if proof.scope.anchored:
+        if proof.scope.has_region:
             model, first = start_model(plant, law, proof.box, members), rest.measurement
             first = np.concatenate([first[..., members.measurements], d], axis=-1)
             error = abs(rest.linear[..., members.controller] - first @ model.centre.T)

@@ -108,19 +108,21 @@ def close_loop(
     sampled: Sampled,
     around: Surroundings,
     saturating: bool = True,
+    gains: np.ndarray | None = None,
 ) -> Loop:
-    """Without `saturating`, the loop for as long as no limit is reached."""
+    """Without `saturating`, the loop for as long as no limit is reached.
+
+    With `gains`, the limits and rate limits are those gains, and `radius` leaves their terms out.
+    """
     own, inputs, late = block_linear(plant, law, members), members.inputs, sampled.late
     (n, m, p, states), followed = map(len, members), references(plant, members)
     lengths = np.maximum(sampled.delay, remembered(law, own, members))
     for one in late:
         lengths[one.input] = max(lengths[one.input], one.age + 1)
     slow, outside = np.isfinite(plant.rate_limit[inputs]), plant.disturbances
-    least = (
-        np.array(scope.least_slopes(plant, law))[:, inputs, None]
-        if saturating
-        else np.ones((2, 1, 1))
-    )
+    least = most = np.ones((2, 1, 1)) if gains is None else gains[:, inputs, None]
+    if saturating and gains is None:
+        least = np.array(scope.least_slopes(plant, law))[:, inputs, None]
     p_low, p_high, i_low, i_high = box.faces[:, inputs, None]
     bound = np.zeros(0) if outside is None else outside.bound
     weighted = m * (plant.unmodelled is not None)
@@ -151,8 +153,8 @@ def close_loop(
     z, h = own.proportional @ w, own.integral @ w
     wanted = (p_low + p_high) / 2 * z + (i_low + i_high) / 2 * h + q["core"] + q["residual"]
     previous = np.eye(m)[:, slow] @ last
-    move = (1 + least[0]) / 2 * wanted + q["clip"] - previous
-    u = previous + (1 + least[1]) / 2 * move + q["move"]
+    move = (most[0] + least[0]) / 2 * wanted + q["clip"] - previous
+    u = previous + (most[1] + least[1]) / 2 * move + q["move"]
     next_s = s + own.dynamics @ w + own.antiwindup @ (u - wanted)
     if law.residual is not None:
         next_s += law.residual.to_integral[np.ix_(members.controller, inputs)] @ q["residual"]
@@ -201,8 +203,8 @@ def close_loop(
     for term, signal, lowest, highest in (
         ("core", "z", p_low, p_high),
         ("core", "h", i_low, i_high),
-        ("clip", "wanted", least[0], 1.0),
-        ("move", "move", least[1], 1.0),
+        ("clip", "wanted", least[0], most[0]),
+        ("move", "move", least[1], most[1]),
     ):
         radius[terms[term], names[signal]] = np.eye(m) * (highest - lowest) / 2
 

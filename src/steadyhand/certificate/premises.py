@@ -9,7 +9,8 @@ from steadyhand.certificate.condition import require
 from steadyhand.certificate.correlated import may_correlate
 from steadyhand.certificate.loop import block_linear, remembered
 from steadyhand.certificate.proof import MAX_CELLS, Proof
-from steadyhand.controller.law import Law
+from steadyhand.certificate.scope import Confined
+from steadyhand.controller.law import Law, core
 from steadyhand.controller.residual import Residual
 from steadyhand.plants.plant import Plant
 
@@ -30,8 +31,15 @@ def require_premises(plant: Plant, law: Law, proof: Proof) -> None:
         positive = (part.watch >= 0).all() and part.floor > 0 and 0 <= part.ceiling < np.inf
         require(positive, "residual: its budget can be negative, or need not end")
         require((part.keep >= 0) & (part.keep < 1), "residual: its memory does not fade")
-    require(plant.y_min is None and plant.y_max is None, "y_min and y_max: no proof covers them")
     proof.scope.require_premises(plant, law)
+    if proof.scope.has_region:
+        at_rest = core(law.core, np.zeros(m), np.zeros(m))
+        require(at_rest == 0, "region: the core is not zero at rest")
+    if isinstance(scope := proof.scope, Confined):
+        require(len(proof.blocks) == 1, "blocks: a region with limits must be proved in one")
+        require(len(scope.splits) < 2 * MAX_CELLS, "size: the region has too many cells")
+        fits = not scope.correlated or may_correlate(plant.model)
+        require(fits, "blocks: only a linear plant in one block has correlated entries")
 
 
 def _require_same_plant(plant: Plant, law: Law) -> None:

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from steadyhand.certificate.scope import Scope
+from steadyhand.plants.intervals import Interval
 
 MAX_CELLS = 1024  # in one block
 LEAF = -1
@@ -83,11 +84,20 @@ class Proof(msgspec.Struct, frozen=True, eq=False):
 
 
 class Extent(msgspec.Struct, frozen=True, eq=False):
-    """Radii around the operating point: of the allowed starts, and of all that follows them."""
+    """Distances from the operating point: of the allowed starts, and of all that follows them.
+
+    Each is one row of radii, or two rows: the distances below, and those above.
+    """
 
     start: np.ndarray
     state: np.ndarray
     measurement: np.ndarray
+
+
+def sides(distances: np.ndarray) -> Interval:
+    """One of an `Extent`'s boxes, less the operating point."""
+    below, above = np.broadcast_to(distances, (2, distances.shape[-1]))
+    return Interval(-below, above)
 
 
 class Claims(msgspec.Struct, frozen=True, eq=False):
@@ -101,3 +111,5 @@ class Claims(msgspec.Struct, frozen=True, eq=False):
     region: Extent | None
     offset_free: np.ndarray  # which tracked measurements have no error at an unlimited rest
     unsaturated_tube: np.ndarray | None = None  # of the measurement, while no limit is reached
+    # If so, runs contract only while they meet no limit, and otherwise converge to their rest.
+    only_converges: bool = False

@@ -201,14 +201,69 @@ def _upstream(couplings: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> n
 
 
 def between_samples(plant: Plant, scope: Scope) -> np.ndarray:
-    """Maps bounds on (state, input, 1) at a sample to a bound on the state until the next."""
-    n, m, _ = plant.model.shape
-    window = scope.window(plant)
-    if plant.discrete or window is None or np.isinf(window.state).all():
-        return np.eye(n, n + m + 1)
-    bounds = _bounds(plant, *plant.everything, ranges(plant.factors), scope)
-    centre, radius = (_square(part[:n]) * plant.dt for part in (bounds.centre, bounds.radius))
-    return transition(centre, [radius]).peak[:n]
+    """Maps bounds on (state, input, 1) at a sample to bounds on the state until the next.
+
+    Its last rows bound the outputs, if the plant limits them.
+    """
+    (n, m, p), window = plant.model.shape, scope.window(plant)
+    result = np.eye(n + p, n + m + 1) * (np.arange(n + p) < n)[:, None]
+    boxed = window is not None and np.isfinite(window.magnitude[:n]).any()
+    if not (scope.anchored and (boxed or plant.has_output_limits)):
+        return result
+    bounds, pushed = _whole(plant, ranges(plant.factors), scope), _outside(plant)
+    if not plant.discrete:
+        centre, radius = (_square(part[:n]) * plant.dt for part in (bounds.centre, bounds.radius))
+        peak = transition(centre, [radius]).peak[:n]
+        result[:n] = np.column_stack([peak[:, : n + m], peak[:, n + m :] @ pushed])
+    result[n:] = bounds.magnitude[n:, :n] @ result[:n]
+    result[n:, -1] += bounds.magnitude[n:, -1]
+    return result
+
+
+class Motion(NamedTuple):
+    """Within a period, d = x - x_k obeys d' = J d + f(x_k, u), with J inside the `bounds`."""
+
+    bounds: Interval  # [[A, B, E, drift], [C, 0, 0, offset]], as rates of change
+    peak: np.ndarray  # bounds the transition of J, to any time in the period
+    gain: np.ndarray  # from bounds on f(x_k, u) to those on d
+
+    def creep(
+        self, plant: Plant, sizes: np.ndarray, jumps: np.ndarray, rates: Interval
+    ) -> np.ndarray:
+        """How far the states and the outputs can be outside the range of their samples.
+
+        `sizes` bound the state and the period's mean input, and `jumps` the input's distance from
+        that mean. `rates` holds the middle of [A, B] times the two. Under the mean input
+        x'' = J x', and x is within dt^2 |x''| / 8 of its chord.
+        """
+        n, known, whole = len(self.gain), len(sizes), self.bounds.magnitude
+        rate = rates.magnitude + self.bounds.radius[:n, :known] @ sizes
+        rate += whole[:n, known:] @ _outside(plant)
+        jumped = self.gain @ whole[:n, n:known] @ jumps
+        moved = self.gain @ rate + jumped
+        bowed = plant.dt**2 / 8 * whole[:n, :n] @ self.peak @ rate + 2 * jumped
+        outputs = whole[n:, :n] @ moved
+        if isinstance(plant.model, LinearModel):
+            outputs = np.minimum(outputs, whole[n:, :n] @ bowed)
+        return np.append(np.minimum(moved, bowed), outputs)
+
+
+def motion(plant: Plant, span: Span, scope: Scope) -> Motion:
+    n, bounds = plant.model.shape[0], _whole(plant, span.factors, scope)
+    centre = _square(np.hstack([bounds.centre[:n, :n], np.zeros((n, n))]))
+    radius = _square(np.hstack([bounds.radius[:n, :n], np.eye(n)]))
+    peak = transition(centre * plant.dt, [radius * plant.dt]).peak[:n]
+    return Motion(bounds, *np.hsplit(peak, 2))
+
+
+def _whole(plant: Plant, factors: Interval, scope: Scope) -> Interval:
+    bounds, given = _bounds(plant, *plant.everything, factors, scope), plant.disturbances
+    return bounds if given is None else _with_disturbances(bounds, given.bounds(factors))
+
+
+def _outside(plant: Plant) -> np.ndarray:
+    """Bounds on what multiplies E and the drift."""
+    return np.append([] if plant.disturbances is None else plant.disturbances.bound, 1.0)
 
 
 def _bounds(
@@ -220,7 +275,7 @@ def _bounds(
             "Jacobian: the model's slopes are unbounded or undefined somewhere on its states, "
             "inputs and parameters; give state_min and state_max, or u_min and u_max"
         )
-    if not scope.anchored:  # two runs of one plant drift alike
+    if not scope.has_region:  # two runs of one plant drift alike
         bounds.low[:, -1] = bounds.high[:, -1] = 0
     return bounds
 

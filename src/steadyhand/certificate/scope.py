@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from steadyhand.certificate.condition import require
-from steadyhand.controller.law import Law, core
-from steadyhand.plants.models import Window
+from steadyhand.controller.law import Law
+from steadyhand.plants.intervals import Interval, around, point, within
 from steadyhand.plants.plant import Plant
 
 
@@ -20,13 +20,14 @@ class Global(msgspec.Struct, frozen=True, eq=False, tag="global"):
     # Whether one of the two runs rests at the operating point. If so, the reference, the residual
     # and the model's drift disturb the other. If not, both runs have them, and they cancel.
     anchored: ClassVar[bool] = False
+    has_region: ClassVar[bool] = False  # whether it bounds the runs from some starts
 
-    def window(self, plant: Plant) -> Window | None:
+    def window(self, plant: Plant) -> Interval | None:
         """The states and inputs over which the Jacobian must be bounded. None is all of them."""
         if not plant.limited.any():
             return None
         reach = np.maximum(plant.u_max - plant.u_point, plant.u_point - plant.u_min) + plant.load
-        return Window(np.full(plant.model.shape[0], np.inf), reach)
+        return plant.near(np.append(np.full(plant.model.shape[0], np.inf), reach))
 
     def least_slopes(self, plant: Plant, law: Law) -> tuple[np.ndarray, np.ndarray]:
         """Of each input's limit, and of its rate limit."""
@@ -41,8 +42,7 @@ class Global(msgspec.Struct, frozen=True, eq=False, tag="global"):
         return {}
 
     def require_premises(self, plant: Plant, law: Law) -> None:
-        free = np.isinf([plant.state_box.low, plant.state_box.high])
-        require(free, "region: a model with a box of states needs one")
+        require(not plant.has_output_limits, "region: y_min and y_max need one")
 
 
 class Regional(msgspec.Struct, frozen=True, eq=False, tag="regional"):
@@ -54,9 +54,10 @@ class Regional(msgspec.Struct, frozen=True, eq=False, tag="regional"):
 
     name: ClassVar[str] = "regional"
     anchored: ClassVar[bool] = True
+    has_region: ClassVar[bool] = True
 
-    def window(self, plant: Plant) -> Window:
-        return Window(self.state, self.input)
+    def window(self, plant: Plant) -> Interval:
+        return plant.near(np.append(self.state, self.input))
 
     def least_slopes(self, plant: Plant, law: Law) -> tuple[np.ndarray, np.ndarray]:
         return np.ones(len(plant.inputs)), np.ones(len(plant.inputs))
@@ -68,6 +69,9 @@ class Regional(msgspec.Struct, frozen=True, eq=False, tag="regional"):
         bounds = {"x": self.state, "applied": self.input, "wanted": plant.headroom}
         if law.rate_limit is not None:
             bounds["move"] = np.where(law.rate_limit.leak < 1, law.rate_limit.knee, np.inf)
+        if plant.has_output_limits:
+            box = plant.output_box
+            bounds["y"] = np.minimum(box.high - plant.y_point, plant.y_point - box.low)
         return bounds
 
     def require_premises(self, plant: Plant, law: Law) -> None:
@@ -78,8 +82,65 @@ class Regional(msgspec.Struct, frozen=True, eq=False, tag="regional"):
         require(self.reference >= 0, "region: its range of references is negative")
         inside = self.state <= plant.state_radius
         require(inside, "region: it reaches outside the model's box of states")
-        at_rest = core(law.core, np.zeros(m), np.zeros(m))
-        require(at_rest == 0, "region: the core is not zero at rest")
 
 
-Scope = Global | Regional
+class Confined(msgspec.Struct, frozen=True, eq=False, tag="confined"):
+    """All that can follow a box of starts, with the plant's references. Limits may be reached.
+
+    `reach` bounds those runs. The cells' inequality needs only the slopes that they can meet.
+    Each array has two rows. The boxes are in physical units.
+    """
+
+    start: np.ndarray
+    state: np.ndarray  # the Jacobian is bounded over these states ...
+    input: np.ndarray  # ... and inputs
+    gains: np.ndarray  # what `reach` takes for each limit, and for each rate limit
+    slopes: np.ndarray  # the least of each that the cells cover
+    splits: tuple[int, ...]  # the tree of the cells of `reach`
+    correlated: bool = False  # as in a `Block`, for those cells
+    everywhere: bool = False  # if so, the cells cover all that they would in the global scope
+
+    anchored: ClassVar[bool] = False
+    has_region: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        return Global.name if self.everywhere else Regional.name
+
+    @property
+    def local(self) -> Confined:
+        return msgspec.structs.replace(self, everywhere=False)
+
+    def window(self, plant: Plant) -> Interval | None:
+        if self.everywhere:
+            return Global().window(plant)
+        return Interval(*np.hstack([self.state, self.input]))
+
+    def least_slopes(self, plant: Plant, law: Law) -> tuple[np.ndarray, np.ndarray]:
+        return Global().least_slopes(plant, law) if self.everywhere else (*self.slopes,)
+
+    def reference_radius(self, plant: Plant) -> np.ndarray:
+        at = plant.y_point[plant.tracked]
+        return np.maximum(plant.reference_max - at, at - plant.reference_min)
+
+    def bounds(self, plant: Plant, law: Law) -> dict[str, np.ndarray]:
+        return {}
+
+    def require_premises(self, plant: Plant, law: Law) -> None:
+        n, m, _ = plant.model.shape
+        shapes = [part.shape for part in msgspec.structs.astuple(self)[:5]]
+        require(shapes == [(2, n)] * 2 + [(2, m)] * 3, "shapes: the region does not fit the plant")
+        start, at = Interval(*self.start), plant.x_point
+        require(within(point(at), start), "region: its starts do not hold the operating point")
+        require(within(start, Interval(*self.state)), "region: a start is outside its box")
+        require(plant.unmodelled is None, "region: no impulse response covers unmodelled dynamics")
+
+
+Scope = Global | Regional | Confined
+
+
+def allowed_references(plant: Plant, scope: Scope) -> Interval:
+    """Those that a proof allows, in physical units."""
+    if isinstance(scope, Confined):
+        return Interval(plant.reference_min, plant.reference_max)
+    return point(plant.y_point[plant.tracked]) + around(scope.reference_radius(plant))

@@ -7,14 +7,18 @@ import html
 import math
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from steadyhand.certificate.proof import Claims, Proof
+from steadyhand.certificate.proof import Claims, Extent, Proof, sides
+from steadyhand.certificate.scope import allowed_references
 from steadyhand.controller.build import is_feedforward
 from steadyhand.controller.law import Law
 from steadyhand.controller.residual import Residual
+from steadyhand.plants.intervals import Interval, point, within
 from steadyhand.plants.models import NonlinearModel
 from steadyhand.plants.plant import Plant, listing
 from steadyhand.signals import Signal
@@ -28,6 +32,12 @@ class ProvedCase(NamedTuple):
     @property
     def time_constant(self) -> float:
         return -self.plant.dt / math.log(self.claims.rate)
+
+    @property
+    def leaves_box(self) -> np.ndarray:
+        """Which states are not proved to keep to the plant's box."""
+        extent, box = self.claims.region, self.plant.state_reach
+        return ~within(sides(np.full(1, np.inf) if extent is None else extent.state), box)
 
     @property
     def needs_contact(self) -> bool:
@@ -105,14 +115,24 @@ class Certificate:
 def _proved(case: ProvedCase, law: Law) -> list[str]:
     plant, proof, claims = case
     unit, tracked = plant.time_unit, [plant.measurements[i] for i in plant.tracked]
-    where = "that stay in contact " * case.needs_contact + "in the region " * bool(claims.region)
+    local = proof.scope.name != "global"
+    where = "that stay in contact " * case.needs_contact + "in the region " * local
     p_low, p_high, i_low, i_high = proof.box.faces
     digits = max(7, 2 - math.floor(math.log10(1 - claims.rate)))  # so that it never reads 1
+    pace = (
+        f"by a factor of {_up(claims.rate, digits)} or better each period (a time constant of at "
+        f"most {_up(case.time_constant):g} {unit}; overshoot constant {_up(claims.overshoot):g})."
+    )
     sentences = [
-        f"Contraction: any two runs of the core loop {where}converge to each other, by a factor of "
-        f"{_up(claims.rate, digits)} or better each period (a time constant of at most "
-        f"{_up(case.time_constant):g} {unit}; overshoot constant {_up(claims.overshoot):g}).",
+        f"Contraction: any two runs of the core loop {where}converge to each other, {pace}"
     ]
+    if claims.only_converges:
+        sentences = [
+            f"Convergence: with constant references and load, every run of the core loop {where}"
+            f"converges, through any limit, to one rest with no input at a limit, {pace}",
+            "Contraction: two such runs, with any references, converge to each other at that rate "
+            "for as long as neither meets a limit.",
+        ]
     if np.ptp(proof.box.faces) > 1e-3:
         wider = " (some inputs allow more)" * bool(np.ptp(proof.box.faces, axis=1).any())
         sentences.append(
@@ -133,30 +153,56 @@ def _proved(case: ProvedCase, law: Law) -> list[str]:
         narrow = _reached(tracked, claims.unsaturated_tube[plant.tracked])
         tube = (
             tube
-            if narrow == tube
+            if narrow == tube and not claims.only_converges
             else f"{narrow} while no limit is reached, and {tube} even at a limit"
+            + ", measured from its rest" * claims.only_converges
         )
     sentences.append(f"Tube: {disturbances} move such a run by at most {tube}.")
-    if (extent := claims.region) is not None:
-        references = proof.scope.reference_radius(plant)
-        share = plant.share_of_references(references)
-        states = [Signal(f"state {index}") for index in range(len(extent.start))]
-        sentences.append(
-            f"Region: after reset() from within {_allowed(states, extent.start)} of the operating "
-            f"point, with any references within {_allowed(tracked, references)} of it "
-            f"({_down(share, 2):.0%} of the range asked for), and that load and noise, the loop "
-            "never leaves the region: no limit is reached, and it stays within "
-            f"{_reached(tracked, extent.measurement[plant.tracked])}."
-        )
+    if claims.region is not None:
+        sentences += _of_the_region(case, claims.region, law)
     if claims.offset_free.any():
         names = listing(
             [s.name for s, free in zip(tracked, claims.offset_free, strict=True) if free]
         )
         sentences.append(f"At a rest with no input at a limit, there is no error on {names}.")
-    return sentences + _of_the_residual(plant, law)
+    return sentences + _of_the_residual(plant, law, claims.only_converges)
 
 
-def _of_the_residual(plant: Plant, law: Law) -> list[str]:
+def _of_the_region(case: ProvedCase, extent: Extent, law: Law) -> list[str]:
+    plant, scope = case.plant, case.proof.scope
+    tracked, at = [plant.measurements[i] for i in plant.tracked], plant.y_point[plant.tracked]
+    radius, states = scope.reference_radius(plant), _states(plant)
+    if extent.start.ndim == 1:
+        starts = f"within {_allowed(states, extent.start)} of the operating point"
+        references = f"within {_allowed(tracked, radius)} of it"
+        stays = _reached(tracked, extent.measurement[plant.tracked])
+    else:
+        starts = _between(states, point(plant.x_point) + sides(extent.start), premise=True)
+        references = "from " + _between(tracked, allowed_references(plant, scope), premise=True)
+        stays = _between(tracked, point(at) + sides(extent.measurement)[plant.tracked], False)
+    limits = "no limit is reached, and it"
+    if np.min(scope.least_slopes(plant, law)) < 1:
+        limits = "an input may reach its limit, and the loop"
+    sentences = [
+        f"Region: after reset() from {starts}, with any references {references} "
+        f"({_down(plant.share_of_references(radius), 2):.0%} of the range asked for), and that "
+        f"load and noise, the loop never leaves the region: {limits} stays within {stays}."
+    ]
+    kept, box = [], plant.output_box
+    if len(limited := np.flatnonzero(np.isfinite(box.low) | np.isfinite(box.high))):
+        names = [plant.measurements[i] for i in limited]
+        kept.append(f"y_min and y_max ({_between(names, box[limited], premise=False)})")
+    if np.isfinite([plant.state_box.low, plant.state_box.high]).any() and not case.leaves_box.any():
+        kept.append("state_min and state_max")
+    if kept:
+        sentences.append(
+            "Limits: from those starts, for any of those references, any weights and any load "
+            f"within its bound, {', and '.join(kept)} are never crossed."
+        )
+    return sentences
+
+
+def _of_the_residual(plant: Plant, law: Law, only_converges: bool) -> list[str]:
     if (part := law.residual) is None:
         return []
     figures, unit = _residual_figures(plant, law)["residual"], plant.time_unit
@@ -170,11 +216,14 @@ def _of_the_residual(plant: Plant, law: Law) -> list[str]:
     if (given := plant.disturbances) is not None:
         moving += [given.signals[index] for index in np.flatnonzero(given.measured)]
     what = "reference" + " or measured disturbance" * (len(moving) > len(plant.tracked))
-    bounded = "While it acts the loop is bounded; otherwise it contracts."
+    verb = "converges" if only_converges else "contracts"
+    bounded = f"While it acts the loop is bounded; otherwise it {verb}."
     if figures["feedforward"]:
         bounded = (
             f"It is a feed-forward, which reads nothing but each {what}. So two runs that share "
-            "those, and the output at any reset, contract at every instant."
+            "those, and the output at any reset, contract at every instant"
+            + " at which neither meets a limit" * only_converges
+            + "."
         )
     return [
         f"The residual is within {cap}, and has a finite gain from the movement of a {what}: each "
@@ -242,6 +291,8 @@ def _assumed(case: ProvedCase) -> list[str]:
             "half a turn in a period. The claims are of angles and set-points that count their "
             "turns."
         )
+    if case.leaves_box.any():
+        sentences.append("The model also holds outside state_min to state_max.")
     return sentences + ["The contact lasts."] * case.needs_contact
 
 
@@ -262,10 +313,21 @@ def _not_proved(cases: Sequence[ProvedCase], law: Law) -> list[str]:
     sentences = ["Cost, overshoot in a step response, and whether a set-point can be reached."]
     if any(case.needs_contact for case in cases):
         sentences.append("Anything out of contact: the approach, and making or losing contact.")
-    if any(case.claims.region for case in cases):
+    for case in cases:
+        if (out := case.leaves_box).any():
+            states, bound = list(compress(_states(case.plant), out)), ""
+            if (extent := case.claims.region) is not None:
+                reach = (point(case.plant.x_point) + sides(extent.state))[out]
+                bound = f": it is proved only to stay within {_between(states, reach, False)}"
+            sentences.append(f"That the state keeps to state_min and state_max{bound}.")
+    if any(case.proof.scope.name != "global" for case in cases):
         sentences.append(
             "Anything outside the region, and a reset or take-over at another command."
         )
+    elif any(case.claims.region for case in cases):
+        sentences.append("The limits, from other starts or after a reset at another command.")
+    if any(case.claims.only_converges for case in cases):
+        sentences.append("Contraction while an input is at a limit.")
     if any(case.plant.whole_delays for case in cases):
         sentences.append("A delay that ends between two samples.")
     if any(case.plant.jitter is None for case in cases):
@@ -285,14 +347,18 @@ def _figures(case: ProvedCase) -> dict[str, Any]:
     plant, proof, claims = case
     region = None
     if claims.region is not None:
-        radii = {
-            "start": claims.region.start,
-            "reference": proof.scope.reference_radius(plant),
-            "state": claims.region.state,
+        start, state = sides(claims.region.start), sides(claims.region.state)
+        region = {
+            "start_radius": np.minimum(-start.low, start.high),
+            "reference_radius": proof.scope.reference_radius(plant),
+            "state_radius": state.magnitude,
         }
-        region = {f"{name}_radius": radius.tolist() for name, radius in radii.items()}
+        for name, box in (("start", start), ("state", state)):
+            region[f"{name}_min"], region[f"{name}_max"] = plant.x_point + np.array(
+                [box.low, box.high]
+            )
     narrow = claims.measurement_tube if claims.unsaturated_tube is None else claims.unsaturated_tube
-    sides = ("proportional_low", "proportional_high", "integral_low", "integral_high")
+    faces = ("proportional_low", "proportional_high", "integral_low", "integral_high")
     return {
         "plant": plant.name,
         "fitted_to": plant.fitted_to,
@@ -308,8 +374,10 @@ def _figures(case: ProvedCase) -> dict[str, Any]:
             "command": claims.command_tube.tolist(),
             "measurement_unsaturated": narrow.tolist(),
         },
-        "region": region,
-        "slope_box": dict(zip(sides, proof.box.faces.tolist(), strict=True)),
+        "region": region and {name: value.tolist() for name, value in region.items()},
+        "only_converges": claims.only_converges,
+        "keeps_state_box": not case.leaves_box.any(),
+        "slope_box": dict(zip(faces, proof.box.faces.tolist(), strict=True)),
         "blocks": len(proof.blocks),
         "cells": sum(len(block.cells) for block in proof.blocks),
     }
@@ -323,6 +391,23 @@ def _reached(signals: Sequence[Signal], radii: np.ndarray) -> str:
 def _allowed(signals: Sequence[Signal], radii: np.ndarray) -> str:
     """A premise: the words may only narrow it, so of many signals they name the narrowest."""
     return _within(signals, [_down(radius) for radius in radii], np.argsort(radii, kind="stable"))
+
+
+def _between(signals: Sequence[Signal], box: Interval, premise: bool) -> str:
+    """Each end is rounded to a thousandth of the width or finer: inward for a premise."""
+    parts = []
+    for signal, low, high in zip(signals, box.low, box.high, strict=True):
+        size = max(abs(end) for end in (low, high, 1e-300) if np.isfinite(end))
+        digits = 3 + math.ceil(math.log10(np.clip(size / (high - low + 1e-300), 1, 1e9)))
+        up, down = (partial(rule, digits=digits) for rule in (_up, _down))
+        low, high = (float(f"{end:.12g}") for end in (low, high))  # the intervals' own rounding
+        low, high = (up(low), down(high)) if premise else (down(low), up(high))
+        parts.append(f"{low:.12g} to {high:.12g} {signal.unit}".strip() + f" on {signal.name}")
+    return listing(parts)
+
+
+def _states(plant: Plant) -> list[Signal]:
+    return [Signal(f"state {index}") for index in range(len(plant.x_point))]
 
 
 def _within(signals: Sequence[Signal], radii: list[float], order: np.ndarray) -> str:

@@ -2,80 +2,192 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 
-from steadyhand.certificate.checker import verify
-from steadyhand.certificate.proof import Partition, Proof, SlopeBox
-from steadyhand.certificate.scope import Global, Regional
-from steadyhand.controller.law import Law
-from steadyhand.design.analysis.active_cells import ActiveCells
+from steadyhand.certificate.proof import Partition, SlopeBox
+from steadyhand.certificate.scope import Confined, Global, Scope
+from steadyhand.design.analysis.active_cells import GIVEN_CELLS, ActiveCells
 from steadyhand.design.analysis.blocks import choose_partition
-from steadyhand.design.analysis.box import MARGIN_USED, NARROWEST, grow_box, shrunk
+from steadyhand.design.analysis.box import NARROWEST
+from steadyhand.design.analysis.confine import Confiner, outer_box
 from steadyhand.design.analysis.margins import Assessment
-from steadyhand.design.analysis.obstacles import instability
+from steadyhand.design.analysis.obstacles import Unstable, instability
 from steadyhand.design.analysis.prove import Prover
-from steadyhand.design.analysis.region import LEAST_REFERENCES, fill, reshaped, scopes
-from steadyhand.design.result import Design
+from steadyhand.design.analysis.region import ellipsoids, may_be_global, reshaped
+from steadyhand.design.proofs import global_proof, proof_of
+from steadyhand.design.result import Design, within_scope
 from steadyhand.design.summary import figures
+from steadyhand.design.synthesis.antiwindup import Recipe
 from steadyhand.design.synthesis.given import own_law, own_structure
 from steadyhand.design.synthesis.large import tune_blocks
+from steadyhand.design.synthesis.optimise import Tuned
 from steadyhand.design.synthesis.provable import provable_core, with_antiwindup
-from steadyhand.design.synthesis.requirements import Requirements, require_met
+from steadyhand.design.synthesis.requirements import require_met
+from steadyhand.design.synthesis.saturating import Choice, confine, confined_core, quieter
 from steadyhand.design.synthesis.search import Search
 from steadyhand.design.synthesis.trial import UNSTABLE
 from steadyhand.errors import NotCertified
-from steadyhand.plants.models import is_large
+from steadyhand.plants.intervals import Interval, around, within
+from steadyhand.plants.models import LinearModel, is_large
 from steadyhand.simulation.task import Task
 
-# The shares of the slope box that are tried in turn. A region needs room for its references too.
-GLOBAL_SHARES, REGIONAL_SHARES = (1.0, 0.4, 0.0), (0.4, 0.0)
-GIVEN_CELLS = 64  # a user's own controller cannot be detuned, so its proof may take more cells
+CHEAP, DEAR = (
+    0.15,
+    0.8,
+)  # of merit: a detuning that needs no second look, and one that needs a third
+Given = TypeVar("Given")
+Result = TypeVar("Result")
 
 
 def design(task: Task, grow: bool = True, hurry: bool = False) -> Design:
     """Raises NotCertified if no proof is found. Without `grow` the box holds the core alone.
 
-    In a `hurry` it tunes briefly, and tries only for the strongest kind of claim.
+    In a `hurry` it tunes briefly, and tries only for the strongest kinds of claim.
     """
     plant = task.plant
     partition = choose_partition(plant)
     if is_large(plant.model):
         return _block_by_block(task, partition)
-    search, failures = Search(plant, partition, hurry), []
-    own = search.judge(own_structure(plant, plant.controller)) if plant.controller else None
-    if own is None:
-        search.run()
-    elif own.merit >= UNSTABLE and (reason := instability(plant, own_law(plant))):
-        raise NotCertified(reason)
-    for scope in islice(scopes(plant), 1 if hurry else None):
+    designer, partial = Designer(task, partition, grow, hurry), []
+    for found in filter(None, designer.designs()):
+        if plant.share_of_references(found.task.reference_radius) == 1:
+            return found
+        partial.append(found)
+    if partial:
+        return partial[0]
+    raise designer.failures[0]
+
+
+class Designer:
+    def __init__(self, task: Task, partition: Partition, grow: bool, hurry: bool) -> None:
+        self.task, self.plant, self.partition, self.grow = task, task.plant, partition, grow
+        self.search, self.hurry = Search(task.plant, partition, hurry), hurry
+        self.failures: list[NotCertified] = []
+        given = task.plant.controller
+        self.own = self.search.judge(own_structure(task.plant, given)) if given else None
+        if self.own is None:
+            self.search.run()
+        elif self.own.merit >= UNSTABLE and (why := instability(task.plant, own_law(task.plant))):
+            raise Unstable(why)
+
+    def designs(self) -> Iterator[Design | None]:
+        """The strongest claim first. The last ones let the state leave the plant's box."""
+        plant, attempt = self.plant, self._attempt
+        boxed = bool(np.isfinite([plant.state_box.low, plant.state_box.high]).any())
+        free = attempt(self.held, Global()) if may_be_global(plant) else None
+        kept = None
+        if free and not (boxed or plant.has_output_limits):
+            yield attempt(self.finished, free)
+            if self.hurry:
+                return
+        elif free and plant.unmodelled is None:
+            kept = self._confined(free, plant.state_box, everywhere=True)
+            if kept and self._detuning(kept) < CHEAP:
+                yield attempt(self.finished, kept)
+        if plant.unmodelled is None:
+            choices = [one for one in (kept, attempt(self._inside, plant.state_box)) if one]
+            for choice in sorted(choices, key=lambda one: one.merit - CHEAP * (one is kept)):
+                yield attempt(self.finished, choice)
+        unboxed = None
+        if boxed and free and not plant.has_output_limits:
+            unboxed = attempt(self.finished, free)
+        if boxed and not unboxed and plant.unmodelled is None:
+            wider = attempt(self._inside, around(np.full(len(plant.x_point), np.inf)))
+            unboxed = wider and attempt(self.finished, wider)
+        self.search.hurry = self.hurry or unboxed is not None
+        for scope in islice(ellipsoids(plant), 1 if self.search.hurry else None):
+            held = attempt(self.held, scope)
+            if found := held and attempt(self.finished, held):
+                yield found
+                break
+        yield unboxed
+
+    def _attempt(self, step: Callable[[Given], Result], given: Given) -> Result | None:
         try:
-            if own is None:
-                core, active = provable_core(search, scope)
-            else:
-                box = SlopeBox.around_pi(len(plant.inputs), NARROWEST)
-                active = ActiveCells(plant, partition, scope, GIVEN_CELLS)
-                core = with_antiwindup(own, active, box)
-                active = reshaped(active, core.law, box)
-            assessment = Assessment(plant, core.law)
-            assessment.search(assessment.unit)
-            proof = _proof(core.law, active, assessment if grow else None)
-            require_met(plant, *assessment.peaks(proof.box))
+            return step(given)
         except NotCertified as failure:
-            failures.append(failure)
+            self.failures.append(failure)
+            return None
+
+    def held(self, scope: Scope) -> Choice:
+        """A core for this scope, detuned if it must be."""
+        if self.own is None:
+            core, active = provable_core(self.search, scope)
         else:
-            task = dataclasses.replace(task, reference_radius=proof.scope.reference_radius(plant))
-            margins = {} if hurry else {"margins": figures(plant, core.law, proof.box, assessment)}
-            return Design(task, core.law, proof, core.tuned.structure.describe(plant) | margins)
-    raise failures[0]
+            box = SlopeBox.around_pi(len(self.plant.inputs), NARROWEST)
+            active = ActiveCells(self.plant, self.partition, scope, GIVEN_CELLS)
+            core = with_antiwindup(self.own, active, box)
+            active = reshaped(active, core.law, box)
+        return Choice(core.tuned, core.law, active)
+
+    def _inside(self, states: Interval) -> Choice:
+        """A core whose runs keep to these states, through the limits."""
+        plant, outer, found = self.plant, outer_box(self.plant, states), list[Choice]()
+        tunings = [self.own] if self.own else self.search.preferred()
+        found += filter(None, [confined_core(plant, tunings, outer, self.hurry)])
+        for gentler in () if self.own else quieter(self.search):
+            if found and self._detuning(found[-1]) < DEAR:
+                break
+            found += filter(None, [confined_core(plant, gentler, outer, self.hurry)])
+            if found:
+                break
+        if not found and self._best and not isinstance(plant.model, LinearModel):
+            law = Recipe().law(self._best.trial)
+            if scope := Confiner(plant, law, outer).invariant(law):
+                found += filter(None, [self._confined(self.held(scope), states, like=scope)])
+        if not found:
+            raise NotCertified(
+                "no bounds on the runs were found that keep them inside y_min and y_max"
+                if plant.has_output_limits
+                else "no region was found that holds every run, with its limits and references"
+            )
+        return min(found, key=lambda one: one.merit)
+
+    def _confined(
+        self, held: Choice, states: Interval, everywhere: bool = False, like: Confined | None = None
+    ) -> Choice | None:
+        """This very core, with a filter on its references if it needs one."""
+        confiner = Confiner(self.plant, held.law, outer_box(self.plant, states), like)
+        seed = replace(like or confiner.seed, everywhere=everywhere)
+        return confine(held.tuned, [held.law], confiner, seed)
+
+    @property
+    def _best(self) -> Tuned | None:
+        stable = (one for one in [self.own, *self.search.found] if one and one.merit < UNSTABLE)
+        return min(stable, key=lambda one: one.merit, default=None)
+
+    def _detuning(self, choice: Choice) -> float:
+        return max(choice.merit - self._best.merit, 0.0) if self._best else 0.0
+
+    def finished(self, choice: Choice) -> Design:
+        plant, law = self.plant, choice.law
+        assessment = Assessment(plant, law)
+        assessment.search(assessment.unit)
+        proof = proof_of(choice, assessment if self.grow else None)
+        require_met(plant, *assessment.peaks(proof.box))
+        description = choice.tuned.structure.describe(plant)
+        if choice.rate is not None:
+            description["reference_filter_time"] = plant.dt / choice.rate
+        if not self.hurry:
+            description["margins"] = figures(plant, law, proof.box, assessment)
+        scope, detuning = proof.scope, self._detuning(choice)
+        states = Interval(*scope.state) if isinstance(scope, Confined) else around(np.inf)
+        keeps = scope.anchored or bool(within(states, plant.state_box).all())
+        task = within_scope(self.task, law, scope)
+        return Design(task, law, proof, description, detuning * scope.has_region, keeps)
 
 
 def _block_by_block(task: Task, partition: Partition) -> Design:
     plant = task.plant
+    if plant.has_output_limits:
+        raise NotCertified(
+            "y_min and y_max cannot be proved for a plant that is proved loop by loop"
+        )
     law, box, blocks, peaks = tune_blocks(plant, partition)
     require_met(plant, *peaks)
     names = " or ".join(sorted({str(block["structure"]) for block in blocks}))
@@ -87,71 +199,5 @@ def _block_by_block(task: Task, partition: Partition) -> Design:
         "peak_sensitivity": peaks.sensitivity,
         "ripple": peaks.ripple.tolist(),
     }
-    proof = _global_proof(Prover(plant, partition, Global(), 8), law, box)
+    proof = global_proof(Prover(plant, partition, Global(), 8), law, box)
     return Design(task, law, proof, description)
-
-
-def _proof(law: Law, active: ActiveCells, assessment: Assessment | None) -> Proof:
-    """With an `assessment`, the box grows as far as the requirements allow."""
-    box = SlopeBox.around_pi(len(active.plant.inputs), NARROWEST)
-    if assessment is not None:
-        allowed, hardest = _within_requirements(assessment), assessment.hardest(assessment.unit, 2)
-        box = grow_box(len(active.plant.inputs), lambda trial: allowed(trial, hardest))
-        bare = active.gain(law, shrunk(box, 0))
-        for share in (0.4, 0.4, 0.4, 0.0):
-            provable = active.gain(law, box) <= bare + max(MARGIN_USED * (1 - bare), 0.01)
-            if provable and allowed(box, assessment.shares):
-                break
-            box = shrunk(box, share)
-    if isinstance(active.scope, Regional):
-        return _regional_proof(active.prover, law, box, active.scope)
-    return _global_proof(active.prover, law, box)
-
-
-def _within_requirements(assessment: Assessment) -> Callable[[SlopeBox, list[np.ndarray]], bool]:
-    """Slopes may take a peak up to its limit; one that is past its limit, only a little further."""
-    wanted = Requirements.of(assessment.plant)
-    limits, bare = (
-        np.append(wanted.sensitivity, wanted.ripple),
-        np.hstack(assessment.peaks(assessment.unit)),
-    )
-    limits = np.where(bare < limits, limits - (limits - bare).clip(max=1e300) / 10, 1.01 * bare)
-    return lambda box, among: bool((np.hstack(assessment.peaks(box, among)) <= limits).all())
-
-
-def _global_proof(prover: Prover, law: Law, box: SlopeBox) -> Proof:
-    return next(_proofs(prover, law, box, GLOBAL_SHARES, lambda: prover.proof(law, Global())))
-
-
-def _regional_proof(prover: Prover, law: Law, box: SlopeBox, scope: Regional) -> Proof:
-    """The references count for more than the box: a box that costs any of them gives way."""
-
-    def with_references(share: float) -> tuple[Law, Regional]:
-        return law, replace(scope, reference=scope.reference * share)
-
-    def filled() -> Proof:
-        return fill(prover, with_references, LEAST_REFERENCES)[1]
-
-    for proof in _proofs(prover, law, box, REGIONAL_SHARES, filled):
-        if (proof.scope.reference_radius(prover.plant) >= scope.reference).all():
-            break
-    return proof
-
-
-def _proofs(
-    prover: Prover, law: Law, box: SlopeBox, shares: tuple[float, ...], attempt: Callable[[], Proof]
-) -> Iterator[Proof]:
-    """A checked proof for each share of the box that has one. Raises if none has."""
-    shares = shares if np.ptp(box.faces) > 4 * NARROWEST else shares[-1:]
-    failures = []
-    for share in shares:
-        try:
-            prover.cut(law, shrunk(box, share))
-            proof = attempt()
-            verify(prover.plant, law, proof)
-        except NotCertified as failure:
-            failures.append(failure)
-        else:
-            yield proof
-    if len(failures) == len(shares):
-        raise failures[-1]

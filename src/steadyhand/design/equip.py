@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
+from msgspec.structs import replace
 
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.proof import Proof
-from steadyhand.certificate.scope import Regional
+from steadyhand.certificate.scope import Confined, Regional
 from steadyhand.controller.build import feature_layout, open_loop_features, standard_features
 from steadyhand.controller.law import Law
 from steadyhand.controller.residual import Residual
+from steadyhand.design.analysis.confine import Confiner, outer_box
 from steadyhand.design.analysis.prove import Prover
 from steadyhand.design.analysis.region import fill
 from steadyhand.design.result import Design
@@ -51,6 +54,8 @@ def equip(plain: Design, residual: bool) -> Design:
         part = _residual(task, law, plain.proof, share * widest, periods)
         return law._replace(residual=_with_views(plant, part, residual))
 
+    if isinstance(scope, Confined):
+        return _confined(bare, scope, capped)
     if not isinstance(scope, Regional):
         return dataclasses.replace(bare, law=capped(1.0))
     try:
@@ -63,6 +68,17 @@ def equip(plain: Design, residual: bool) -> Design:
     except NotCertified:
         return bare  # the references have filled the region
     return dataclasses.replace(bare, law=law, proof=proof)
+
+
+def _confined(bare: Design, scope: Confined, capped: Callable[[float], Law]) -> Design:
+    """The largest cap with which the runs keep to the scope. Its cells do not depend on the cap."""
+    plant, box = bare.task.plant, bare.proof.box
+    confiner = Confiner(plant, bare.law, outer_box(plant, plant.state_box), scope)
+    for share in np.geomspace(1, LEAST_CAP, 19):
+        found = confiner.holds(law := capped(share), box, scope, 1.01)
+        if found and (fitted := confiner.confirmed(law, box, found[0])):
+            return dataclasses.replace(bare, law=law, proof=replace(bare.proof, scope=fitted))
+    return bare
 
 
 def _residual(task: Task, law: Law, proof: Proof, full: float, periods: int) -> Residual:
@@ -81,7 +97,7 @@ def _residual(task: Task, law: Law, proof: Proof, full: float, periods: int) -> 
     keep = np.exp(-1 / np.geomspace(max(periods, task.response / 12), memory, RATES))
     return Residual(
         cap=cap,
-        to_integral=min(TO_INTEGRAL[proof.scope.anchored] / task.response, 1) * law.linear.bias,
+        to_integral=min(TO_INTEGRAL[not task.saturates] / task.response, 1) * law.linear.bias,
         fade=np.array(np.exp(-1 / memory)),
         floor=np.array(FLOOR / full),
         ceiling=np.array(CEILING / full),

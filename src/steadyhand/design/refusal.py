@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from steadyhand.design.analysis.obstacles import hindrance, impossibility, instability
+from steadyhand.design.analysis.obstacles import Unstable, hindrance, impossibility, instability
 from steadyhand.design.design import design
 from steadyhand.design.result import Design
 from steadyhand.design.synthesis.given import own_law
@@ -28,6 +28,7 @@ from steadyhand.simulation.task import Task
 MAX_SUSPECTS = 6  # named parameters that are tried one by one
 BISECTIONS = 4
 ALL_OR_NOTHING = ("input limits", "jitter", "unmodelled")
+OUTPUTS = "output limits"
 Easing = Callable[[float], Plant]  # from 0, all of the factor gone, to 1, the plant as it is
 
 
@@ -74,6 +75,8 @@ def _design_or_explain(task: Task, grow: bool) -> Design:
         found = design(task, grow)
     except Unmet as unmet:
         raise _not_met(plant, unmet) from None
+    except Unstable as unstable:
+        raise Refusal("unstable", str(unstable), _remedies(task)) from None
     except NotCertified as failure:
         if plant.controller and (reason := instability(plant, own_law(plant))):
             raise Refusal("unstable", reason, _remedies(task)) from None
@@ -129,7 +132,7 @@ def _remedies(task: Task, only: tuple[str, ...] = ()) -> dict[str, str]:
         return True
 
     for name, ease, words in slow(list(_suspects(task.plant)), "seeking what would pass"):
-        part = name not in ("all uncertainty", "delay", "dt", "pi", *ALL_OR_NOTHING)
+        part = name not in ("all uncertainty", "delay", "dt", "pi", OUTPUTS, *ALL_OR_NOTHING)
         skip = (only and name not in only and not part) or (
             part and (large or "all uncertainty" not in found)
         )
@@ -194,6 +197,8 @@ def _suspects(plant: Plant) -> Iterator[tuple[str, Easing, Callable[[float], str
     for key in ("jitter", "unmodelled"):
         if getattr(plant, key) is not None:
             yield key, partial(_without, plant, key), partial(_removed, key)
+    if plant.has_output_limits:
+        yield OUTPUTS, partial(_wider_outputs, plant), partial(_output_words, plant)
     if plant.limited.any():
         none = np.full(len(plant.inputs), np.inf)
         unlimited = plant.replace(u_min=-none, u_max=none, rate_limit=none)
@@ -208,6 +213,21 @@ def _suspects(plant: Plant) -> Iterator[tuple[str, Easing, Callable[[float], str
             return plant.replace(controller=pi.scaled(max(share, 0.03)))
 
         yield "pi", detuned, lambda share: f"your gains at {max(share, 0.03):.0%} of their values"
+
+
+def _wider_outputs(plant: Plant, share: float) -> Plant:
+    """Each limit is 1 / share times as far from the middle of the references."""
+    if not share:
+        return plant.replace(y_min=None, y_max=None)
+    box, middle = plant.output_box, plant.first_angle
+    low, high = ([float(f"{x:.4g}") for x in (end - middle) / share] for end in (box.low, box.high))
+    return plant.replace(y_min=middle + low, y_max=middle + high)
+
+
+def _output_words(plant: Plant, share: float) -> str:
+    box = _wider_outputs(plant, share).output_box
+    ends = (f"[{listing([f'{value:.10g}' for value in end])}]" for end in (box.low, box.high))
+    return "y_min = {} and y_max = {}".format(*ends) if share else "no y_min and y_max"
 
 
 def _without(plant: Plant, key: str, _: float) -> Plant:

@@ -2,7 +2,10 @@
 
 import dataclasses
 
+import numpy as np
+
 from steadyhand.certificate.proof import Proof
+from steadyhand.certificate.scope import Scope
 from steadyhand.controller.law import Law
 from steadyhand.simulation.task import Task
 
@@ -13,3 +16,12 @@ class Design:
     law: Law
     proof: Proof
     description: dict[str, object]  # the structure and its gains, as plain data
+    detuning: float = 0.0  # in a region: the core's merit, less that of the best unproved tuning
+    keeps_box: bool = True  # whether the state is proved to stay within state_min and state_max
+
+
+def within_scope(task: Task, law: Law, scope: Scope) -> Task:
+    """The task with the references that a proof allows, and saturation if it covers that."""
+    saturates = not scope.has_region or np.min(scope.least_slopes(task.plant, law)) < 1
+    radius = scope.reference_radius(task.plant)
+    return dataclasses.replace(task, reference_radius=radius, saturates=bool(saturates))

@@ -47,6 +47,11 @@ def described(certificate: Certificate, design: dict[str, Any]) -> Certificate:
 
 def _gains(plant: Plant, design: dict[str, Any]) -> Iterator[str]:
     yield f"Structure: {design['structure']}."
+    if "reference_filter_time" in design:
+        yield (
+            "So that the limits can be proved, the references first pass two lags of "
+            f"{design['reference_filter_time']:.3g} {plant.time_unit} each. Loads meet no such lag."
+        )
     if "A" in design:
         yield (
             f"u = C x + D v + ki integral(r - y) and x+ = A x + B v, with v = [y; r; d] and ki = "

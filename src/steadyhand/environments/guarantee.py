@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from steadyhand.certificate.proof import sides
 from steadyhand.controller import cycle
 from steadyhand.controller.law import Law, State
 from steadyhand.environments.proved import Proved
 from steadyhand.errors import InputError
+from steadyhand.plants.intervals import Interval, within
 from steadyhand.plants.models import Model, NonlinearModel
 
 
@@ -22,13 +24,15 @@ class Coverage:
                 "the certificate holds for starts in a region, and the measurement is not the "
                 "plant's state: give state=, a function from the observation to that state"
             )
-        self._covered = True
+        self._covered, self._only_converges = True, loop.case.claims.only_converges
 
     def begin(self, command: np.ndarray, read: State, state: np.ndarray | None) -> None:
         if self._extent is not None:
-            distance, doubt = self._distance(read, state)
+            away, doubt = self._away(read, state)
             at_rest = np.array_equal(command, self._plant.u_point)
-            self._covered = at_rest and bool((distance + doubt <= self._extent.start).all())
+            self._covered = at_rest and bool(
+                within(Interval(away - doubt, away + doubt), sides(self._extent.start)).all()
+            )
 
     def follow(self, read: State, state: np.ndarray | None, obeyed: bool) -> bool:
         """Whether the loop is in the region.
@@ -39,27 +43,27 @@ class Coverage:
         inside = obeyed and bool(cycle.in_region(self._law, self._monitor, read))
         if self._extent is None:
             return inside
-        distance, doubt = self._distance(read, state)
-        self._covered &= inside and bool((distance - doubt <= self._extent.state).all())
+        away, doubt = self._away(read, state)
+        box = sides(self._extent.state)
+        self._covered &= inside and bool(
+            ((box.low <= away + doubt) & (away - doubt <= box.high)).all()
+        )
         return self._covered
 
-    def _distance(
-        self, read: State, state: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray | float]:
-        """Of each state from the operating point, and how far off that may be."""
+    def _away(self, read: State, state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | float]:
+        """Each state less the operating point, and how far off that may be."""
         plant = self._plant
         if state is None:
-            return abs(read.measurement), plant.noise
+            return read.measurement, plant.noise
         n = plant.model.shape[0]
         if state.shape != (n,):
             raise InputError(f"state= gave the shape {state.shape}, and the plant has {n} states")
-        point = plant.model.point[:n] if isinstance(plant.model, NonlinearModel) else 0.0
-        return abs(state - point), 0.0
+        return state - plant.x_point, 0.0
 
-
-def guarantee(in_region: bool, subgoals: bool, budget: float) -> dict[str, object]:
-    claim = "bounded tracking" if subgoals else "bounded" if budget > 0 else "contraction"
-    return {"guarantee": claim if in_region else "none", "in_region": in_region}
+    def guarantee(self, in_region: bool, subgoals: bool, budget: float) -> dict[str, object]:
+        settled = "convergence" if self._only_converges else "contraction"
+        claim = "bounded tracking" if subgoals else "bounded" if budget > 0 else settled
+        return {"guarantee": claim if in_region else "none", "in_region": in_region}
 
 
 def _measures_state(model: Model) -> bool:

@@ -19,7 +19,7 @@ from steadyhand.controller.build import is_feedforward
 from steadyhand.controller.law import State
 from steadyhand.controller.runtime import Controller
 from steadyhand.environments import proved
-from steadyhand.environments.guarantee import Coverage, guarantee
+from steadyhand.environments.guarantee import Coverage
 from steadyhand.errors import ControllerFault, InputError
 from steadyhand.plants.plant import Plant
 
@@ -117,7 +117,7 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         coming = self._coming(y, self.reference_min if self._subgoals else r, None)
         self._coverage.begin(self.controller.memory.state.command, coming, state)
         in_region = self._coverage.follow(coming, state, True)
-        return observation, info | guarantee(in_region, self._subgoals, self._budget)
+        return observation, info | self._coverage.guarantee(in_region, self._subgoals, self._budget)
 
     def step(
         self, action: ArrayLike
@@ -138,7 +138,7 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         observation, y, r, state = self._sense(seen, applied)
         coming = self._coming(y, subgoal if self._subgoals else r, applied)
         in_region = self._coverage.follow(coming, state, obeyed)
-        claims = guarantee(in_region, self._subgoals, max(budget, self._budget))
+        claims = self._coverage.guarantee(in_region, self._subgoals, max(budget, self._budget))
         return observation, reward, terminated, truncated, info | claims | {"command": command}
 
     def subgoal(self, action: ArrayLike) -> np.ndarray:

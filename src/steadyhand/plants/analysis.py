@@ -8,7 +8,7 @@ import numpy as np
 
 from steadyhand.errors import InputError
 from steadyhand.plants.intervals import point
-from steadyhand.plants.models import LinearModel, Window
+from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import Plant, ranges
 
 LOAD_SHARE = 0.05  # a default load moves an output by this share of its reference range
@@ -25,8 +25,9 @@ def linearise(plant: Plant, factors: np.ndarray | None = None) -> Linearisation:
     """A, B and C at the operating point, for given factors or the middle of their ranges."""
     n, m, _ = plant.model.shape
     factors = ranges(plant.factors).centre if factors is None else factors
-    window = Window(np.zeros(n), np.zeros(m))
-    matrix = plant.model.bounds(*plant.everything, point(factors), window).centre
+    matrix = plant.model.bounds(
+        *plant.everything, point(factors), plant.near(np.zeros(n + m))
+    ).centre
     if not np.isfinite(matrix).all():
         raise InputError("the model is undefined or has no slope at its operating point")
     return Linearisation(matrix[:n, :n], matrix[:n, n:-1], matrix[n:, :n])

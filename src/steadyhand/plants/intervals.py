@@ -63,6 +63,22 @@ def point(value: Any) -> Interval:
     return Interval(value, value)
 
 
+def around(radius: Any) -> Interval:
+    return Interval(-np.asarray(radius), np.array(radius))
+
+
+def hull(a: Interval, b: Interval) -> Interval:
+    return Interval(np.minimum(a.low, b.low), np.maximum(a.high, b.high))
+
+
+def meet(a: Interval, b: Interval) -> Interval:
+    return Interval(np.maximum(a.low, b.low), np.minimum(a.high, b.high))
+
+
+def within(inner: Interval, outer: Interval) -> np.ndarray:
+    return (outer.low <= inner.low) & (inner.high <= outer.high)
+
+
 def rising(function: Callable[[np.ndarray], np.ndarray], x: Interval) -> Interval:
     return _outward(function(x.low), function(x.high))
 

@@ -9,14 +9,12 @@ p measurements. Its last column is what is left at the operating point itself:
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import msgspec
 import numpy as np
 
 from steadyhand.errors import InputError
 from steadyhand.plants.graph import Graph
-from steadyhand.plants.intervals import Interval, point
+from steadyhand.plants.intervals import Interval, around, point
 
 MAX_NONLINEAR_STATES = 16
 MAX_BLOCK_STATES, MAX_BLOCK_INPUTS = 64, 12  # of one coupled group
@@ -31,13 +29,6 @@ class Parameter(msgspec.Struct, frozen=True):
     name: str
     low: float
     high: float
-
-
-class Window(NamedTuple):
-    """How far the state and the plant's input may be from the operating point."""
-
-    state: np.ndarray
-    input: np.ndarray
 
 
 class LinearModel(msgspec.Struct, frozen=True, eq=False, tag="linear"):
@@ -89,7 +80,7 @@ class LinearModel(msgspec.Struct, frozen=True, eq=False, tag="linear"):
         ]
 
     def bounds(
-        self, rows: np.ndarray, columns: np.ndarray, factors: Interval, window: Window | None
+        self, rows: np.ndarray, columns: np.ndarray, factors: Interval, window: Interval | None
     ) -> Interval:
         formulas, used = self._uses(rows, columns)
         part = np.ix_(rows, columns)
@@ -189,18 +180,17 @@ class NonlinearModel(msgspec.Struct, frozen=True, eq=False, tag="nonlinear"):
         return list(self.parameters)
 
     def bounds(
-        self, rows: np.ndarray, columns: np.ndarray, factors: Interval, window: Window | None
+        self, rows: np.ndarray, columns: np.ndarray, factors: Interval, window: Interval | None
     ) -> Interval:
-        """Over `window`, or over all states and inputs if there is none."""
+        """Over `window`, a box of (x, u) in physical units; with none, over all of them."""
         n, m, _ = self.shape
         centre = point(self.point[: n + m])
-        reach = np.full(n + m, np.inf) if window is None else np.concatenate(window)
-        box = centre + Interval(-reach, reach)
+        box = window or around(np.full(n + m, np.inf))
         whole = Interval(np.append(box.low, factors.low), np.append(box.high, factors.high))
         seeds = [point((columns == index)[:, None]) for index in range(n + m)]
         low, high = np.zeros((2, len(rows), len(columns) + 1))
         # Intervals overestimate over a box of states and through a long graph: cutting undoes it.
-        loose = np.isfinite(reach[:n]).any() or len(self.graph.nodes) > _LONG_GRAPH
+        loose = np.isfinite(box.magnitude[:n]).any() or len(self.graph.nodes) > _LONG_GRAPH
         pieces = _cut(whole, self._curved(rows) if loose else [])
         for row, (value, slope) in enumerate(self.graph.bound(pieces, rows.tolist(), seeds)):
             if np.isnan(value.magnitude).any():
@@ -214,6 +204,12 @@ class NonlinearModel(msgspec.Struct, frozen=True, eq=False, tag="nonlinear"):
                 left = value - point(expected[row])
                 low[row, -1], high[row, -1] = left.low.min(), left.high.max()
         return Interval(low, high)
+
+    def values(self, rows: np.ndarray, factors: Interval, box: Interval) -> Interval:
+        """Of (x' or the next x, y), over a box of (x, u) in physical units."""
+        whole = Interval(np.append(box.low, factors.low), np.append(box.high, factors.high))
+        found = self.graph.bound(_cut(whole, self._curved(rows)), rows.tolist())
+        return Interval([v.low.min() for v, _ in found], [v.high.max() for v, _ in found])
 
     def _curved(self, rows: np.ndarray) -> list[int]:
         """The inputs that reach an operation other than a sum. Any choice here is sound."""

@@ -12,7 +12,7 @@ import numpy as np
 from steadyhand.errors import InputError
 from steadyhand.plants.duty import Cost, Profile
 from steadyhand.plants.extras import Disturbances, Unmodelled
-from steadyhand.plants.intervals import Interval
+from steadyhand.plants.intervals import Interval, around, point
 from steadyhand.plants.models import LinearModel, Model, Parameter
 from steadyhand.signals import Signal
 
@@ -162,6 +162,21 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         return np.minimum(self.u_max - self.u_point, self.u_point - self.u_min)
 
     @property
+    def input_reach(self) -> Interval:
+        """`u_min` to `u_max`, less the operating point."""
+        return Interval(self.u_min - self.u_point, self.u_max - self.u_point)
+
+    @property
+    def x_point(self) -> np.ndarray:
+        """The state at the operating point. A linear model's states count from there."""
+        n = self.model.shape[0]
+        return np.zeros(n) if isinstance(self.model, LinearModel) else self.model.point[:n]
+
+    def near(self, radius: np.ndarray) -> Interval:
+        """The states and inputs within `radius` of the operating point."""
+        return point(np.append(self.x_point, self.u_point)) + around(radius)
+
+    @property
     def state_box(self) -> Interval:
         """Where the model holds, in physical units. It is infinite where there is no side."""
         model, n = self.model, self.model.shape[0]
@@ -180,6 +195,10 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
     def state_radius(self) -> np.ndarray:
         """How far each state can go, either way from the operating point, inside its box."""
         return np.minimum(-self.state_reach.low, self.state_reach.high)
+
+    @property
+    def has_output_limits(self) -> bool:
+        return self.y_min is not None or self.y_max is not None
 
     @property
     def output_box(self) -> Interval:
@@ -203,9 +222,9 @@ class Plant(msgspec.Struct, frozen=True, eq=False, kw_only=True):
 
     def share_of_references(self, radius: np.ndarray) -> float:
         """The least share of a range of references that lies within `radius` of the point."""
-        point = self.y_point[self.tracked]
-        low = np.maximum(self.reference_min, point - radius * (1 + 1e-12))
-        high = np.minimum(self.reference_max, point + radius * (1 + 1e-12))
+        centre = self.y_point[self.tracked]
+        low = np.maximum(self.reference_min, centre - radius * (1 + 1e-12))
+        high = np.minimum(self.reference_max, centre + radius * (1 + 1e-12))
         width = self.reference_max - self.reference_min
         shares = np.where(width > 0, (high - low) / np.where(width > 0, width, 1), high >= low)
         return float(shares.clip(0, 1).min())

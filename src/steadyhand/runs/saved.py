@@ -11,11 +11,14 @@ import numpy as np
 
 from steadyhand.catalogue import TASK_CLASSES
 from steadyhand.certificate.checker import verify
+from steadyhand.certificate.proof import sides
+from steadyhand.certificate.scope import allowed_references
 from steadyhand.certificate.storage import checked, publish
 from steadyhand.controller.law import Law
 from steadyhand.controller.storage import Monitor, SavedController, pack, read_controller
-from steadyhand.design.result import Design
+from steadyhand.design.result import Design, within_scope
 from steadyhand.errors import InputError
+from steadyhand.plants.intervals import around, meet, point
 from steadyhand.runs.comparing import same
 from steadyhand.simulation.task import Task
 
@@ -28,12 +31,10 @@ def save(folder: Path, design: Design, law: Law) -> None:
 
 def controller_of(design: Design, law: Law) -> SavedController:
     task, plant, scope = design.task, design.task.plant, design.proof.scope
-    seen, wanted = task.measurement_range, scope.reference_radius(plant) * (1 + 1e-12)
-    low, high = seen.low, seen.high
-    if scope.anchored and (extent := verify(plant, law, design.proof).region):
-        reach = extent.measurement
-        low, high = np.maximum(low, plant.y_point - reach), np.minimum(high, plant.y_point + reach)
-    point = plant.y_point[plant.tracked]
+    seen, wanted = task.measurement_range, allowed_references(plant, scope)
+    if scope.has_region and (extent := verify(plant, law, design.proof).region):
+        seen = meet(seen, point(plant.y_point) + sides(extent.measurement))
+    wanted = wanted + around(1e-12 * wanted.magnitude)
     return SavedController(
         plant.name,
         plant.dt,
@@ -41,7 +42,7 @@ def controller_of(design: Design, law: Law) -> SavedController:
         plant.inputs,
         plant.measurements,
         pack(law),
-        Monitor(low, high, point - wanted, point + wanted),
+        Monitor(seen.low, seen.high, wanted.low, wanted.high),
         settings={
             "task": _name_of(type(task)),
             "segment": task.segment,
@@ -82,10 +83,8 @@ def restore(folder: Path, task: Task | None = None) -> Design:
                     "saved, so no other task stands in for it. Its figures are in the run's "
                     "report.html, and train with that task resumes it"
                 )
-            allowed = proof.scope.reference_radius(plant)
-            task = dataclasses.replace(
-                task, plant=plant, segment=segment, response=response, reference_radius=allowed
-            )
+            task = dataclasses.replace(task, plant=plant, segment=segment, response=response)
+            task = within_scope(task, certificate.law, proof.scope)
             if "located" in settings:
                 task = dataclasses.replace(task, located=np.array(settings["located"], float))
             return Design(

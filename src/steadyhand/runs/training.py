@@ -115,15 +115,18 @@ def _is_format_1(run: Path) -> bool:
 
 
 def policy_of(start: Design) -> Policy:
-    free = np.array(float(not start.proof.scope.anchored))
+    free = np.array(float(not start.proof.scope.has_region))
     return Policy(start.law, start.proof.box.faces, free, _directions(start), *network_sizes(start))
 
 
 def _directions(start: Design) -> np.ndarray | None:
     """Those in which the core's integral moves each output."""
     linear, frame, at = start.law.linear, start.law.frame, layout_of(start.law)
-    gains = linear.integral[:, at.state] @ linear.dynamics[:, at.reference]
-    square = len(gains) == len(frame.tracked) == linear.integral.any(axis=0).sum()
+    sums = ~linear.dynamics[:, at.state].any(axis=1, keepdims=True)  # not a filter's states
+    gains = linear.integral[:, at.state] @ (linear.dynamics[:, at.reference] * sums)
+    square = (
+        len(gains) == len(frame.tracked) == (linear.integral[:, at.state] * sums.T).any(0).sum()
+    )
     if workload(start.task).shared_network or not square:
         return None
     moves = gains * frame.measurement_scale[frame.tracked] / frame.command_scale[:, None]

@@ -125,13 +125,18 @@ def _measured_disturbance(scene: Scene) -> None:
 
 
 def _saturation(scene: Scene) -> None:
-    """A large step and its return, under a load that leaves little room or none at the far end."""
+    """A large step and its return, under a load that leaves little room or none at the far end.
+
+    In a region the load keeps to its bound.
+    """
     scene.place(0.1)
     plant, near, far = scene.task.plant, scene.rest()[1], scene.rest(scene.move)[1]
     limit = np.where(far >= near, plant.u_max, plant.u_min) - plant.u_point
     room = scene.draws.uniform(-0.1, 1, len(plant.inputs)) * (far - near)
     load = scene.course.base[:, slice(*scene.splits)]
     load[:] = np.where(np.isfinite(limit), far + room - limit, load)
+    if np.isfinite(scene.task.reference_radius).any():
+        load[:] = load.clip(-plant.load, plant.load)
     scene.ramp(0, scene.move)
     scene.ramp(1, -scene.move, scene.time(3, 7))
 
@@ -185,9 +190,8 @@ _KINDS: dict[str, Callable[[Scene], None]] = {
 
 
 def kinds(task: Task) -> dict[str, Callable[[Scene], None]]:
-    """No limit is reached in a region."""
     plant, found = task.plant, dict(_KINDS)
-    if not plant.limited.any() or np.isfinite(task.reference_radius).any():
+    if not (plant.limited.any() and task.saturates):
         del found[SATURATION]
     if not _measured(plant).any():
         del found[MEASURED]

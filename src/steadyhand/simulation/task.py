@@ -31,6 +31,7 @@ class Task:
     cost: CostFunction | None = None
     # The plants of the range that a log left, if episodes keep to them: factors, and then delays.
     located: np.ndarray | None = None
+    saturates: bool = True  # whether the proof lets a command reach its limit
 
     # An episode fails if its error is above this in the last tenth of its length.
     failure_error = 0.2

@@ -20,6 +20,7 @@ from steadyhand.plants.plant import Plant, ranges
 FULL = 0.99  # the share of a region that the tube may take
 # Tuning keeps a soft maximum of the region's use below this, to leave room for the residual.
 ROOMY = 0.93
+GIVEN_CELLS = 64  # a user's own controller cannot be detuned, so its proof may take more cells
 UNPROVED = 6.0  # with a region, a loop that does not contract is worse than any that overflows
 
 

@@ -11,7 +11,7 @@ from steadyhand.certificate.cells import Span, whole_span
 from steadyhand.certificate.correlated import may_correlate
 from steadyhand.certificate.loop import Loop, Surroundings, close_loop
 from steadyhand.certificate.proof import LEAF, MAX_CELLS, Members, SlopeBox
-from steadyhand.certificate.scope import Scope
+from steadyhand.certificate.scope import Confined, Scope
 from steadyhand.controller.law import Law
 from steadyhand.design.analysis.multipliers import PROVABLE, UNSTABLE, Margin, Scaling, least_gain
 from steadyhand.plants.plant import Plant
@@ -76,6 +76,12 @@ class BlockSearch:
             ):
                 self.correlated, self._sampled, self._scalings = True, {}, {}
 
+    @property
+    def deep(self) -> bool:
+        """Whether a region's limits have slopes near zero: no effort makes that tube narrow."""
+        scope = self.scope
+        return isinstance(scope, Confined) and not scope.everywhere and scope.slopes.min() < 0.05
+
     def affordable(self, count: float, least: int) -> int:
         """Fewer cells or solutions for a long delay line, whose matrices are large."""
         return max(int(count * min(1, (FULL_EFFORT / self._size) ** 2)), least)
@@ -130,7 +136,7 @@ class BlockSearch:
                 if gain < TOLERABLE and len(cells) >= TUBE_CELLS * min(self._delay_cells, 2):
                     break
                 shares = (
-                    self._shares(law, box, span, cells[span], how["saturating"])
+                    self.shares(law, box, span, cells[span], how["saturating"])
                     if gain > enough
                     else [0.0]
                 )
@@ -151,7 +157,7 @@ class BlockSearch:
         spans = [self.whole]
         if for_tube:
             spans = list(refined(spans, NARROW_TUBE, most // 2, saturating=False))
-        enough = COMFORTABLE if for_tube else PROVABLE
+        enough = COMFORTABLE if for_tube and not self.deep else PROVABLE
         cells = refined(spans, enough, most, saturating=True, frequencies=90)
 
         splits, ordered, waiting = [], {}, [self.whole]
@@ -173,7 +179,7 @@ class BlockSearch:
         )
         margin = self.margin(law, box, span)
         for _ in range(depth):
-            shares = self._shares(law, box, span, margin)
+            shares = self.shares(law, box, span, margin)
             if max(shares) < 0.03:
                 break
             halves = {
@@ -182,7 +188,7 @@ class BlockSearch:
             span, margin = max(halves.items(), key=lambda half: half[1].gain)
         return span
 
-    def _shares(
+    def shares(
         self, law: Law, box: SlopeBox, span: Span, margin: Margin, saturating: bool = True
     ) -> list[float]:
         """The share of the gain that would go if each factor were known, and then each delay."""

@@ -20,6 +20,10 @@ from steadyhand.plants.plant import Plant, ranges
 _SINGULAR = 1e-14
 
 
+class Unstable(NotCertified):
+    """The user's own controller is unstable on a plant in the range."""
+
+
 def impossibility(plant: Plant) -> str | None:
     """Why no controller of this kind can exist, if that can be shown."""
     (n, m, _), wanted = plant.model.shape, int(plant.integrate.sum())

@@ -101,7 +101,7 @@ class Prover:
     def _proof(self, law: Law, scope: Scope, weight: float) -> Proof:
         self._coupling_weight = weight
         if self._cascade:
-            self._fit(law, scope, EVALUATIONS)
+            self._fit(law, scope, EVALUATIONS // (5 if self.searches[0].deep else 1))
         elif not self._agree(law, scope):
             raise NotCertified("the couplings between blocks are too strong for their metrics")
         blocks = tuple(
@@ -230,6 +230,6 @@ def importance(plant: Plant, law: Law, scope: Scope, members: Members, loop: Loo
     outputs = np.searchsorted(members.measurements, plant.tracked[followed])
     result[loop.names["y"]][outputs] = 1 / plant.reference_span[followed]
     for name, bound in scope.bounds(plant, law).items():
-        own = members.states if name == "x" else members.inputs
+        own = {"x": members.states, "y": members.measurements}.get(name, members.inputs)
         result[loop.names[name]] = 10 / np.maximum(bound[own], 1e-12)
     return result

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from steadyhand.certificate import sampling
 from steadyhand.certificate.checker import scope_use
 from steadyhand.certificate.proof import Proof, SlopeBox
-from steadyhand.certificate.scope import Global, Regional, Scope
+from steadyhand.certificate.scope import Regional
 from steadyhand.controller.law import Law
 from steadyhand.design.analysis.active_cells import FULL, ActiveCells
 from steadyhand.design.analysis.prove import Prover
@@ -22,18 +22,19 @@ from steadyhand.plants.plant import Plant
 LEAST_REFERENCES = 0.01  # a region that allows less of the references' range is of no use
 
 
-def scopes(plant: Plant) -> Iterator[Scope]:
-    """What to try to prove, the strongest first."""
+def may_be_global(plant: Plant) -> bool:
+    """With every input limited, a mode that does not decay cannot contract from everywhere."""
+    return not (plant.limited.all() and len(lasting_poles(plant, per_unit_time(plant).a)))
+
+
+def ellipsoids(plant: Plant) -> Iterator[Regional]:
+    """The regions to try in which no limit is reached, the widest first."""
     box = plant.state_radius
     point = plant.y_point[plant.tracked]
     references = np.maximum(abs(plant.reference_min - point), abs(plant.reference_max - point))
     # A loop that only regulates still needs room to start in.
     references = np.where(references > 0, references, 0.1 * plant.reference_span)
-    boxed, limited = np.isfinite(box).any(), plant.limited.any()
-    if not boxed and not (
-        plant.limited.all() and len(lasting_poles(plant, per_unit_time(plant).a))
-    ):
-        yield Global()
+    boxed, limited = np.isfinite(box).any(), plant.limited.any() or plant.has_output_limits
     for share in (1.0, 0.5, 0.25, 0.1) if boxed else (1.0,) * bool(limited):
         yield Regional(box * share, (plant.headroom + plant.load) * max(share, 0.5), references)
 

@@ -29,7 +29,7 @@ def with_worst_case(certificate: Certificate) -> Certificate:
     if is_large(plant.model):
         return certificate
     search, rng = (
-        exact_search(plant, law, limits=not proof.scope.anchored),
+        exact_search(plant, law, limits=not proof.scope.has_region),
         np.random.default_rng(0),
     )
     whole, worst = search.whole, np.zeros((2, len(plant.measurements)))
@@ -42,7 +42,7 @@ def with_worst_case(certificate: Certificate) -> Certificate:
             signs[:, loop.names["wanted"].start : loop.names["u"].stop] = 1
         worst[1 - case % 2] = np.maximum(worst[1 - case % 2], _peak(loop, signs * loop.radius))
     worst[1] = worst.max(axis=0)
-    saturates = np.min(proof.scope.least_slopes(plant, law)) < 1
+    saturates = np.min(proof.scope.least_slopes(plant, law)) < 1 and not proof.scope.has_region
     return dataclasses.replace(certificate, worst_simulated=worst if saturates else worst[[1, 1]])
 
 

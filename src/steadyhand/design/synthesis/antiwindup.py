@@ -59,7 +59,7 @@ class Recipe(NamedTuple):
     def _back_calculation(
         self, plant: Plant, compensator: Compensator, steady: np.ndarray
     ) -> np.ndarray:
-        (system, ki, _), n = compensator, compensator.order
+        (system, ki, *_), n = compensator, compensator.order
         rows, spread = integrators(ki * plant.reference_span)
         static = system[n:, n:] - system[n:, :n] @ np.linalg.pinv(system[:n, :n]) @ system[:n, n:]
         kp = -static[:, : len(plant.measurements)] @ steady

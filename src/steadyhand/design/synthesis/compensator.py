@@ -21,6 +21,8 @@ class Compensator(NamedTuple):
     system: np.ndarray  # [[A, B], [C, D]]
     ki: np.ndarray  # (inputs, tracked)
     taps: np.ndarray  # (periods, inputs)
+    # If so, a reset reads only the tracked measurements: the plant may have no rest at the others.
+    observes: bool = False
 
     @property
     def order(self) -> int:
@@ -82,6 +84,8 @@ def law_of(
     )
     settled = np.eye(len(z.T))
     settled[sizes[2] : sizes[2] + p] = steady @ v[p : p + len(plant.tracked)]
+    if compensator.observes:
+        rest[: sizes[2], sizes[2] : sizes[2] + p] @= steady @ np.eye(p)[plant.tracked]
     linear = Linear(
         dynamics=np.vstack([summed, change, antiwindup.dynamics @ f]),
         proportional=z,

@@ -6,7 +6,7 @@ import contextlib
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import approx_fprime, minimize
 
 from steadyhand.certificate.proof import Partition
 from steadyhand.design.synthesis.problem import Problem
@@ -40,10 +40,8 @@ class Coordinates:
     def __init__(self, start: Tuned, partition: Partition) -> None:
         self.start, self.problem = start, start.trial.problem
         self.free = start.structure.free(self.problem.plant, partition)
-        self.origin, self.limits = (
-            start.structure.vector(self.free),
-            start.structure.limits(self.free, self.problem.band[0] / 20),
-        )
+        self.origin, self.slowest = start.structure.vector(self.free), self.problem.band[0] / 20
+        self.limits = start.structure.limits(self.free, self.slowest)
         # A compensator is linear in each gain, so any step gives its derivative.
         self.steps = np.where(np.isfinite(self.limits[0]), 1e-6, 1e-3 * abs(self.origin).max())
         effects = start.trial.effects(self.changes(start, self.origin))
@@ -64,9 +62,15 @@ class Coordinates:
         return np.clip(self.origin + self.basis @ point, *self.limits)
 
     def tuned(self, point: np.ndarray) -> Tuned:
-        return Tuned.of(
-            self.problem, self.start.structure.with_vector(self.free, self.vector(point))
-        )
+        return Tuned.of(self.problem, self._structure(point))
+
+    def quickness(self, point: np.ndarray) -> np.ndarray:
+        """The log of each free mode over the least that it may be, from the slowest on."""
+        least = min(self.slowest, self.start.structure.modes.min(initial=np.inf))
+        return np.log(self._structure(point).modes / (least + 1e-300) + 1e-9)
+
+    def _structure(self, point: np.ndarray) -> Structure:
+        return self.start.structure.with_vector(self.free, self.vector(point))
 
     def changes(self, at: Tuned, vector: np.ndarray) -> np.ndarray:
         """dC for a unit change of each number."""
@@ -105,7 +109,8 @@ def _descend(coordinates: Coordinates) -> Tuned:
         if not np.array_equal(x[:size], at):
             at, slopes = x[:size].copy(), None
             last = coordinates.tuned(at)
-            best = last if last.merit < best.merit else best
+            if last.merit < best.merit and (coordinates.quickness(at) > -0.2).all():
+                best = last
         return last.trial
 
     def gradients(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -121,11 +126,17 @@ def _descend(coordinates: Coordinates) -> Tuned:
 
     def slack(x: np.ndarray) -> np.ndarray:
         excess = trial(x).excess if trial(x).merit < UNSTABLE else best.trial.excess + 0.2
-        return np.append(allowance @ x[size:] - excess, room + inward @ x[:size])
+        limits = room + inward @ x[:size], coordinates.quickness(x[:size])
+        return np.concatenate([allowance @ x[size:] - excess, *limits])
 
     def slack_gradient(x: np.ndarray) -> np.ndarray:
+        limits = inward
+        if len(coordinates.start.structure.modes):
+            limits = np.vstack(
+                [inward, np.atleast_2d(approx_fprime(x[:size], coordinates.quickness))]
+            )
         return np.vstack(
-            [np.hstack([-gradients(x)[1], allowance]), np.pad(inward, ((0, 0), (0, 2)))]
+            [np.hstack([-gradients(x)[1], allowance]), np.pad(limits, ((0, 0), (0, 2)))]
         )
 
     over = [max(best.trial.excess[rows].max(), 0) for rows in (~rippled, rippled)] * prices

@@ -138,7 +138,12 @@ class Search:
         if self.partition.count > 1 or (met and lasting.sum() < 3 and ringing < 2):
             return
         starts = list(observer_starts(self.plant))
-        self._keep(self._from_starts(wide, starts) or self._widened(starts))
+        found = self._from_starts(wide, starts) or self._widened(starts)
+        # Poles near z = 1 make terms that cancel to many digits, and leave a region no room.
+        if found and self.plant.limited.any() and lasting.any():
+            quick = (dataclasses.replace(start, quick=True) for start in starts)
+            self._keep(self._best(Tuned.of(wide, start) for start in quick))
+        self._keep(found)
 
     def _best(self, tried: Iterable[Tuned]) -> Tuned | None:
         best = min(tried, key=lambda tuned: tuned.merit, default=None)

@@ -40,6 +40,11 @@ class Structure:
     def describe(self, plant: Plant) -> Description:
         raise NotImplementedError
 
+    @property
+    def modes(self) -> np.ndarray:
+        """|z - 1| of the poles that `BOUNDS` cannot keep from being slow, in order."""
+        return np.zeros(0)
+
     def without_kick(self, plant: Plant) -> Self:
         """With the references entering by their integrators alone, where they have one."""
         return self
@@ -234,6 +239,7 @@ class StateSpace(Structure):
     system: np.ndarray
     ki: np.ndarray
     origin: str
+    quick: bool = False  # whether tuning must keep its modes near the bandwidth
 
     @property
     def name(self) -> str:
@@ -241,7 +247,13 @@ class StateSpace(Structure):
         return f"{self.origin} of order {order}"
 
     def compensator(self, plant: Plant) -> Compensator:
-        return Compensator(self.system, self.ki, np.zeros((0, len(self.ki))))
+        taps = np.zeros((0, len(self.ki)))
+        return Compensator(self.system, self.ki, taps, observes=plant.controller is None)
+
+    @property
+    def modes(self) -> np.ndarray:
+        n = (len(self.system) - len(self.ki)) * self.quick
+        return np.sort(abs(np.linalg.eigvals(np.nan_to_num(self.system[:n, :n]))))
 
     def free(self, plant: Plant, partition: Partition) -> dict[str, np.ndarray]:
         """A is in real Schur form, where its middle three diagonals move every pole."""
