@@ -1,4 +1,4 @@
-"""Bounds on runs through the limits: each step where it is tight, and each condition broken alone."""
+"""Bounds on runs through the limits: each step at its tight case, each condition broken alone."""
 
 import functools
 
@@ -105,7 +105,11 @@ def test_doubt_in_the_plant_the_slopes_and_the_drift_is_counted():
     assert bounds(lag(A_error=0.3)).state.high >= 4 / 2.7
     assert bounds(lag(), share=0.2).state.high >= 4.8 / 3.4
     drifting = steadyhand.nonlinear_plant(
-        lambda x, u, p: u - x + p["k"], parameters={"k": (0.1, 0.5)}, x_point=[0], u_point=[0], **KEYS
+        lambda x, u, p: u - x + p["k"],
+        parameters={"k": (0.1, 0.5)},
+        x_point=[0],
+        u_point=[0],
+        **KEYS,
     )
     assert bounds(drifting).state.high == pytest.approx(4.5 / 3, abs=2e-3)
 
@@ -178,12 +182,22 @@ def tank(box, **keys):
         ((-3.21, 2.3), {"rate_limit": 0.1}, 0, False),
         ((-3.21, 2.01), {"noise": 0.5}, 0, False),
         ((-4.6, 1), {"reference_max": -0.9, "delay": 0.1, "load": 1.5}, 0, True),
-        ((-4.6, 1), {"reference_max": -0.9, "delay": 0.1, "load": 1.5}, 1, False),  # before any command acts
+        (
+            (-4.6, 1),
+            {"reference_max": -0.9, "delay": 0.1, "load": 1.5},
+            1,
+            False,
+        ),  # before any command acts
     ],
 )
 def test_a_face_holds_only_if_the_state_turns_back_there(box, keys, start, holds):
     plant = tank(box, **keys)
-    how = {"kp": 20, "start": (0, start), "state": box, "gains": (0, 0.01 if "rate_limit" in keys else 1)}
+    how = {
+        "kp": 20,
+        "start": (0, start),
+        "state": box,
+        "gains": (0, 0.01 if "rate_limit" in keys else 1),
+    }
     if holds:
         assert (ends(bounds(plant, **how).state) * [-1, 1] <= np.abs(box)).all()
     else:
