@@ -213,7 +213,7 @@ def level(**keys):
 def pendulum():
     return steadyhand.nonlinear_plant(
         lambda x, u, _: jnp.sin(x) + u, x_point=[0], u_point=[0], state_min=-6, state_max=7,
-        **KEYS, pi={"kp": 6, "ki": 3}, y_max=6,
+        **KEYS | {"load": 0.05}, pi={"kp": 6, "ki": 3}, y_max=6,
     )  # fmt: skip
 
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from small_loops import first_order, random_law, ring
+from small_loops import first_order, in_ellipsoid, random_law, ring
 
 import steadyhand
 from steadyhand.certificate.checker import verify
@@ -48,7 +48,9 @@ PLANTS = {
 
 @functools.cache
 def designed(name):
-    return equip(design(Task(PLANTS[name]()), grow=False), residual=True)
+    plant = PLANTS[name]()
+    found = in_ellipsoid(plant, False) if name == "unstable" else design(Task(plant), grow=False)
+    return equip(found, residual=True)
 
 
 @pytest.fixture(scope="module")
