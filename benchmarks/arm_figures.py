@@ -1,12 +1,18 @@
-"""The tables in docs/arm.md: a trained arm on a rough robot, and with a biased force sensor.
+"""The tables in docs/arm.md: what each level brings; then a rough robot, and a biased sensor.
 
-python benchmarks/arm_figures.py RUN [EPISODES]
+python benchmarks/arm_figures.py RUN [EPISODES] [levels|rough]
 """
 
 import dataclasses
 import sys
 
+import numpy as np
+
+from steadyhand.arm.control.levels import CONTROL_PERIOD
+from steadyhand.arm.control.tracking import NO_CORRECTION
+from steadyhand.arm.proof.plant import axis_pi
 from steadyhand.arm.robot.settings import ROUGH, Conditions
+from steadyhand.arm.tasks.episodes import Stream, run_episodes
 from steadyhand.arm.training.evaluation import evaluate_arm, restore
 
 CASES = {
@@ -16,6 +22,11 @@ CASES = {
     ),
     **{f"Bias of {size} N": Conditions(force_bias=size, tare=False) for size in (0.15, 0.2, 0.3)},
     "Bias of 20 N, tared from 100 noisy readings": Conditions(force_bias=20.0, force_noise=0.1),
+}
+# Until each time in seconds, a direction. Nothing is observed.
+BLIND = {
+    "peg-maze": [(7, (0, 1, 0)), (11.5, (1, 0, 0)), (17, (0, -1, 0)), (99, (-1, -0.3, 0))],
+    "peg-push": [(3, (-1, 0, -0.5)), (7, (1, 0, -0.3)), (12, (0, -1, -1)), (99, (0, 1, -0.3))],
 }
 COLUMNS = {
     "Success": "{success_rate:.0%}",
@@ -31,7 +42,29 @@ def row(*cells):
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
-def main(run, episodes="100"):
+def levels_table(run, count):
+    task, trained, _ = restore(run)
+    frozen = trained._replace(law=axis_pi())
+    ends, ways = map(np.array, zip(*BLIND[task.name], strict=True))
+
+    def blind(rollout):
+        return ways[np.searchsorted(ends, CONTROL_PERIOD * rollout.stage.steps, "right")] * 1.0
+
+    row("Planner", "Low level", "Success", "Time, s", "Under 1 N", "Peak, N")
+    for *names, levels, plan in (
+        ("Trained", "Learned", trained, {}),
+        ("Trained", "The frozen PI", frozen, {}),
+        ("Trained", "None", trained._replace(low_level=NO_CORRECTION), {}),
+        ("Blind script", "The frozen PI", frozen, {"plan": blind}),
+    ):
+        found = run_episodes(task, levels, 0, Stream.EVALUATION, range(count), watch=id, **plan)
+        contact = (COLUMNS[key].format(**found.tally.summary()) for key in ("Under 1 N", "Peak, N"))
+        row(*names, f"{found.success.mean():.0%}", f"{found.seconds.mean():.1f}", *contact)
+
+
+def main(run, episodes="100", table="rough"):
+    if table == "levels":
+        return levels_table(run, int(episodes))
     row("Conditions", *COLUMNS)
     row(*["---"] * (1 + len(COLUMNS)))
     for label, conditions in CASES.items():

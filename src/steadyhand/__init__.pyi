@@ -8,9 +8,16 @@ from steadyhand.api import load as load
 from steadyhand.api import play as play
 from steadyhand.api import replay as replay
 from steadyhand.api import train as train
+from steadyhand.arm.admittance.controller import AdmittanceController as AdmittanceController
+from steadyhand.arm.admittance.cycle import Subgoal as Subgoal
+from steadyhand.arm.admittance.cycle import TipState as TipState
+from steadyhand.arm.admittance.design import design_arm as design_arm
+from steadyhand.arm.admittance.requirements import ContactRequirements as ContactRequirements
 from steadyhand.arm.control.controller import ArmController as ArmController
 from steadyhand.arm.control.task_space import ArmState as ArmState
 from steadyhand.arm.robot.batch import ArmBatch as ArmBatch
+from steadyhand.arm.tasks.draws import Draws as Draws
+from steadyhand.arm.tasks.draws import PoseRange as PoseRange
 from steadyhand.arm.tasks.task import arm_task as arm_task
 from steadyhand.arm.training.evaluation import ArmEvaluation as ArmEvaluation
 from steadyhand.certificate.statement import Certificate as Certificate

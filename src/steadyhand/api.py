@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from steadyhand.catalogue import ARM_TASKS, BASELINES
 from steadyhand.errors import InputError, NotCertified, PoorResult
@@ -16,6 +16,7 @@ from steadyhand.runs.config import MAX_EPISODES, MAX_SEED, require_count
 from steadyhand.simulation.registry import loop_task
 
 if TYPE_CHECKING:
+    from steadyhand.arm.admittance.controller import AdmittanceController
     from steadyhand.arm.control.controller import ArmController
     from steadyhand.arm.training.evaluation import ArmEvaluation
     from steadyhand.certificate.statement import Certificate
@@ -58,6 +59,7 @@ def train(
     residual: bool | None = None,
     instructions: int | None = None,
     tip: str | None = None,
+    arm: str | Path | None = None,
     stiffness: float | None = None,
     stop_early: bool | None = None,
     validate_every: int | None = None,
@@ -75,6 +77,7 @@ def train(
         instructions: For a loop: the most that a step may take, exported in float32 to a
             Cortex-M4F. The networks are sized to it.
         tip: For an arm: the site at its tip, by default "tip".
+        arm: For "peg-insert" and "wipe": an MJCF file of an arm, in place of the Panda.
         stiffness: Of an arm's contacts, in N/m. 0 keeps the scene's own, as a user's scene does.
         stop_early: For an arm: stop once every held-out episode succeeds, as by default.
         validate_every: For an arm, in steps.
@@ -91,6 +94,7 @@ def train(
         "residual": residual,
         "instructions": instructions,
         "tip": tip,
+        "arm": arm,
         "stiffness": stiffness,
         "stop_early": stop_early,
         "validate_every": validate_every,
@@ -150,21 +154,28 @@ def check(folder: str | Path) -> Certificate:
     Raises NotCertified with the condition that fails, and InputError if a file cannot be read.
     """
     from steadyhand.certificate import storage
+    from steadyhand.controller.storage import NAME, SavedController, finished
+    from steadyhand.documents import inspect
 
     def outer(saved: SavedController, plants: Sequence[Plant]) -> tuple[str, ...]:
         return _kind(saved, NotCertified).verify(saved, plants)
 
+    if inspect(finished(Path(folder)), NAME, SavedController).content.kind == "admittance":
+        from steadyhand.arm.admittance import certificate
+
+        return certificate.check(folder)
     return storage.check(folder, outer)
 
 
 def load(
     folder: str | Path, dt: float | None = None, residual: bool = True, *, force: bool = False
-) -> Controller | ArmController:
+) -> Controller | ArmController | AdmittanceController:
     """The controller in a run folder. It needs only NumPy, msgspec and safetensors.
 
     Args:
         dt: Your loop's period. One that the certificate does not cover is refused.
-        residual: With False only the core runs, which contracts at every instant.
+        residual: With False only the core runs, which contracts at every instant. A six-axis
+            arm then runs with no planner.
         force: Load a run that was saved with no proof, which otherwise raises NotCertified.
             A proof is not derived again here: `check` does that.
     """
@@ -279,7 +290,7 @@ class _Kind(Protocol):
 
     def running(
         self, saved: SavedController, dt: float | None, residual: bool
-    ) -> Controller | ArmController: ...
+    ) -> Controller | ArmController | AdmittanceController: ...
 
     def interface(self, saved: SavedController, options: Options) -> Interface: ...
 
@@ -331,7 +342,7 @@ class _Arm:
 
         return verify_arm(saved, plants)
 
-    def running(self, saved: SavedController, dt: float | None, residual: bool) -> ArmController:
+    def running(self, saved: SavedController, dt: float | None, residual: bool) -> Any:
         from steadyhand.arm.control.controller import ArmController
         from steadyhand.experiments.hiro.control import LOW_LEVELS
 
@@ -358,7 +369,25 @@ class _Arm:
         return evaluate_arm(run, ROUGH if shifted else EXACT, episodes, seed)
 
 
-_KINDS: dict[str, _Kind] = {"loop": _Loop(), "arm": _Arm()}
+class _SixAxisArm(_Arm):
+    def is_baseline(self, saved: SavedController) -> bool:
+        return False
+
+    def running(self, saved: SavedController, dt: float | None, residual: bool) -> Any:
+        from steadyhand.arm.admittance.controller import AdmittanceController
+
+        return AdmittanceController(saved, dt, planner=residual)
+
+    def interface(self, saved: SavedController, options: Options) -> Interface:
+        from steadyhand.arm.admittance.export import admittance_interface
+        from steadyhand.exports.program import in_float32
+
+        planner = options.residual and not options.outside_agent
+        interface = admittance_interface(saved, options.dt, planner)
+        return in_float32(interface) if options.float32 else interface
+
+
+_KINDS: dict[str, _Kind] = {"loop": _Loop(), "arm": _Arm(), "admittance": _SixAxisArm()}
 
 
 def _kind(saved: SavedController, error: type[Exception] = InputError) -> _Kind:

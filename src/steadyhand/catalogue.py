@@ -17,13 +17,15 @@ TASK_CLASSES = {
 }
 BASELINES = ("ppo-free", "ppo-free-shifted", "ppo-signs")  # uncertified algorithms for a loop
 
-ARM_TASKS = ("peg-maze", "peg-push")
+ARM_TASKS = ("peg-maze", "peg-push", "peg-insert", "wipe")
 ARM_CONFIG = "steadyhand.api:require_settings"  # it refuses bad settings
 
 ENVIRONMENTS = {
     "steadyhand/PegTouch-v0": (f"{_PEG_TOUCH}.environment:PegTouchEnv", {}),
     "steadyhand/PegMaze-v0": (_ARM_ENV, {"scene": "peg-maze"}),
     "steadyhand/PegPush-v0": (_ARM_ENV, {"scene": "peg-push"}),
+    "steadyhand/PegInsert-v0": (_ARM_ENV, {"scene": "peg-insert"}),
+    "steadyhand/Wipe-v0": (_ARM_ENV, {"scene": "wipe"}),
 }
 
 

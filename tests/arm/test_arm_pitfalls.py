@@ -12,7 +12,7 @@ from steadyhand.arm.training.methods import method_named
 
 
 def test_training_does_not_depend_on_how_often_it_is_validated(short_push, monkeypatch):
-    monkeypatch.setattr(jobs, "FIRST_EPISODES", 2)
+    monkeypatch.setattr("steadyhand.arm.training.validation.FIRST_EPISODES", 2)
     task = arm_task(short_push)
 
     def trained(every):

@@ -180,19 +180,11 @@ def test_the_controller_is_not_told_of_wrong_masses(panda_among, started):
         ('name="nose"', 'name="beak"', "no site named 'nose'.*beak"),
         (' forcerange="-60 60"', "", "pan needs a torque limit"),
         ("0 -.85 1.5 .92 0 0", "0 0 0 0 0 0", "keyframe named"),
-        (
-            '<site name="nose"',
-            '<body><joint name="jaw"/><geom size=".01 .01"/></body><site name="nose"',
-            "jaw",
-        ),
         ("</worldbody>", "", "cannot read"),
     ],
 )
 def test_a_bad_scene_is_refused_with_its_cause(old, new, message, six_axis, tmp_path):
-    text = six_axis.read_text().replace(old, new)
-    (tmp_path / "bad.xml").write_text(
-        text.replace('.92 0 0"', '.92 0 0 0"') if "jaw" in new else text
-    )
+    (tmp_path / "bad.xml").write_text(six_axis.read_text().replace(old, new))
     with pytest.raises(InputError, match=message):
         load_arm(tmp_path / "bad.xml", "nose")
 

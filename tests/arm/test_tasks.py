@@ -118,17 +118,16 @@ def test_a_restart_clears_its_own_slot_alone(maze):
 
 def test_a_simulation_that_diverges_fails_its_episode(maze, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # MuJoCo logs its warning to a file
-    # MuJoCo puts a diverged arm back at qpos0, which here would count as the goal.
-    everywhere = maze.goal_zone._replace(half_size=np.full(3, 10.0))
-    rollout = Rollout(dataclasses.replace(maze, goal_zone=everywhere), blank_levels(maze), 2)
+    # MuJoCo puts a diverged arm back at qpos0, and here any pose counts as success.
+    rollout = Rollout(dataclasses.replace(maze, success=lambda _: True), blank_levels(maze), 2)
     for slot in range(2):
         rollout.restart(slot, np.random.default_rng(slot))
     rollout.batch.qvel[0] = np.nan
     segment = rollout.follow(np.zeros((2, 3)))
-    assert segment.diverged.tolist() == [True, False]
-    assert segment.success.tolist() == [False, True]
+    assert segment.score.diverged.tolist() == [True, False]
+    assert segment.score.success.tolist() == [False, True]
     rollout.restart(0, np.random.default_rng(0))
-    assert rollout.follow(np.zeros((2, 3))).success.all()
+    assert rollout.follow(np.zeros((2, 3))).score.success.all()
 
 
 @pytest.mark.parametrize("name", ["peg-maze", "peg-push"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ STATUSES = {
         "held torque does not hold a pose: if the fault lasts, stop the robot.",
     ),
 }
-_MEANINGS = ArmState(
+MEANINGS = ArmState(
     joint_position="rad, or m for a slide",
     joint_velocity="rad/s",
     tip_position="m, in the base frame",
@@ -48,11 +49,12 @@ _TARE = "Zero the force sensor."
 def arm_interface(controller: ArmController) -> Interface:
     memory, joints = controller.memory, len(controller.gains.posture)
     frame = "the base frame" if controller.settings.base else "the scene's world frame"
-    meanings = (meaning.replace("the base frame", frame) for meaning in _MEANINGS)
+    meanings = (meaning.replace("the base frame", frame) for meaning in MEANINGS)
     fields = zip(ArmState._fields, blank_state(joints), meanings, strict=True)
     inputs = [Port(name, like.shape, meaning) for name, like, meaning in fields]
     if count := controller.settings.objects:
-        inputs.append(Port("objects", (count,), "the scene's other joint positions, as in qpos"))
+        meaning = "the scene's other joint positions, as in qpos; then the goal, if it is seen"
+        inputs.append(Port("objects", (count,), meaning))
     torque = [Port("torque", (joints,), "N m")]
 
     def step(inputs: list[Port]) -> Function:
@@ -62,7 +64,7 @@ def arm_interface(controller: ArmController) -> Interface:
         at_rest = Port("force", (3,), "N, the mean reading at rest and out of contact")
         return [
             trace("reset_at", _RESET_AT, partial(_reset_at, memory), memory, torque),
-            trace("tare", _TARE, _tare, memory, [at_rest]),
+            trace("tare", _TARE, tare, memory, [at_rest]),
             step([port._replace(optional=port.name == "gravity") for port in inputs]),
         ]
 
@@ -81,6 +83,6 @@ def _reset_at(blank: Memory, memory: Memory, torque: Array) -> tuple:
     return branch(sound(torque), lambda: (begun, OK), lambda: (memory, FAULT))
 
 
-def _tare(memory: Memory, force: Array) -> tuple:
+def tare(memory: Any, force: Array) -> tuple:
     tared = memory._replace(force_offset=force)
     return branch(sound(force), lambda: (tared, OK), lambda: (memory, FAULT))

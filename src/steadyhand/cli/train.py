@@ -35,10 +35,11 @@ from steadyhand.errors import PoorResult
     "sized to it. Default: no limit.",
 )
 @click.option("--tip", help="For an MJCF scene: the site at the arm's tip. Default: tip.")
+@click.option("--arm", help="For peg-insert and wipe: an arm's MJCF file. Default: the Panda.")
 @click.option(
     "--stiffness",
     type=float,
-    help="Of an arm's contacts, N/m; 0: the file's own. Default: 0, or 2000 for a built-in task.",
+    help="Of an arm's contacts, N/m; 0: the file's own. Default: 0, or 2000 in the paper's two.",
 )
 @click.option(
     "--stop-early/--no-stop-early",
@@ -54,7 +55,8 @@ from steadyhand.errors import PoorResult
 def command(task: str, out: Path, resume: bool, progress: bool, **settings: object) -> None:
     """Train a certified controller for TASK.
 
-    TASK is a plant file, peg-touch, peg-maze, peg-push, or an arm's scene as an .xml file.
+    TASK is a plant file, peg-touch, peg-maze, peg-push, peg-insert, wipe, or an arm's scene as an
+    .xml file.
 
     \b
     Examples:

@@ -13,7 +13,7 @@ from steadyhand.arm.control import cycle as arm_cycle
 from steadyhand.arm.control.frames import Pose
 from steadyhand.arm.control.guards import CAUSES
 from steadyhand.arm.control.storage import unpack_arm
-from steadyhand.arm.control.task_space import ArmState, blank_state
+from steadyhand.arm.control.task_space import ArmGains, ArmState, blank_state
 from steadyhand.arm.control.tracking import LOW_LEVELS, LowLevels
 from steadyhand.controller.cycle import OK
 from steadyhand.controller.faults import as_signal, require_finite
@@ -33,17 +33,8 @@ class ArmController:
     ) -> None:
         self.saved = saved
         self.levels, self.settings = unpack_arm(saved, low_levels)
-        periods = self.settings.periods
-        self.dt = periods[0] if dt is None else dt
-        if not any(math.isclose(self.dt, period) for period in periods):
-            raise InputError(
-                f"the arm's controller runs at a period of {' or '.join(map(str, periods))} s, "
-                f"not {self.dt:g}"
-            )
-        self.gains = self.settings.gains._replace(period=self.dt)
-        if dt is None:  # the caller may run at any of the periods, so a step suits the shortest
-            rate = np.multiply(self.gains.torque_rate, min(periods) / self.dt)
-            self.gains = self.gains._replace(torque_rate=tuple(rate.tolist()))
+        self.gains = timed_gains(self.settings.gains, self.settings.periods, dt)
+        self.dt = self.gains.period
         self.constants = arm_cycle.Constants(
             self.gains, self.levels, self.settings.guards, self.settings.base or Pose()
         )
@@ -65,16 +56,14 @@ class ArmController:
         """Begin an episode, keeping the tare. Torque moves on from `command`, or from gravity's."""
         memory = arm_cycle.blank(self.gains, self.levels)
         if command is not None:
-            torque = _signal("command", command, memory.torque.shape)
+            torque = finite_signal("command", command, memory.torque.shape)
             memory = memory._replace(running=np.ones(()), torque=torque)
         self.memory = memory._replace(force_offset=self.memory.force_offset)
         self.status = OK
 
     def tare(self, readings: ArrayLike) -> None:
         """Zero the force sensor, from `readings` (count, 3) taken at rest and out of contact."""
-        count = len(readings) if isinstance(readings, Sized) else 0
-        offset = _signal("force", readings, (max(count, 1), 3)).mean(axis=0)
-        self.memory = self.memory._replace(force_offset=offset)
+        self.memory = self.memory._replace(force_offset=mean_reading(readings, 3))
 
     def step(self, arm: ArmState, objects: ArrayLike = ()) -> np.ndarray:
         """The joint torques in N m. `objects` holds the scene's other joint positions."""
@@ -99,7 +88,24 @@ class ArmController:
         )
 
 
-def _signal(name: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+def timed_gains(gains: ArmGains, periods: tuple[float, ...], dt: float | None) -> ArmGains:
+    if dt is None:  # the caller may run at any of the periods, so a step suits the shortest
+        rate = np.multiply(gains.torque_rate, min(periods) / periods[0])
+        return gains._replace(period=periods[0], torque_rate=tuple(rate.tolist()))
+    if not any(math.isclose(dt, period) for period in periods):
+        raise InputError(
+            f"the arm's controller runs at a period of {' or '.join(map(str, periods))} s, "
+            f"not {dt:g}"
+        )
+    return gains._replace(period=dt)
+
+
+def mean_reading(readings: ArrayLike, axes: int) -> np.ndarray:
+    count = len(readings) if isinstance(readings, Sized) else 0
+    return finite_signal("force", readings, (max(count, 1), axes)).mean(axis=0)
+
+
+def finite_signal(name: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     array = as_signal(name, value, shape)
     require_finite(**{name: array})
     return array.copy()  # the memory keeps some, and a caller may reuse its buffer

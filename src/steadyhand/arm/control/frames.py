@@ -28,5 +28,5 @@ class Pose(NamedTuple):
             tip_position=turn @ arm.tip_position + np.array(self.position),
             tip_rotation=turn @ arm.tip_rotation,
             jacobian=np.concatenate([turn @ arm.jacobian[:3], turn @ arm.jacobian[3:]]),
-            force=turn @ arm.force,
+            force=np.concatenate([turn @ part for part in arm.force.reshape(-1, 3)]),
         )

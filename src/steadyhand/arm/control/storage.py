@@ -48,8 +48,7 @@ def pack_arm(name: str, dt: float, levels: Levels, settings: ArmSettings) -> Sav
     """`dt`, the signals and the law are those of one axis of the low level."""
     arrays = pack(levels.law) | {f"levels.{key}": getattr(levels, key) for key in _SCALES}
     for part in ("planner", "tracker"):
-        for index, (weight, bias) in enumerate(getattr(levels, part)):
-            arrays |= {f"{part}.weight{index}": weight, f"{part}.bias{index}": bias}
+        arrays |= write_layers(getattr(levels, part), part)
     signals = (Signal("correction", "m/s"),), (Signal("composite", "m/s"),)
     plain = msgspec.to_builtins(settings)
     return SavedController(name, dt, "s", *signals, arrays, kind=KIND, settings=plain)
@@ -63,8 +62,8 @@ def unpack_arm(
     try:
         settings = msgspec.convert(_with_guards(saved.settings), ArmSettings)
         levels = Levels(
-            planner=_layers(saved.arrays, "planner"),
-            tracker=_layers(saved.arrays, "tracker"),
+            planner=read_layers(saved.arrays, "planner"),
+            tracker=read_layers(saved.arrays, "tracker"),
             reach=settings.reach,
             horizon=settings.horizon,
             low_level=low_levels[settings.low_level],
@@ -94,7 +93,14 @@ def _with_guards(settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {"guards": guards, "gains": gains._replace(torque_rate=rate)}
 
 
-def _layers(arrays: dict[str, Any], part: str) -> Layers:
+def write_layers(layers: Layers, part: str) -> dict[str, Any]:
+    arrays: dict[str, Any] = {}
+    for index, (weight, bias) in enumerate(layers):
+        arrays |= {f"{part}.weight{index}": weight, f"{part}.bias{index}": bias}
+    return arrays
+
+
+def read_layers(arrays: dict[str, Any], part: str) -> Layers:
     count = sum(key.startswith(f"{part}.weight") for key in arrays)
     return tuple((arrays[f"{part}.weight{i}"], arrays[f"{part}.bias{i}"]) for i in range(count))
 

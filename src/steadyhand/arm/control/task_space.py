@@ -54,7 +54,7 @@ class ArmState(NamedTuple):
     jacobian: Array  # (6, n), linear rows first
     mass: Array  # (n, n)
     coriolis: Array  # (n,), with any joint damping that is known
-    force: Array  # (3,), of the surroundings on the peg
+    force: Array  # (3,) of the surroundings on the tool; (6,) with their moment about the tip
     gravity: Array  # (n,); zeros if the robot compensates gravity itself, as a Panda does
 
 
@@ -67,7 +67,7 @@ class Scratch(NamedTuple):
     wanted: Array  # (n,)
 
 
-def blank_state(joints: int) -> ArmState:
+def blank_state(joints: int, force_axes: int = 3) -> ArmState:
     return ArmState(
         joint_position=np.zeros(joints),
         joint_velocity=np.zeros(joints),
@@ -76,7 +76,7 @@ def blank_state(joints: int) -> ArmState:
         jacobian=np.zeros((TASK_AXES, joints)),
         mass=np.zeros((joints, joints)),
         coriolis=np.zeros(joints),
-        force=np.zeros(3),
+        force=np.zeros(force_axes),
         gravity=np.zeros(joints),
     )
 
@@ -120,6 +120,15 @@ def wanted_torque(
     xp: Namespace, gains: ArmGains, arm: ArmState, subgoal: Array, correction: Array, work: Scratch
 ) -> Array:
     """Into `work.wanted`: tau, before any limit. Returns how singular the arm is, from 0 to 1."""
+    posture_acceleration(xp, gains, arm, work)
+    _task_acceleration(xp, gains, arm, subgoal, correction, work)
+    singular = task_force(xp, gains, arm, work)
+    joint_torque(gains, arm, work)
+    return singular
+
+
+def posture_acceleration(xp: Namespace, gains: ArmGains, arm: ArmState, work: Scratch) -> None:
+    """Into `work.posture`: what would draw the joints home, were there no task."""
     joints = len(gains.posture)
     rate, stretch = gains.posture_frequency, 1.0
     for j in range(joints):
@@ -127,8 +136,11 @@ def wanted_torque(
     for j in range(joints):
         offset = (gains.posture[j] - arm.joint_position[j]) / stretch
         work.posture[j] = rate * (rate * offset - 2 * arm.joint_velocity[j])
-    _task_acceleration(xp, gains, arm, subgoal, correction, work)
-    singular = _task_force(xp, gains, arm, work)
+
+
+def joint_torque(gains: ArmGains, arm: ArmState, work: Scratch) -> None:
+    """Into `work.wanted`: J' task + M posture + coriolis + gravity."""
+    joints = len(gains.posture)
     for j in range(joints):
         total = arm.coriolis[j] + arm.gravity[j]
         for k in range(joints):
@@ -136,7 +148,6 @@ def wanted_torque(
         for i in range(TASK_AXES):
             total = total + arm.jacobian[i, j] * work.task[i]
         work.wanted[j] = total
-    return singular
 
 
 def limit_torque(xp: Namespace, gains: ArmGains, wanted: Array, torque: Array) -> Array:
@@ -160,7 +171,7 @@ def limit_torque(xp: Namespace, gains: ArmGains, wanted: Array, torque: Array) -
 def _task_acceleration(
     xp: Namespace, gains: ArmGains, arm: ArmState, subgoal: Array, correction: Array, work: Scratch
 ) -> None:
-    """Into `work.task`: the wanted acceleration, less what the posture term would cause."""
+    """Into `work.task`: the wanted acceleration."""
     joints = len(gains.posture)
     for i in range(3):
         velocity, spin = 0.0, 0.0
@@ -176,13 +187,10 @@ def _task_acceleration(
             turn = turn - arm.tip_rotation[third, k] * gains.rotation[3 * second + k]
         turn = xp.minimum(xp.maximum(turn / 2, -TURN_PULL), TURN_PULL)
         work.task[3 + i] = gains.turn_frequency * (gains.turn_frequency * turn - 2 * spin)
-    for i in range(TASK_AXES):
-        for j in range(joints):
-            work.task[i] = work.task[i] - arm.jacobian[i, j] * work.posture[j]
 
 
-def _task_force(xp: Namespace, gains: ArmGains, arm: ArmState, work: Scratch) -> Array:
-    """Multiply `work.task` by the task-space inertia; returns how singular it is, from 0 to 1.
+def task_force(xp: Namespace, gains: ArmGains, arm: ArmState, work: Scratch) -> Array:
+    """task = (J M^-1 J')^-1 (task - J posture). Returns how singular the arm is, from 0 to 1.
 
     Eliminating the joints leaves -J M^-1 J' in the last rows. As a pivot falls from twice its
     floor to its floor, the task fades out. That leaves the posture term, which damps the joints
@@ -191,6 +199,9 @@ def _task_force(xp: Namespace, gains: ArmGains, arm: ArmState, work: Scratch) ->
     joints = len(gains.posture)
     size = joints + TASK_AXES
     system, task = work.system, work.task
+    for i in range(TASK_AXES):
+        for j in range(joints):
+            task[i] = task[i] - arm.jacobian[i, j] * work.posture[j]
     for k in range(joints):
         for j in range(k, joints):
             system[j, k] = arm.mass[j, k]
@@ -200,7 +211,7 @@ def _task_force(xp: Namespace, gains: ArmGains, arm: ArmState, work: Scratch) ->
         for k in range(joints, i + 1):
             system[i, k] = 0.0
     for k in range(joints):
-        _eliminate(system, k, size)
+        eliminate(system, k, size)
     singular = 0.0
     for i in range(TASK_AXES):
         k, floor = joints + i, gains.least_mobility[i]
@@ -208,7 +219,7 @@ def _task_force(xp: Namespace, gains: ArmGains, arm: ArmState, work: Scratch) ->
         counts = i < 3 or joints >= TASK_AXES
         singular = xp.maximum(singular, counts * xp.minimum(2 + system[k, k] / floor, 1.0))
         system[k, k] = xp.minimum(system[k, k], -floor)
-        _eliminate(system, k, size)
+        eliminate(system, k, size)
         for below in range(i + 1, TASK_AXES):
             task[below] = task[below] - system[joints + below, k] * task[i]
     for i in range(TASK_AXES - 1, -1, -1):
@@ -220,7 +231,7 @@ def _task_force(xp: Namespace, gains: ArmGains, arm: ArmState, work: Scratch) ->
     return singular
 
 
-def _eliminate(system: Array, k: int, size: int) -> None:
+def eliminate(system: Array, k: int, size: int) -> None:
     """Column k of an L D L' factorisation."""
     inverse = 1 / system[k, k]
     for row in range(size - 1, k, -1):
@@ -236,8 +247,10 @@ PARTS = (
     composite,
     task_space_step,
     wanted_torque,
+    posture_acceleration,
+    joint_torque,
     limit_torque,
     _task_acceleration,
-    _task_force,
-    _eliminate,
+    task_force,
+    eliminate,
 )

@@ -12,11 +12,13 @@ import numba
 import numpy as np
 from mujoco.batch import Batch
 
+from steadyhand.arm.admittance.law import Admittance, Memory
 from steadyhand.arm.control.task_space import ArmState, blank_state
 from steadyhand.arm.robot import kernels
 from steadyhand.arm.robot.contact import CONTACTS, NET_FORCE
 from steadyhand.arm.robot.model import Arm
 from steadyhand.arm.robot.settings import EXACT, SUBSTEPS, TARE_SAMPLES, Conditions
+from steadyhand.controller.law import Core
 
 # Stepping on to this stage leaves poses, Jacobians and inertias current, at no extra cost.
 CURRENT = mujoco.mjtStage.mjSTAGE_VEL.value
@@ -25,14 +27,17 @@ DIVERGED = [
     mujoco.mjtWarning.mjWARN_BADQVEL.value,
     mujoco.mjtWarning.mjWARN_BADQACC.value,
 ]
-_WEIGHTS = ("body_mass", "body_inertia")
 
 
 class ArmBatch:
     """No simulation depends on another. A step frees the GIL, so give each core a batch."""
 
-    def __init__(self, arm: Arm, count: int, conditions: Conditions = EXACT) -> None:
-        self.arm, self.count, self.conditions = arm, count, conditions
+    def __init__(
+        self, arm: Arm, count: int, conditions: Conditions = EXACT, moments: bool = False
+    ) -> None:
+        """With `moments` a force has six values: the last three are its moment about the tip."""
+        self.arm, self.count, self.conditions, self.moments = arm, count, conditions, moments
+        axes = 6 if moments else 3
         model = copy.copy(arm.model)
         model.dof_frictionloss[arm.dofs] += conditions.joint_friction
         if conditions.joint_friction:
@@ -48,34 +53,41 @@ class ArmBatch:
         self._reading, self._wanted = blank_state(joints), np.zeros(joints)
         self._subgoal, self._correction = np.zeros((count, 3)), np.zeros((count, 3))
         self._torque = np.zeros((count, joints))
+        self._varied: set[str] = set()
         self._entries: dict[Any, Callable] = {}
         self.loop = kernels.Loop(
             torque=np.zeros((count, joints)),
-            force_line=np.zeros((count, conditions.delay_steps + 1, 3)),
-            force=np.zeros((count, 3)),
-            peaks=np.zeros((count, 4)),
+            force_line=np.zeros((count, conditions.delay_steps + 1, axes)),
+            force=np.zeros((count, axes)),
+            peaks=np.zeros((count, 8 if moments else 4)),
         )
-        self._bias = np.zeros((count, 3))
+        self.bias = np.zeros((count, 3))
         self._error = np.zeros((SUBSTEPS, count, 3))
         self._noise: dict[int, np.random.Generator] = {}
         self.qpos, self.qvel = self.world.bind("qpos"), self.world.bind("qvel")
         self.tip = self._live.site_xpos[:, arm.tip]
+        self.tip_rotation = self._live.site_xmat[:, arm.tip]
         self.active = np.arange(count)  # the simulations that a step advances
         self._to_base = arm.base.inverse()
         # If set, a step keeps in it the qpos at which each simulation's peak force acted.
         self.hardest_pose: np.ndarray | None = None
 
     def __reduce__(self) -> tuple:
-        weights = [self.world.expand(name) for name in _WEIGHTS if self.conditions.mass_error]
-        own = self._bias, self._noise, self.active, self.hardest_pose
+        weights = {name: self.world.expand(name) for name in self._varied}
+        own = self.bias, self._noise, self.active, self.hardest_pose
         kept = self.world.state, self.loop, weights, own
-        return ArmBatch, (self.arm, self.count, self.conditions), kept
+        return ArmBatch, (self.arm, self.count, self.conditions, self.moments), kept
 
     def __setstate__(self, kept: tuple) -> None:
-        state, loop, weights, (self._bias, self._noise, self.active, self.hardest_pose) = kept
-        for name, values in zip(_WEIGHTS, weights, strict=False):
-            self.world.expand(name)[:] = values
+        state, loop, weights, (self.bias, self._noise, self.active, self.hardest_pose) = kept
+        for name, values in weights.items():
+            self.vary(name)[:] = values
         self.restore(state, loop)
+
+    def vary(self, name: str) -> np.ndarray:
+        """A field of the true model, with a row for each simulation."""
+        self._varied.add(name)
+        return self.world.expand(name)
 
     def restore(self, state: np.ndarray, loop: kernels.Loop) -> None:
         for array, saved in zip((self.world.state, *self.loop), (state, *loop), strict=True):
@@ -87,21 +99,21 @@ class ArmBatch:
         conditions, model, bodies = self.conditions, self.arm.model, self.arm.bodies
         factor = 1 + conditions.mass_error * random.choice([-1, 1], len(bodies))
         if conditions.mass_error:
-            self.world.expand("body_mass")[sim, bodies] = model.body_mass[bodies] * factor
+            self.vary("body_mass")[sim, bodies] = model.body_mass[bodies] * factor
             inertia = model.body_inertia[bodies] * factor[:, None]
-            self.world.expand("body_inertia")[sim, bodies] = inertia
+            self.vary("body_inertia")[sim, bodies] = inertia
         direction = random.normal(size=3)
-        self._bias[sim] = conditions.force_bias * direction / np.linalg.norm(direction)
-        at_rest = self._bias[sim] + random.normal(0, conditions.force_noise, (TARE_SAMPLES, 3))
+        self.bias[sim] = conditions.force_bias * direction / np.linalg.norm(direction)
+        at_rest = self.bias[sim] + random.normal(0, conditions.force_noise, (TARE_SAMPLES, 3))
         if conditions.tare:
-            self._bias[sim] -= at_rest.mean(axis=0)
+            self.bias[sim] -= at_rest.mean(axis=0)
         self._noise[sim] = random
         self.world.reset([sim], stage=mujoco.mjtStage.mjSTAGE_NONE.value)
         self.qpos[sim] = qpos
         self.refresh([sim])
         for array in self.loop:
             array[sim] = 0
-        self.loop.force[sim] = self._bias[sim]
+        self.loop.force[sim, :3] = self.bias[sim]
         self.loop.torque[sim] = self.read(sim).gravity
 
     def refresh(self, sims: list[int] | None = None) -> None:
@@ -113,6 +125,12 @@ class ArmBatch:
         """One control period under the task-space law. Both arguments are (count, 3)."""
         self._subgoal[:], self._correction[:] = subgoal, correction
         self._advance(self._bound(kernels.drive_tip, self._subgoal, self._correction))
+
+    def step_admittance(
+        self, gains: Admittance, core: Core, memory: Memory, target: np.ndarray, wanted: np.ndarray
+    ) -> None:
+        """One control period under the six-axis law, which changes `memory`. It needs `moments`."""
+        self._advance(self._bound(kernels.drive_admittance, gains, core, memory, target, wanted))
 
     def step_joints(self, torque: np.ndarray) -> None:
         """One control period with `torque` (count, joints) added to gravity compensation."""
@@ -131,7 +149,7 @@ class ArmBatch:
 
     def read(self, sim: int) -> ArmState:
         """What a real robot would report now, in the frame of its base."""
-        reading = blank_state(len(self.arm.joints))
+        reading = blank_state(len(self.arm.joints), self.loop.force.shape[1])
         kernels.read_arm(self._layout, self.world.state, self._live, self._weighed, sim, reading)
         reading.force[:] = self.loop.force[sim]
         return self._to_base.apply(reading)
@@ -146,7 +164,7 @@ class ArmBatch:
         """Where MuJoCo has reset a simulation by itself since its last `reset`."""
         return self.world.warning[:, DIVERGED, 1].any(axis=1)
 
-    def _bound(self, kernel: Any, *own: np.ndarray) -> Callable[[], None]:
+    def _bound(self, kernel: Any, *own: Any) -> Callable[[], None]:
         shared = self.arm.gains, self._layout, self.world.state, self._live, self._weighed
         return self._entry(kernel, (*shared, self.loop, np.array(self.active, np.int64), *own))
 
@@ -159,7 +177,7 @@ class ArmBatch:
     def _advance(self, drive: Callable[[], None]) -> None:
         sims = None if len(self.active) == self.count else self.active
         self.loop.peaks[:] = 0
-        self._error[:] = self._bias
+        self._error[:] = self.bias
         if noise := self.conditions.force_noise:
             for sim in self.active.tolist():
                 self._error[:, sim] += self._noise[sim].normal(0, noise, (SUBSTEPS, 3))
@@ -170,7 +188,7 @@ class ArmBatch:
             if self.hardest_pose is not None:
                 pose, before = self.qpos.copy(), peak.copy()
             self.world.step(sims, stage=CURRENT)
-            kernels.sense(*sensors, self.active, error)
+            kernels.sense(*sensors, self.active, error, self.tip)
             if self.hardest_pose is not None:
                 np.copyto(self.hardest_pose, pose, where=peak > before)
             self._follow(sims)

@@ -20,12 +20,13 @@ _OWN_PRIORITY = 2**30
 
 
 def add_contact_sensors(spec: mujoco.MjSpec, tool: mujoco.MjsBody, first: mujoco.MjsBody) -> None:
-    """The net force on the tool, for control, and each of the arm's contacts, which can cancel."""
+    """The net wrench on the tool and its point, and each of the arm's contacts: they can cancel."""
     field = mujoco.mjtConDataField
     force, distance = 1 << field.mjCONDATA_FORCE.value, 1 << field.mjCONDATA_DIST.value
+    wrench = force | 1 << field.mjCONDATA_TORQUE.value | 1 << field.mjCONDATA_POS.value
     largest_force, net_force = 2, 3
     for name, body, parameters in (
-        (NET_FORCE, tool, [force, net_force, 1]),
+        (NET_FORCE, tool, [wrench, net_force, 1]),
         (CONTACTS, first, [force | distance, largest_force, CONTACT_SLOTS]),
     ):
         body.name = body.name or name

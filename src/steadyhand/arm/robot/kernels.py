@@ -10,23 +10,29 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from steadyhand.arm.admittance import law as admittance
 from steadyhand.arm.control import task_space as arm_law
 from steadyhand.arm.control.task_space import ArmGains, ArmState
 from steadyhand.arm.robot.contact import CONTACT_SLOTS
+from steadyhand.arm.robot.settings import SUBSTEPS
+from steadyhand.controller.law import Core
 
 # `_nrt=False` drops reference counting, which would take half the time, where nothing allocates.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "forceinline": True, "fastmath": {"contract"}}
 _LEAN: dict[str, Any] = _OPTIONS | {"_nrt": False}
-for _part in arm_law.PARTS:
+for _part in (*arm_law.PARTS, *admittance.PARTS):
     register_jitable(**_LEAN)(_part)
 for _maker in (arm_law.blank_state, arm_law.scratch):
     register_jitable(**_OPTIONS)(_maker)
 compiled = numba.njit(cache=True, **_LEAN)
 # Numba's cache watches this file alone. In a Layout, this array's type ties it to the law's too.
-LAW_VERSION = np.zeros(1, [(f"law{zlib.crc32(inspect.getsource(arm_law).encode())}", float)])
+_SOURCE = inspect.getsource(arm_law) + inspect.getsource(admittance)
+LAW_VERSION = np.zeros(1, [(f"law{zlib.crc32(_SOURCE.encode())}", float)])
 
 # Columns of Loop.peaks: the largest value of each over one control period.
 FORCE, PENETRATION, SINGULAR, LIMITED = range(4)
+# Where moments are sensed there follow the largest net force, and its mean on three axes.
+NET, MEAN = 4, 5
 
 
 class Layout(NamedTuple):
@@ -64,7 +70,7 @@ class Loop(NamedTuple):
     """The inner loop's own state, a row for each simulation."""
 
     torque: np.ndarray  # the last command
-    force_line: np.ndarray  # (sims, delay + 1, 3): true forces, oldest first
+    force_line: np.ndarray  # (sims, delay + 1, 3 or 6): true forces, oldest first
     force: np.ndarray  # what the controller reads
     peaks: np.ndarray
 
@@ -151,6 +157,39 @@ def drive_tip(
             state[sim, at.applied + j] = loop.torque[sim, j] = torque[j]
 
 
+@numba.njit(cache=True, nogil=True, **_OPTIONS)
+def drive_admittance(
+    gains: ArmGains,
+    at: Layout,
+    state: np.ndarray,
+    live: Dynamics,
+    weighed: np.ndarray,
+    loop: Loop,
+    sims: np.ndarray,
+    law: admittance.Admittance,
+    core: Core,
+    memory: admittance.Memory,
+    target: np.ndarray,
+    wanted: np.ndarray,
+) -> None:
+    joints = len(gains.posture)
+    arm, work, tip = arm_law.blank_state(joints), arm_law.scratch(joints), np.zeros(12)
+    for sim in sims:
+        read_arm(at, state, live, weighed, sim, arm)
+        for i in range(12):
+            tip[i] = live.site_xpos[sim, at.tip, i] if i < 3 else live.site_xmat[sim, at.tip, i - 3]
+        a, b, c, d, e, f = memory
+        own = admittance.Memory(a[sim], b[sim], c[sim], d[sim], e[sim], f[sim])
+        admittance.govern(np, law, tip, target[sim], own.subgoal)
+        admittance.admit(np, law, tip, loop.force[sim], wanted[sim], own)
+        singular = admittance.wanted_torque(np, law, core, gains, arm, own, work)
+        limited = arm_law.limit_torque(np, gains, work.wanted, loop.torque[sim])
+        loop.peaks[sim, SINGULAR] = max(loop.peaks[sim, SINGULAR], singular)
+        loop.peaks[sim, LIMITED] = max(loop.peaks[sim, LIMITED], limited)
+        for j in range(joints):
+            state[sim, at.applied + j] = loop.torque[sim, j]
+
+
 @compiled
 def drive_joints(
     gains: ArmGains,
@@ -183,24 +222,37 @@ def sense(
     peaks: np.ndarray,
     sims: np.ndarray,
     error: np.ndarray,
+    tip: np.ndarray,
 ) -> None:
     """After a physics step: delay the force, add the sensor's `error`, and raise the peaks.
 
+    If `force` has six axes, the last three are the moment about `tip`.
     It takes a Loop's arrays one by one, since Numba is slow to find the type of a tuple.
     """
     newest = force_line.shape[1] - 1
     for sim in sims:
-        for i in range(3):
+        for i in range(force.shape[1]):
             for age in range(newest):
                 force_line[sim, age, i] = force_line[sim, age + 1, i]
             force_line[sim, newest, i] = sensors[sim, net_force + i]
-            force[sim, i] = force_line[sim, 0, i] + error[sim, i]
+            if i >= 3:
+                a, b = net_force + (i + 1) % 3, net_force + (i + 2) % 3
+                along = sensors[sim, a + 6] - tip[sim, a - net_force]
+                across = sensors[sim, b + 6] - tip[sim, b - net_force]
+                force_line[sim, newest, i] += along * sensors[sim, b] - across * sensors[sim, a]
+            force[sim, i] = force_line[sim, 0, i] + (error[sim, i] if i < 3 else 0.0)
         total = 0.0
         for slot in range(contacts, contacts + 4 * CONTACT_SLOTS, 4):
             x, y, z = sensors[sim, slot], sensors[sim, slot + 1], sensors[sim, slot + 2]
             total += np.sqrt(x * x + y * y + z * z)
             peaks[sim, PENETRATION] = max(peaks[sim, PENETRATION], -sensors[sim, slot + 3])
         peaks[sim, FORCE] = max(peaks[sim, FORCE], total)
+        if peaks.shape[1] > NET:
+            net = force_line[sim, newest]
+            x, y, z = net[0], net[1], net[2]
+            peaks[sim, NET] = max(peaks[sim, NET], np.sqrt(x * x + y * y + z * z))
+            for i in range(3):
+                peaks[sim, MEAN + i] += net[i] / SUBSTEPS
 
 
 @compiled

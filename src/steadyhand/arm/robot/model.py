@@ -11,13 +11,12 @@ import numpy as np
 from steadyhand.arm.control import guards
 from steadyhand.arm.control.frames import Pose
 from steadyhand.arm.control.task_space import TASK_AXES, TORQUE_RATE, ArmGains
-from steadyhand.arm.robot import contact, settings
+from steadyhand.arm.robot import contact, gripper, settings
 from steadyhand.errors import InputError
 
 PANDA = Path(__file__).with_name("panda.xml")
 MOST_JOINTS = 12
 SCALAR_JOINTS = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLIDE.value)
-JOINT_TRANSMISSIONS = (mujoco.mjtTrn.mjTRN_JOINT.value, mujoco.mjtTrn.mjTRN_JOINTINPARENT.value)
 # A pivot of the tip's mobility may fall to this share of its value at home before it is raised.
 SINGULAR_SHARE = 0.1
 
@@ -33,7 +32,12 @@ class Arm:
     base: Pose  # of the body that the first link is mounted on
     guards: guards.Guards
     gains: ArmGains
-    mobility: float  # 1/kg: the tip's acceleration for each newton at home, on its lightest axis
+    mobilities: np.ndarray  # (6, 6) J M^-1 J' at home
+
+    @property
+    def mobility(self) -> float:
+        """In 1/kg: the tip's acceleration for each newton at home, on its lightest axis."""
+        return float(np.diag(self.mobilities)[:3].max())
 
     @property
     def dofs(self) -> np.ndarray:
@@ -68,13 +72,25 @@ class Arm:
 
 def load_arm(path: Path, tip: str = "tip", stiffness: float = 0, visuals: bool = False) -> Arm:
     """`stiffness` is of the arm's contacts, in N/m; 0 keeps the file's. Drawing needs `visuals`."""
+    return build_arm(read_scene(path)[0], tip, stiffness, visuals)
+
+
+def read_scene(path: Path) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
     try:
         spec = mujoco.MjSpec.from_file(str(path))
-        plain = spec.compile()
+        spec.compiler.fusestatic = False  # bodies are known by their numbers
+        return spec, spec.compile()
     except ValueError as error:
         raise InputError(f"MuJoCo cannot read {path}: {' '.join(str(error).split())}") from None
+
+
+def build_arm(spec: mujoco.MjSpec, tip: str, stiffness: float, visuals: bool) -> Arm:
+    plain, place_gripper = spec.compile(), None
+    tool = plain.site_bodyid[site_id(plain, tip, "the tip")]
+    robot = np.flatnonzero(plain.body_rootid[plain.jnt_bodyid] == plain.body_rootid[tool])
+    if len(held := np.setdiff1d(robot, _chain(plain, tool, tip))):
+        place_gripper, plain = gripper.weld(spec, plain, held), spec.compile()
     site = site_id(plain, tip, "the tip")
-    tool = plain.site_bodyid[site]
     joints = _chain(plain, tool, tip)
     links = contact.subtree(plain, plain.jnt_bodyid[joints[0]])
     contact.add_contact_sensors(spec, spec.bodies[tool], spec.bodies[links[0]])
@@ -82,12 +98,12 @@ def load_arm(path: Path, tip: str = "tip", stiffness: float = 0, visuals: bool =
         contact.separate_contacts(spec, plain, tool, links)
     spec.compiler.discardvisual = not visuals
     model = spec.compile()
+    if place_gripper:
+        place_gripper(model)
     _prepare(model, links)
     if stiffness:
         contact.set_stiffness(model, tool, links, stiffness)
-    data, keys = mujoco.MjData(model), [model.key(index).name for index in range(model.nkey)]
-    data.qpos = model.key("home").qpos if "home" in keys else model.qpos0
-    mujoco.mj_forward(model, data)
+    data = gripper.at_home(model)
     mount = data.body(model.body_parentid[links[0]])
     base = Pose(tuple(mount.xpos.tolist()), tuple(mount.xmat.tolist()))
     gains, mobility = _gains(model, data, site, joints)
@@ -130,10 +146,8 @@ def _chain(model: mujoco.MjModel, body: int, tip: str) -> np.ndarray:
     joints = np.flatnonzero(np.isin(model.jnt_bodyid, path))
     if not 3 <= len(joints) <= MOST_JOINTS:
         raise InputError(f"{len(joints)} joints move site {tip!r}; an arm needs 3 to {MOST_JOINTS}")
-    for joint in np.flatnonzero(model.body_rootid[model.jnt_bodyid] == path[-1]):
+    for joint in joints:
         name = model.joint(joint).name or joint
-        if joint not in joints:
-            raise InputError(f"joint {name} is on the arm but does not move the tip: weld it")
         if model.jnt_type[joint] not in SCALAR_JOINTS:
             raise InputError(f"joint {name} of the arm must be a hinge or a slide")
     return joints
@@ -142,8 +156,7 @@ def _chain(model: mujoco.MjModel, body: int, tip: str) -> np.ndarray:
 def _torque_limit(model: mujoco.MjModel, joint: int) -> float:
     """MuJoCo numbers an actuator, its controls and its outputs separately."""
     ranges = [model.jnt_actfrcrange[joint]] if model.jnt_actfrclimited[joint] else []
-    on_joint = np.isin(model.actuator_trntype, JOINT_TRANSMISSIONS)
-    for actuator in np.flatnonzero(on_joint & (model.actuator_trnid[:, 0] == joint)):
+    for actuator in np.flatnonzero(gripper.driven_joint(model) == joint):
         gear = model.actuator_gear[model.actuator_outadr[actuator], 0]
         control = model.actuator_ctrladr[actuator]
         is_motor = (
@@ -172,7 +185,7 @@ def _guards(model: mujoco.MjModel, joints: np.ndarray) -> guards.Guards:
 
 def _gains(
     model: mujoco.MjModel, data: mujoco.MjData, site: int, joints: np.ndarray
-) -> tuple[ArmGains, float]:
+) -> tuple[ArmGains, np.ndarray]:
     """And the tip's mobility. `data` is at home."""
     jacobian, mass = tip_jacobian(model, data, site), np.zeros((model.nv, model.nv))
     mujoco.mj_fullM(model, data, mass)
@@ -200,4 +213,4 @@ def _gains(
         torque_limit=tuple(_torque_limit(model, joint) for joint in joints),
         torque_rate=(TORQUE_RATE,) * len(joints),
     )
-    return gains, float(np.diag(mobility)[:3].max())
+    return gains, mobility

@@ -6,7 +6,6 @@ import math
 from dataclasses import dataclass
 
 from steadyhand.arm.control.levels import CONTROL_PERIOD
-from steadyhand.catalogue import ARM_TASKS
 from steadyhand.errors import InputError
 
 PHYSICS_PERIOD = 0.002  # s; the task-space law runs at every physics step
@@ -24,15 +23,15 @@ TURN_FREQUENCY = 20.0  # rad/s
 POSTURE_FREQUENCY = 10.0  # rad/s
 TARE_SAMPLES = 100
 
-STIFFNESS = 2000.0  # N/m, in the built-in tasks
+STIFFNESS = 2000.0  # N/m, in the paper's two tasks
 # Past this the 2 ms step cannot integrate the contact of a light object.
 MOST_STIFFNESS = 50_000.0
 MOST_FORCE_DELAY = 0.1  # s
 
 
 def default_stiffness(scene: str) -> float:
-    """A user's scene keeps its own contacts, which is written 0."""
-    return STIFFNESS if scene in ARM_TASKS else 0.0
+    """Any but the paper's two scenes keeps its own contacts, which is written 0."""
+    return STIFFNESS if scene in ("peg-maze", "peg-push") else 0.0
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,15 @@ import numpy as np
 from steadyhand.arm.control.guards import excesses
 from steadyhand.arm.robot.batch import ArmBatch
 from steadyhand.arm.robot.contact import contact_stiffness, subtree
-from steadyhand.arm.robot.kernels import FORCE
+from steadyhand.arm.robot.kernels import FORCE, NET
+from steadyhand.arm.tasks.stage import Stage
 
 
 class Audit:
     """Call it after each control step. It has a row for each simulation, until `clear`."""
 
-    def __init__(self, batch: ArmBatch) -> None:
+    def __init__(self, stage: Stage) -> None:
+        batch, self._model_of = stage.batch, stage.model_of
         arm, count = batch.arm, batch.count
         self._poses = batch.hardest_pose = np.zeros_like(batch.qpos)
         self._data, model = mujoco.MjData(arm.model), arm.model
@@ -26,11 +28,12 @@ class Audit:
     def __call__(self, batch: ArmBatch) -> None:
         arm, force = batch.arm, batch.loop.peaks[:, FORCE]
         joints = batch.qpos[:, arm.positions], batch.qvel[:, arm.dofs]
-        power = (batch.loop.force * batch.tip_velocity()).sum(axis=1)
-        self.tripped |= np.max(excesses(arm.guards, force, power, *joints), axis=0) > 0
+        power = (batch.loop.force[:, :3] * batch.tip_velocity()).sum(axis=1)
+        sensed = batch.loop.peaks[:, NET] if batch.moments else force
+        self.tripped |= np.max(excesses(arm.guards, sensed, power, *joints), axis=0) > 0
         for sim in np.flatnonzero(force > 0).tolist():
             self._data.qpos = self._poses[sim]
-            found = contact_stiffness(arm.model, self._data, self._roles)
+            found = contact_stiffness(self._model_of(sim), self._data, self._roles)
             self.stiffness[sim] = max(self.stiffness[sim], found)
 
     def clear(self) -> None:

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import enum
+import operator
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import mujoco
 import numpy as np
 
+from steadyhand.arm.admittance.rollout import ContactRollout, SixAxis
 from steadyhand.arm.control.levels import Levels
 from steadyhand.arm.robot.batch import ArmBatch
 from steadyhand.arm.robot.kernels import FORCE
 from steadyhand.arm.robot.settings import CONTROL_PERIOD, EXACT, Conditions
 from steadyhand.arm.tasks.audit import Audit
 from steadyhand.arm.tasks.rollout import Rollout
+from steadyhand.arm.tasks.scoring import force_rms, loses_contact
 from steadyhand.arm.tasks.tally import Tally
 from steadyhand.arm.tasks.task import ArmTask
 from steadyhand.cores import usable_cores
 
 BATCH = 48  # simulations in one thread; many more no longer fit a core's cache
+AnyLevels = Levels | SixAxis
 
 
 class Stream(enum.IntEnum):
@@ -35,7 +40,9 @@ class Results(NamedTuple):
     success: np.ndarray
     diverged: np.ndarray
     seconds: np.ndarray
-    cost: np.ndarray  # the integral of the distance to the goal, m s
+    cost: np.ndarray  # the integral of minus the reward
+    force_rms: np.ndarray  # of the error from the wanted force
+    lost_contact: np.ndarray
     stiffness: np.ndarray  # this and the next are an Audit's, in an evaluation
     tripped: np.ndarray
     tally: Tally
@@ -45,46 +52,59 @@ class Replay(NamedTuple):
     qpos: np.ndarray
     tip: np.ndarray
     force: np.ndarray
+    model: mujoco.MjModel  # as it was drawn
 
 
 def episode_random(seed: int, stream: Stream, index: int) -> np.random.Generator:
     return np.random.default_rng([seed, stream, index])
 
 
+def rollout_of(
+    task: ArmTask, levels: AnyLevels, count: int, conditions: Conditions = EXACT
+) -> Rollout | ContactRollout:
+    if isinstance(levels, SixAxis):
+        return ContactRollout(task, levels, count, conditions)
+    return Rollout(task, levels, count, conditions)
+
+
 def run_episodes(
     task: ArmTask,
-    levels: Levels,
+    levels: AnyLevels,
     seed: int,
     stream: Stream,
     indices: Sequence[int],
     conditions: Conditions = EXACT,
-    plan: Callable[[Rollout], np.ndarray] = Rollout.plan,
+    plan: Callable[[Any], np.ndarray] = operator.methodcaller("plan"),
     watch: Callable[[ArmBatch], None] | None = None,
 ) -> Results:
-    count, period = len(indices), levels.horizon * CONTROL_PERIOD
-    success, diverged, tripped = np.zeros((3, count), bool)
-    seconds, cost, stiffness = np.zeros((3, count))
-    results = Results(success, diverged, seconds, cost, stiffness, tripped, Tally.empty(count))
-    rollout = Rollout(task, levels, min(count, BATCH), conditions)
-    batch = rollout.batch
-    audit = Audit(batch) if stream == Stream.EVALUATION else None
+    """`plan` gives the actions for a rollout."""
+    count = len(indices)
+    success, diverged, lost, tripped = np.zeros((4, count), bool)
+    seconds, cost, rms, stiffness = np.zeros((4, count))
+    columns = success, diverged, seconds, cost, rms, lost, stiffness, tripped
+    results = Results(*columns, Tally.empty(count))
+    rollout = rollout_of(task, levels, min(count, BATCH), conditions)
+    batch, period = rollout.batch, rollout.stage.horizon * CONTROL_PERIOD
+    audit = Audit(rollout.stage) if stream == Stream.EVALUATION else None
     row = np.arange(batch.count)  # of the results, for each slot
     for slot in row.tolist():
         rollout.restart(slot, episode_random(seed, stream, indices[slot]))
     while len(active := batch.active):
         segment, rows = rollout.follow(plan(rollout), watch=watch or audit), row[active]
         results.success[rows], results.diverged[rows] = (
-            segment.success[active],
-            segment.diverged[active],
+            segment.score.success[active],
+            segment.score.diverged[active],
         )
         if audit:
             stiffness[rows] = np.maximum(stiffness[rows], audit.stiffness[active])
             tripped[rows] |= audit.tripped[active]
             audit.clear()
         results.seconds[rows] += period
-        results.cost[rows] -= period * segment.reward[active]
+        results.cost[rows] -= period * segment.score.reward[active]
         results.tally.add(segment.peaks[:, active], rows)
-        for slot in active[segment.ended[active]].tolist():
+        for slot in active[segment.score.ended[active]].tolist():
+            trace = rollout.stage.trace(slot)
+            rms[row[slot]], lost[row[slot]] = force_rms(trace), loses_contact(trace)
             row[slot] = row.max() + 1
             if row[slot] < count:
                 rollout.restart(slot, episode_random(seed, stream, indices[row[slot]]))
@@ -93,7 +113,7 @@ def run_episodes(
 
 
 def run_on_all_cores(
-    task: ArmTask, levels: Levels, seed: int, count: int, conditions: Conditions = EXACT
+    task: ArmTask, levels: AnyLevels, seed: int, count: int, conditions: Conditions = EXACT
 ) -> Results:
     """The first `count` episodes of an evaluation."""
     shares = np.array_split(range(count), min(usable_cores(), -(-count // BATCH)))
@@ -108,7 +128,7 @@ def run_on_all_cores(
 
 
 def replay(
-    task: ArmTask, levels: Levels, seed: int, index: int, conditions: Conditions = EXACT
+    task: ArmTask, levels: AnyLevels, seed: int, index: int, conditions: Conditions = EXACT
 ) -> Replay:
     """One episode of an evaluation, control step by control step."""
     steps = []
@@ -117,4 +137,7 @@ def replay(
         steps.append((batch.qpos[0].copy(), batch.tip[0].copy(), batch.loop.peaks[0, FORCE]))
 
     run_episodes(task, levels, seed, Stream.EVALUATION, [index], conditions, watch=watch)
-    return Replay(*map(np.array, zip(*steps, strict=True)))
+    stage = rollout_of(task, levels, 1, conditions).stage
+    stage.restart(0, episode_random(seed, Stream.EVALUATION, index))
+    qpos, tip, force = map(np.array, zip(*steps, strict=True))
+    return Replay(qpos, tip, force, stage.model_of(0))

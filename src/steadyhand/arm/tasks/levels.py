@@ -23,6 +23,9 @@ def blank_levels(task: ArmTask, low_level: LowLevel = CORE, seed: int = 0) -> Le
     scale = np.append([REACH] * 3, coordinate_scales(arm.model)[task.objects])
     shape, no_torque = (len(centre), FOURIER_FEATURES), np.zeros(len(arm.joints))
     frequencies = np.random.default_rng(seed).normal(0, FREQUENCY_SPREAD, shape)
+    if "goal" in task.sees:  # it follows the objects, and the features are of the tip less the goal
+        centre, scale = np.append(centre, task.goal), np.append(scale, scale[:3])
+        frequencies = np.vstack([frequencies, -frequencies[:3]])
     return Levels(
         (), centre, scale, frequencies, REACH, HORIZON, low_level, axis_pi(), (), no_torque
     )

@@ -26,18 +26,20 @@ def require_motion(task: ArmTask) -> None:
     task = dataclasses.replace(task, arm=dataclasses.replace(task.arm, model=model))
     levels, ways = blank_levels(task), np.vstack([np.eye(3), -np.eye(3)])
     rollout = Rollout(task, levels, 6)
-    audit, tally = Audit(rollout.batch), Tally.empty(6)
+    audit, tally = Audit(rollout.stage), Tally.empty(6)
     for slot in range(6):
         rollout.restart(slot, np.random.default_rng(0))
     subgoals = rollout.batch.tip + levels.reach * ways
     segment = rollout.follow(ways, watch=audit)
     tally.add(segment.peaks)
     progress = 1 - np.linalg.norm(subgoals - rollout.batch.tip, axis=1) / levels.reach
-    moved = (progress > LEAST_PROGRESS) & ~segment.diverged & ~audit.tripped
+    moved = (progress > LEAST_PROGRESS) & ~segment.score.diverged & ~audit.tripped
     for axis in np.flatnonzero(~(moved[:3] | moved[3:])):
         often = levels.horizon / 2
         causes = {
-            "the simulation diverges: check the masses, and add armature": segment.diverged[axis],
+            "the simulation diverges: check the masses, and add armature": segment.score.diverged[
+                axis
+            ],
             'it starts near a singularity: change the keyframe "home"': tally.singular[axis]
             > often,
             "its torque limits are too low": tally.limited[axis] > often,

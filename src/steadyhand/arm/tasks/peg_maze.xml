@@ -31,7 +31,7 @@
       <site name="start" type="box" pos="-.05 -.075 .02" size=".008 .008 .008" group="4"/>
       <site name="goal" pos="0 -.025 .02" size=".015" rgba=".1 .8 .2 .6"/>
     </body>
-    <body pos=".6 0 .212"><geom class="ceiling" size=".08 .105 .02"/></body>
+    <body name="ceiling" pos=".6 0 .212"><geom class="ceiling" size=".08 .105 .02"/></body>
     <camera name="whole" pos="1.25 -.95 .85" xyaxes=".73 .68 0 -.27 .29 .92"/>
     <camera name="close" pos=".76 0 .5" xyaxes="0 1 0 -.9 0 .43"/>
   </worldbody>

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
 from steadyhand.arm.control import levels as arm_levels
 from steadyhand.arm.control.levels import Levels, Motion, Sensed
 from steadyhand.arm.robot.batch import ArmBatch
-from steadyhand.arm.robot.settings import CONTROL_PERIOD, EXACT, Conditions
+from steadyhand.arm.robot.settings import EXACT, Conditions
+from steadyhand.arm.tasks.stage import Score, Stage
 from steadyhand.arm.tasks.task import ArmTask
 from steadyhand.controller.cycle import blank_state
 from steadyhand.controller.law import State
@@ -25,10 +26,7 @@ class Segment(NamedTuple):
     commands: np.ndarray  # (h, n, ...) from -1 to 1
     errors: np.ndarray  # (h + 1, n, ...) what the low level should bring to zero, over its scale
     peaks: np.ndarray  # (h, n, 4), for a Tally
-    reward: np.ndarray  # (n,) minus the mean distance to the goal, m
-    success: np.ndarray  # (n,) the tip has been in the goal zone
-    diverged: np.ndarray  # (n,) the simulation failed, and so has the episode
-    ended: np.ndarray  # (n,) for either reason, or at the time limit
+    score: Score
 
 
 class Rollout:
@@ -43,8 +41,7 @@ class Rollout:
     ) -> None:
         self.task, self.levels = task, levels
         self.batch = ArmBatch(task.arm, count, conditions)
-        self.limit = round(task.seconds / CONTROL_PERIOD)
-        self.steps = np.zeros(count, int)
+        self.stage = Stage(task, self.batch, levels.horizon)
         self.low_state = blank_state(levels.law, count, 3)
         positions, dofs = task.arm.positions, task.arm.dofs
         self._joints, self._dofs = (
@@ -52,12 +49,11 @@ class Rollout:
             slice(dofs[0], dofs[-1] + 1),
         )
         self.action_size = len(levels.low_level.position(task.home_tip, positions))
-        self._data = mujoco.MjData(task.arm.model)
 
-    def restart(self, slot: int, random: np.random.Generator) -> None:
-        pose = self.task.arm.pose_at(self.task.draw_start(random), self._data)
-        self.batch.reset(slot, pose, random)
-        self.steps[slot] = 0
+    def restart(
+        self, slot: int, random: np.random.Generator, options: Mapping[str, ArrayLike] | None = None
+    ) -> None:
+        self.stage.restart(slot, random, options)
         arrays = [np.array(array) for array in _flat(self.low_state)]  # some fields share memory
         for array in arrays:
             array[slot] = 0
@@ -66,6 +62,8 @@ class Rollout:
     def observe(self) -> np.ndarray:
         qpos = self.batch.qpos
         objects, joints = qpos[:, self.task.objects], qpos[:, self._joints]
+        if "goal" in self.task.sees:
+            objects = np.hstack([objects, self.stage.goals()[0]])
         return arm_levels.planner_inputs(np, self.levels, self.batch.tip, objects, joints)
 
     def plan(self) -> np.ndarray:
@@ -81,31 +79,23 @@ class Rollout:
         """Track the subgoal that `action` sets. `noise` (h, n, ...) disturbs the low level."""
         levels, low_level, batch = self.levels, self.levels.low_level, self.batch
         goal = arm_levels.subgoal(np, levels, batch.tip, batch.qpos[:, self._joints], action)
-        seen, shares, tips, peaks = [self._sense(goal)], [], [], []
+        seen, shares, peaks = [self._sense(goal)], [], []
         for step in range(levels.horizon):
             added = 0.0 if noise is None else noise[step]
             self.low_state, command, share = low_level.act(levels, self.low_state, seen[-1], added)
             low_level.drive(batch, goal, command)
             shares.append(share)
             seen.append(self._sense(goal))
-            tips.append(batch.tip.copy())
+            self.stage.record()
             peaks.append(batch.loop.peaks.copy())
             if watch is not None:
                 watch(batch)
-        self.steps += levels.horizon
-        path = np.array(tips)
-        distance = np.linalg.norm(path - self.task.goal, axis=-1)
-        diverged = batch.diverged()
-        success = self.task.goal_zone.contains(path).any(axis=0) & ~diverged
         return Segment(
             inputs=np.array([sensed.inputs for sensed in seen]),
             commands=np.array(shares),
             errors=np.array([sensed.error for sensed in seen]),
             peaks=np.array(peaks),
-            reward=-distance.mean(axis=0),
-            success=success,
-            diverged=diverged,
-            ended=success | diverged | (self.steps >= self.limit),
+            score=self.stage.score(),
         )
 
     def blank_segment(self) -> Segment:
@@ -117,15 +107,16 @@ class Rollout:
             (steps, *errors.shape),
             (steps + 1, *errors.shape),
         )
-        numbers = map(np.zeros, (*shapes, (steps, count, 4), count))
-        return Segment(*numbers, *np.zeros((3, count), bool))
+        score = Score({}, np.zeros(count), *np.zeros((3, count), bool))
+        return Segment._make([*map(np.zeros, (*shapes, (steps, count, 4))), score])
 
     def snapshot(self) -> Any:
         """All that `restore` needs, under exact conditions."""
-        return self.batch.world.state, self.batch.loop, _flat(self.low_state), self.steps
+        return self.batch.world.state, self.batch.loop, _flat(self.low_state), self.stage.snapshot()
 
     def restore(self, snapshot: Any) -> None:
-        state, loop, low_state, self.steps[:] = snapshot
+        state, loop, low_state, stage = snapshot
+        self.stage.restore(stage)
         self.batch.restore(state, loop)
         self.low_state = _nested(low_state)
 

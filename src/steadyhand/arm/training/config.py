@@ -22,6 +22,7 @@ class ArmConfig:
     algorithm: str = "TD3/C-TD3"
     steps: int | None = None  # of the low level
     tip: str = "tip"
+    arm: str | None = None  # an MJCF file, in place of the Panda
     stiffness: float | None = None  # N/m; 0 keeps the file's contacts
     stop_early: bool = True  # once every held-out episode succeeds
     validate_every: int = 50_000
@@ -37,6 +38,7 @@ class ArmConfig:
         for name, kinds, wording in (
             ("algorithm", (str,), "a name"),
             ("tip", (str,), "a site's name"),
+            ("arm", (str, type(None)), "a file's name"),
             ("stiffness", (int, float), "a number"),
             ("torque_share", (int, float), "a number"),
             ("stop_early", (bool,), "true or false"),
@@ -50,6 +52,9 @@ class ArmConfig:
     def budget(self) -> int:
         return self.steps or self.default_budget
 
+    def next_validation(self, steps: int) -> int:
+        return min((steps // self.validate_every + 1) * self.validate_every, self.budget)
+
     @property
     def default_budget(self) -> int:
         return DEFAULT_STEPS.get(self.task, OTHER_STEPS)
@@ -61,4 +66,6 @@ SETTINGS = tuple(field.name for field in dataclasses.fields(ArmConfig) if field.
 def arm_config(task: str, settings: Mapping[str, Any]) -> ArmConfig:
     for key in settings.keys() - set(SETTINGS):
         raise InputError(f"{key} is not a setting of an arm: they are {', '.join(SETTINGS)}")
+    if isinstance(arm := settings.get("arm"), str | Path):
+        settings = {**settings, "arm": str(Path(arm).resolve())}
     return ArmConfig(str(Path(task).resolve()) if task.endswith(".xml") else task, **settings)

@@ -9,24 +9,32 @@ from typing import NamedTuple, final
 import numpy as np
 from scipy.special import betaincinv
 
-from steadyhand.arm.control.levels import Levels
+from steadyhand.arm.admittance import storage
+from steadyhand.arm.admittance.rollout import SixAxis
+from steadyhand.arm.control.guards import Guards
 from steadyhand.arm.control.storage import ArmSettings, unpack_arm
+from steadyhand.arm.control.task_space import ArmGains
 from steadyhand.arm.control.tracking import CORE, LOW_LEVELS, LowLevels
 from steadyhand.arm.proof.plant import in_range
 from steadyhand.arm.robot.settings import EXACT, Conditions
-from steadyhand.arm.tasks.episodes import run_on_all_cores
+from steadyhand.arm.tasks.episodes import AnyLevels, run_on_all_cores
 from steadyhand.arm.tasks.tally import FORCE_BINS, ContactFigures
 from steadyhand.arm.tasks.task import ArmTask, arm_task
 from steadyhand.controller.storage import read_controller
 from steadyhand.errors import InputError
 
 EPISODES = 100
+SIX_AXIS_METHOD = "TD3/PI"
 
 
 class ArmRun(NamedTuple):
     task: ArmTask
-    levels: Levels
-    settings: ArmSettings
+    levels: AnyLevels
+    settings: ArmSettings | storage.Settings
+
+    @property
+    def method(self) -> str:
+        return self.settings.method if isinstance(self.settings, ArmSettings) else SIX_AXIS_METHOD
 
 
 @final
@@ -41,7 +49,11 @@ class ArmEvaluation(ContactFigures):
     success_interval: list[float]  # at 95%
     mean_time_s: float
     worst_time_s: float
-    cost_m_s: float  # the mean integral of the distance to the goal
+    cost_m_s: (
+        float  # the mean integral of minus the reward: by default, of the distance to the goal
+    )
+    worst_force_rms_N: float | None  # of the error from the wanted force, if there is one
+    lost_contact_episodes: list[int]  # in which the tool, having touched, came away for a step
     failed_episodes: list[int]
     diverged_episodes: list[int]
     guarded_episodes: list[int]  # in which a guard would have stopped a running controller
@@ -61,27 +73,47 @@ def restore(
     low_levels: LowLevels = LOW_LEVELS,
 ) -> ArmRun:
     """A run's task, under its saved gains. `stiffness` replaces the run's; 0 is the file's own."""
-    levels, settings = unpack_arm(read_controller(folder), low_levels)
+    saved = read_controller(folder)
+    if saved.kind == storage.KIND:
+        return _six_axis_run(storage.unpack(saved), stiffness, visuals)
+    levels, settings = unpack_arm(saved, low_levels)
     stiffness = settings.stiffness or 0 if stiffness is None else stiffness
     task = arm_task(settings.scene, settings.tip, stiffness, visuals)
-    if (len(task.arm.joints), len(task.objects)) != (len(settings.gains.posture), settings.objects):
+    if task.seen_coordinates != settings.objects:
         raise InputError(f"the joints of {settings.scene} have changed since this run was trained")
-    arm = dataclasses.replace(task.arm, gains=settings.gains, guards=settings.guards)
-    return ArmRun(dataclasses.replace(task, arm=arm), levels, settings)
+    return ArmRun(_under(task, settings.gains, settings.guards), levels, settings)
+
+
+def _six_axis_run(parts: storage.Parts, stiffness: float | None, visuals: bool) -> ArmRun:
+    settings, core, planner = parts
+    if not (trained := settings.trained) or not planner:
+        raise InputError("this controller follows your own subgoals: it has no task to simulate")
+    stiffness = trained.stiffness if stiffness is None else stiffness
+    task = arm_task(trained.scene, trained.tip, stiffness, visuals, trained.arm)
+    levels = SixAxis(settings.gains, core, planner)
+    return ArmRun(_under(task, settings.joints, settings.guards), levels, settings)
+
+
+def _under(task: ArmTask, gains: ArmGains, guards: Guards) -> ArmTask:
+    if len(task.arm.joints) != len(gains.posture):
+        raise InputError(f"the joints of {task.name} have changed since this run was trained")
+    return dataclasses.replace(task, arm=dataclasses.replace(task.arm, gains=gains, guards=guards))
 
 
 def evaluate_arm(
     run: ArmRun, conditions: Conditions = EXACT, episodes: int | None = None, seed: int = 0
 ) -> ArmEvaluation:
-    (task, levels, settings), count = run, episodes or EPISODES
+    (task, levels, _), count = run, episodes or EPISODES
     results = run_on_all_cores(task, levels, seed, count, conditions)
     wins = int(results.success.sum())
     stiffest = float(results.stiffness.max())
-    covered = [levels.low_level == CORE and in_range(k, conditions) for k in results.stiffness]
+    # On six axes nothing watches for friction and edges, which the proof leaves out.
+    proved = not isinstance(levels, SixAxis) and levels.low_level == CORE
+    covered = [proved and in_range(k, conditions) for k in results.stiffness]
     counts = results.tally.histogram.sum(axis=0).astype(int).tolist()
     return {
         "task": task.name,
-        "method": settings.method,
+        "method": run.method,
         "episodes": count,
         "seed": seed,
         "success_rate": wins / count,
@@ -90,6 +122,8 @@ def evaluate_arm(
         "mean_time_s": float(results.seconds.mean()),
         "worst_time_s": float(results.seconds.max()),
         "cost_m_s": float(results.cost.mean()),
+        "worst_force_rms_N": float(results.force_rms.max()) if task.goal_force else None,
+        "lost_contact_episodes": np.flatnonzero(results.lost_contact).tolist(),
         "failed_episodes": np.flatnonzero(~results.success).tolist(),
         "diverged_episodes": np.flatnonzero(results.diverged).tolist(),
         "guarded_episodes": np.flatnonzero(results.tripped).tolist(),

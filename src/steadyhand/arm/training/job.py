@@ -9,21 +9,20 @@ import numpy as np
 
 from steadyhand.arm.control.levels import Levels
 from steadyhand.arm.robot.settings import CONTROL_PERIOD
-from steadyhand.arm.tasks.episodes import Stream, episode_random, run_episodes
+from steadyhand.arm.tasks.episodes import Stream, episode_random
 from steadyhand.arm.tasks.levels import blank_levels
 from steadyhand.arm.tasks.rollout import Rollout, Segment
-from steadyhand.arm.tasks.tally import FORCE_BINS, Tally
+from steadyhand.arm.tasks.tally import Tally
 from steadyhand.arm.tasks.task import ArmTask
 from steadyhand.arm.training.config import ArmConfig
 from steadyhand.arm.training.exploration import CELLS, Extras, Tracked, cell_of
 from steadyhand.arm.training.methods import Method
 from steadyhand.arm.training.planners import Experience
+from steadyhand.arm.training.validation import Checkpoint, training_figures, validate
 from steadyhand.learning.environment import Transition
 from steadyhand.runs.folder import Row
 
 ENVS = 8
-# The rest of the held-out episodes run only if at most one of the first few fails.
-FIRST_EPISODES, VALIDATION_EPISODES = 8, 64
 DISCOUNT_HORIZON = 50.0  # s: the planner's discount is 1/e this far ahead
 REWARD_SCALE = 20.0  # for each metre second
 CELL_SIZE = 0.7  # in the planner's inputs
@@ -37,15 +36,6 @@ class Progress(NamedTuple):
     successes: np.ndarray
     visits: np.ndarray
     tally: Tally
-
-
-class Checkpoint(NamedTuple):
-    score: np.ndarray  # held-out successes, then minus the cost
-    weights: Any  # the planner's and the low level's
-
-    @property
-    def rank(self) -> tuple[float, ...]:
-        return tuple((-self.score).tolist())
 
 
 class ArmJob:
@@ -74,12 +64,14 @@ class ArmJob:
         if self._tracker:
             self._tracker.state = low
         self._rollout.restore(snapshot)
-        every = self._config.validate_every
-        until = min((self.steps // every + 1) * every, self._config.budget)
+        until = self._config.next_validation(self.steps)
         while self.steps < until:
             self.iterate()
-        checkpoint, row = self._validate()
-        return self._state(), checkpoint, {"steps": self.steps, **row, **self._exploration()}
+        weights, (_, episodes, successes, visits, tally) = self._weights(), self._progress
+        checkpoint, row = validate(self.task, self.levels(weights), weights, self._config)
+        row |= training_figures(int(episodes) - ENVS, int(successes), tally)
+        row |= {"cells_visited": int(np.count_nonzero(visits))}
+        return self._state(), checkpoint, {"steps": self.steps, **row}
 
     @property
     def steps(self) -> int:
@@ -102,14 +94,16 @@ class ArmJob:
         segment = rollout.follow(action, tracker.noise(random) if tracker else None)
         transition = self._transition(inputs, action, segment)
         np.add.at(progress.visits, transition.extra.cell, 1)
-        experience = Experience(transition, segment.ended, ~segment.diverged, segment.success)
+        experience = Experience(
+            transition, segment.score.ended, ~segment.score.diverged, segment.score.success
+        )
         planner.remember(experience, progress.visits)
         if tracker:
             tracker.remember(segment)
         progress.tally.add(segment.peaks)
         progress.subgoals[...] += 1
-        progress.successes[...] += segment.success.sum()
-        for slot in np.flatnonzero(segment.ended):
+        progress.successes[...] += segment.score.success.sum()
+        for slot in np.flatnonzero(segment.score.ended):
             self._restart(int(slot))
 
     def _transition(self, inputs: np.ndarray, action: np.ndarray, segment: Segment) -> Transition:
@@ -117,10 +111,13 @@ class ArmJob:
         tracked = None
         if self._method.relabel:
             tracked = Tracked._make(part.swapaxes(0, 1) for part in segment[:2])
-        extras = Extras(cell_of(after[:, : 3 + len(self.task.objects)], CELL_SIZE), tracked)
+        place = after[:, : 3 + len(self.task.objects)].copy()
+        if "goal" in self.task.sees:  # places are counted from the goal
+            place[:, :3] -= after[:, place.shape[1] : place.shape[1] + 3]
+        extras = Extras(cell_of(place, CELL_SIZE), tracked)
         # Success is the one end with no future. At the time limit the value goes on.
-        discount = np.exp(-seconds / DISCOUNT_HORIZON) * ~segment.success
-        reward = REWARD_SCALE * seconds * segment.reward
+        discount = np.exp(-seconds / DISCOUNT_HORIZON) * ~segment.score.success
+        reward = REWARD_SCALE * seconds * segment.score.reward
         return Transition(inputs, action, reward, after, discount, extras)
 
     def _restart(self, slot: int) -> None:
@@ -135,30 +132,3 @@ class ArmJob:
         """The arrays are the job's own, and `advance` changes them."""
         low = self._tracker.state if self._tracker else ()
         return self._planner.state, low, self._rollout.snapshot(), self._progress
-
-    def _validate(self) -> tuple[Checkpoint, Row]:
-        weights = self._weights()
-        held_out = self.task, self.levels(weights), self.seed, Stream.VALIDATION
-        first = run_episodes(*held_out, range(FIRST_EPISODES))
-        success = first.success
-        if success.sum() >= FIRST_EPISODES - 1:
-            rest = run_episodes(*held_out, range(FIRST_EPISODES, VALIDATION_EPISODES))
-            success = np.append(success, rest.success)
-        cost = float(first.cost.mean())
-        return Checkpoint(np.array([success.sum(), -cost]), weights), {
-            "success_rate": float(success.mean()),
-            "validation_episodes": len(success),
-            "cost": cost,
-            "done": self._config.stop_early and success.sum() == VALIDATION_EPISODES,
-        }
-
-    def _exploration(self) -> Row:
-        """Over all of training so far, noise and exploration included."""
-        progress = self._progress
-        return {
-            "episodes": int(progress.episodes) - ENVS,
-            "successes": int(progress.successes),
-            "cells_visited": int(np.count_nonzero(progress.visits)),
-            **progress.tally.summary(),
-            **dict(zip(FORCE_BINS, progress.tally.histogram.sum(axis=0), strict=True)),
-        }

@@ -23,8 +23,8 @@ FORMATS = {".mp4": (2, 1), ".gif": (15, 3)}
 
 def play_arm(run: ArmRun, video: str | Path | None, episode: int, seed: int, shifted: bool) -> None:
     task, levels, _ = run
-    model, data = task.arm.model, mujoco.MjData(task.arm.model)
-    poses = replay(task, levels, seed, episode, ROUGH if shifted else EXACT).qpos
+    poses, _, _, model = replay(task, levels, seed, episode, ROUGH if shifted else EXACT)
+    data = mujoco.MjData(model)
     if video is None:
         _show(model, data, poses)
     else:

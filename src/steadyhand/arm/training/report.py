@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from steadyhand.arm.admittance import certificate
 from steadyhand.arm.control.levels import CONTROL_PERIOD
 from steadyhand.arm.proof.axis import verify_arm
 from steadyhand.arm.robot.settings import ROUGH
@@ -37,7 +38,7 @@ def write_report(folder: Path, run: ArmRun, result: ArmEvaluation) -> None:
     """`result` is the evaluation of `run` on EPISODES episodes."""
     verdict: Certificate | str
     try:
-        verdict = check(folder, verify_arm)
+        verdict = certificate.check(folder) if run.task.requirements else check(folder, verify_arm)
     except NotCertified as reason:
         verdict = str(reason)
     last = RunFolder(folder).metrics()[-1]
@@ -90,7 +91,7 @@ def plot_learning(folder: str | Path) -> Figure:
 def plot_episode(run: ArmRun) -> Figure:
     """The tip's path from above and from the side, and the contact force."""
     task, levels, _ = run
-    _, tip, force = replay(task, levels, 0, 0)
+    _, tip, force, _ = replay(task, levels, 0, 0)
     (x, y, z), time = 100 * (tip - task.goal).T, CONTROL_PERIOD * np.arange(len(tip))
     figure = Figure((9, 3), layout="constrained")
     top, side, contact = figure.subplots(1, 3)

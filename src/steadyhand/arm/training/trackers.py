@@ -72,7 +72,7 @@ class Tracker:
             for part in (segment.inputs[:-1], segment.commands, segment.inputs[1:])
         )
         keep = np.ones(reward.shape, bool)
-        keep[:, segment.diverged] = False
+        keep[:, segment.score.diverged] = False
         discount = np.full(reward.size, self._config.discount)
         batch = Transition(before, command, reward.ravel(), after, discount)
         self.state = self._td3.add(self.state, batch, keep.ravel())

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import msgspec
+
+from steadyhand.arm.admittance import certificate, storage
+from steadyhand.arm.admittance.design import design, settings_of
+from steadyhand.arm.admittance.rollout import blank_six_axis
 from steadyhand.arm.control.levels import CONTROL_PERIOD
 from steadyhand.arm.control.storage import ArmSettings, pack_arm
 from steadyhand.arm.proof import certified
 from steadyhand.arm.proof.axis import verify_arm
 from steadyhand.arm.proof.plant import mobility_bound
 from steadyhand.arm.tasks.motion import require_motion
-from steadyhand.arm.tasks.task import arm_task
+from steadyhand.arm.tasks.task import ArmTask, arm_task
 from steadyhand.arm.training import report
 from steadyhand.arm.training.config import SETTINGS, ArmConfig, arm_config
-from steadyhand.arm.training.evaluation import ArmEvaluation, evaluate_arm, restore
+from steadyhand.arm.training.contact_job import ContactJob
+from steadyhand.arm.training.evaluation import SIX_AXIS_METHOD, ArmEvaluation, evaluate_arm, restore
 from steadyhand.arm.training.job import ArmJob
 from steadyhand.arm.training.methods import METHODS, Method, method_named
 from steadyhand.certificate.storage import publish
+from steadyhand.errors import InputError
 from steadyhand.learning.precision import single_precision
 from steadyhand.runs.folder import Row, RunFolder
 from steadyhand.runs.job import keep_best
@@ -37,37 +45,63 @@ def train_arm(
     methods: Sequence[Method] = METHODS,
 ) -> Outcome:
     """`settings` are fields of ArmConfig. On `resume`, one left out is as the run began."""
-    config = arm_config(task, {**RunFolder(out).begun(resume, SETTINGS), **settings})
+    settings = {**RunFolder(out).begun(resume, SETTINGS), **settings}
+    config = arm_config(task, settings)
     method = method_named(config.algorithm, methods)
+    scene = arm_task(config.task, config.tip, config.stiffness, arm=config.arm)
+    if scene.requirements:
+        if "algorithm" in settings and method.name != SIX_AXIS_METHOD:
+            raise InputError(f"a six-axis task has one method, {SIX_AXIS_METHOD}")
+        method, found = method_named(SIX_AXIS_METHOD), design(scene.arm, scene.requirements)
+    else:
+        require_motion(scene)
     config = dataclasses.replace(config, algorithm=method.name)
-    scene = arm_task(config.task, config.tip, config.stiffness)
-    require_motion(scene)
     with RunFolder.open(out, dataclasses.asdict(config), resume) as folder:
-        cases, notes = [], [method.why_uncertified or ""]
-        if method.why_uncertified is None:
-            cases, notes = certified.proofs(mobility_bound(scene.arm)), []
-        job = ArmJob(scene, config, method)
-        levels = job.levels(keep_best(job, folder, config.budget, progress, SAVE_EVERY)[1].weights)
-        described = ArmSettings(
-            method=method.name,
-            low_level=levels.low_level.name,
-            reach=levels.reach,
-            horizon=levels.horizon,
-            objects=len(scene.objects),
-            periods=certified.INNER_PERIODS,
-            gains=scene.arm.gains,
-            guards=scene.arm.guards,
-            scene=config.task,
-            tip=config.tip,
-            stiffness=scene.stiffness or None,
-            base=scene.arm.base,
-        )
-        saved = pack_arm(scene.name, CONTROL_PERIOD, levels, described)
-        publish(out, saved, cases, notes, verify_arm)
-        run = restore(out, low_levels={described.low_level: method.low_level})
+
+        def learn(job: ArmJob | ContactJob) -> Any:
+            return keep_best(job, folder, config.budget, progress, SAVE_EVERY)[1].weights
+
+        if scene.requirements:
+            blank = blank_six_axis(scene, found.gains)
+            where = config.task, config.tip, config.arm, scene.stiffness
+            described = msgspec.structs.replace(
+                settings_of(scene.arm, scene.requirements, found),
+                trained=storage.Trained(*where, blank.planner.view),
+            )
+            weights = learn(ContactJob(scene, config, blank))
+            saved = storage.pack(scene.name, described, blank.core, weights)
+            certificate.publish(out, saved, found.proof)
+        else:
+            _train_three_axes(scene, config, method, out, learn)
+        run = restore(out, low_levels={method.low_level.name: method.low_level})
         result = evaluate_arm(run, episodes=report.EPISODES)
         report.write_report(out, run, result)
         return _outcome(config, result, folder.metrics())
+
+
+def _train_three_axes(
+    scene: ArmTask, config: ArmConfig, method: Method, out: Path, learn: Callable[[ArmJob], Any]
+) -> None:
+    cases, notes = [], [method.why_uncertified or ""]
+    if method.why_uncertified is None:
+        cases, notes = certified.proofs(mobility_bound(scene.arm)), []
+    job = ArmJob(scene, config, method)
+    levels = job.levels(learn(job))
+    described = ArmSettings(
+        method=method.name,
+        low_level=levels.low_level.name,
+        reach=levels.reach,
+        horizon=levels.horizon,
+        objects=scene.seen_coordinates,
+        periods=certified.INNER_PERIODS,
+        gains=scene.arm.gains,
+        guards=scene.arm.guards,
+        scene=config.task,
+        tip=config.tip,
+        stiffness=scene.stiffness or None,
+        base=scene.arm.base,
+    )
+    publish(out, pack_arm(scene.name, CONTROL_PERIOD, levels, described), cases, notes, verify_arm)
 
 
 def _outcome(config: ArmConfig, result: ArmEvaluation, rows: list[Row]) -> Outcome:

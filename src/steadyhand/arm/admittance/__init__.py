@@ -1,0 +1,1 @@
+"""Six-axis admittance control with designed gains, proved through making and breaking contact."""

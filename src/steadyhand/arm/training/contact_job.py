@@ -1,0 +1,120 @@
+"""Training a six-axis planner by TD3, above the frozen PI."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from steadyhand.arm.admittance.planner import Planner, plan
+from steadyhand.arm.admittance.rollout import HORIZON, ContactRollout, SixAxis
+from steadyhand.arm.control.task_space import TASK_AXES
+from steadyhand.arm.robot.kernels import NET
+from steadyhand.arm.tasks.episodes import Stream, episode_random
+from steadyhand.arm.tasks.tally import Tally
+from steadyhand.arm.tasks.task import ArmTask
+from steadyhand.arm.training.config import ArmConfig
+from steadyhand.arm.training.exploration import planner_actor
+from steadyhand.arm.training.validation import Checkpoint, training_figures, validate
+from steadyhand.learning.environment import Transition, action_space
+from steadyhand.learning.networks import init_layers
+from steadyhand.learning.policy import in_float64
+from steadyhand.learning.settings import TD3Config
+from steadyhand.learning.td3 import TD3
+from steadyhand.runs.folder import Row
+
+ENVS, UPDATES = 16, 8  # in each planner period
+CONFIG = TD3Config(
+    batch_size=256,
+    buffer_size=300_000,
+    warmup=2_000,
+    hidden=(128, 128),
+    discount=0.96,
+    target_rate=0.02,
+    actor_learning_rate=5e-4,
+    target_noise=0.1,
+)
+ACTOR = (64, 64)
+REWARD_SCALE = 10.0
+NOISE, NOISE_MEMORY = 0.2, 0.7  # on each axis; and the share of it that lasts to the next period
+
+
+class Progress(NamedTuple):
+    """NumPy arrays, changed in place."""
+
+    subgoals: np.ndarray  # set so far in each simulation
+    episodes: np.ndarray  # begun
+    successes: np.ndarray
+    noise: np.ndarray
+    tally: Tally
+    net_force: np.ndarray  # the most so far; opposing contacts cancel in it
+
+
+class ContactJob:
+    def __init__(self, task: ArmTask, config: ArmConfig, blank: SixAxis) -> None:
+        self.task, self._config, self._blank = task, config, blank
+        self._rollout = ContactRollout(task, blank, ENVS)
+        counters = np.array(0), np.array(0), np.array(0)
+        noise = np.zeros((ENVS, TASK_AXES))
+        self._progress = Progress(*counters, noise, Tally.empty(ENVS), np.zeros(()))
+        for slot in range(ENVS):
+            self._restart(slot)
+        key, inputs = jax.random.PRNGKey(config.seed), self._rollout.history.shape[1]
+        self._td3 = TD3(CONFIG, action_space(-np.ones(TASK_AXES), 1), planner_actor)
+        actor = init_layers(key, (inputs, *ACTOR, TASK_AXES), last_gain=0.1)
+        self._learner = self._td3.init(key, inputs, actor)
+
+    def start(self) -> tuple[Any, Checkpoint]:
+        return self._state(), Checkpoint(np.array([-1.0, 0.0]), in_float64(self._learner.actor))
+
+    def advance(self, state: Any, chunk: int) -> tuple[Any, Checkpoint, Row]:
+        self._learner, snapshot, self._progress = state
+        self._rollout.restore(snapshot)
+        until = self._config.next_validation(self.steps)
+        while self.steps < until:
+            self.iterate()
+        weights = in_float64(self._learner.actor)
+        checkpoint, row = validate(self.task, self.levels(weights), weights, self._config)
+        _, episodes, successes, _, tally, net_force = self._progress
+        figures = training_figures(int(episodes) - ENVS, int(successes), tally)
+        figures["peak_net_force_N"] = float(net_force)
+        return self._state(), checkpoint, {"steps": self.steps, **row, **figures}
+
+    @property
+    def steps(self) -> int:
+        return int(self._progress.subgoals) * ENVS * HORIZON
+
+    def levels(self, weights: Any) -> SixAxis:
+        return self._blank._replace(planner=Planner(weights, self._blank.planner.view))
+
+    def iterate(self) -> None:
+        """One subgoal in each simulation, while JAX learns from all that came before it."""
+        rollout, progress = self._rollout, self._progress
+        random = episode_random(self._config.seed, Stream.NOISE, int(progress.subgoals))
+        fresh = random.normal(0, NOISE * (1 - NOISE_MEMORY**2) ** 0.5, progress.noise.shape)
+        progress.noise[:] = NOISE_MEMORY * progress.noise + fresh
+        before = rollout.observe()
+        action = plan(self.levels(in_float64(self._learner.actor)).planner, before) + progress.noise
+        action /= np.linalg.norm(action, axis=1, keepdims=True).clip(min=1)
+        self._learner = self._td3.update(self._learner, UPDATES)[0]
+        score, peaks = rollout.follow(action)
+        # Reaching a goal is the one end with no future. At the end of a path the value goes on.
+        discount = CONFIG.discount * ~(score.success & (self.task.path is None))
+        step = Transition(before, action, REWARD_SCALE * score.reward, rollout.observe(), discount)
+        self._learner = self._td3.add(self._learner, step, ~score.diverged)
+        progress.tally.add(peaks)
+        progress.net_force[...] = np.fmax(progress.net_force, peaks[..., NET].max())
+        progress.subgoals[...] += 1
+        progress.successes[...] += score.success.sum()
+        for slot in np.flatnonzero(score.ended):
+            self._restart(int(slot))
+
+    def _restart(self, slot: int) -> None:
+        episodes, seed = self._progress.episodes, self._config.seed
+        self._rollout.restart(slot, episode_random(seed, Stream.TRAINING, int(episodes)))
+        episodes[...] += 1
+
+    def _state(self) -> Any:
+        """The arrays are the job's own, and `advance` changes them."""
+        return self._learner, self._rollout.snapshot(), self._progress

@@ -1,0 +1,49 @@
+"""Scoring a checkpoint on held-out episodes, and the figures of training so far."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from steadyhand.arm.tasks.episodes import AnyLevels, Stream, run_episodes
+from steadyhand.arm.tasks.tally import FORCE_BINS, Tally
+from steadyhand.arm.tasks.task import ArmTask
+from steadyhand.arm.training.config import ArmConfig
+from steadyhand.runs.folder import Row
+
+# The rest of the held-out episodes run only if at most one of the first few fails.
+FIRST_EPISODES, VALIDATION_EPISODES = 8, 64
+
+
+class Checkpoint(NamedTuple):
+    score: np.ndarray  # held-out successes, then minus the cost
+    weights: Any  # the planner's and the low level's
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        return tuple((-self.score).tolist())
+
+
+def validate(
+    task: ArmTask, levels: AnyLevels, weights: Any, config: ArmConfig
+) -> tuple[Checkpoint, Row]:
+    held_out = task, levels, config.seed, Stream.VALIDATION
+    first = run_episodes(*held_out, range(FIRST_EPISODES))
+    success = first.success
+    if success.sum() >= FIRST_EPISODES - 1:
+        rest = run_episodes(*held_out, range(FIRST_EPISODES, VALIDATION_EPISODES))
+        success = np.append(success, rest.success)
+    cost = float(first.cost.mean())
+    return Checkpoint(np.array([success.sum(), -cost]), weights), {
+        "success_rate": float(success.mean()),
+        "validation_episodes": len(success),
+        "cost": cost,
+        "done": bool(config.stop_early) and success.sum() == VALIDATION_EPISODES,
+    }
+
+
+def training_figures(episodes: int, successes: int, tally: Tally) -> Row:
+    """Noise and exploration included."""
+    counts = dict(zip(FORCE_BINS, tally.histogram.sum(axis=0), strict=True))
+    return {"episodes": episodes, "successes": successes, **tally.summary(), **counts}

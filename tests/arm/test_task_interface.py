@@ -1,0 +1,216 @@
+"""What a task draws, shows and scores; grippers; and the six-axis tasks from end to end."""
+
+import ctypes
+import dataclasses
+import subprocess
+
+import gymnasium
+import jax
+import mujoco
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+import steadyhand
+from steadyhand import Draws, InputError, PoseRange, Subgoal, arm_task
+from steadyhand.arm.admittance import planner
+from steadyhand.arm.admittance.rollout import ContactRollout
+from steadyhand.arm.robot.model import load_arm
+from steadyhand.arm.tasks import scoring
+from steadyhand.arm.tasks.episodes import Stream, episode_random, replay, run_episodes
+from steadyhand.arm.tasks.task import SCENES
+from steadyhand.arm.training import contact_job, report
+from steadyhand.arm.training.config import ArmConfig
+from steadyhand.arm.training.evaluation import restore
+
+HAND = """<site name="nose" pos=".08 0 0"/>
+<body name="left" pos=".06 .02 0" euler=".3 0 0"><joint name="left" type="slide" axis="0 1 0"/>
+<geom size=".005" type="sphere"/></body>
+<body name="right" pos=".06 -.02 0"><joint name="right" axis="0 0 1"/>
+<geom size=".005" type="sphere" pos=".03 0 0"/></body>"""
+LINKAGE = """<tendon><fixed name="grip"><joint joint="left" coef="1"/></fixed></tendon>
+<equality><joint joint1="left" joint2="right"/></equality>
+<sensor><jointpos joint="left"/></sensor><actuator><position tendon="grip"/>"""
+
+
+@pytest.fixture(scope="module")
+def insert(pretrained):
+    return restore(pretrained / "peg-insert")
+
+
+def stating(tmp_path, custom, scene="peg-maze"):
+    path = tmp_path / "task.xml"
+    path.write_text(f'<mujoco><include file="{SCENES[scene]}"/><custom>{custom}</custom></mujoco>')
+    return path
+
+
+def test_a_gripper_is_held_where_home_has_it(six_axis_with):
+    changes = '<site name="nose" pos=".08 0 0"/>', HAND, "<actuator>", LINKAGE
+    path = six_axis_with(*changes, ".92 0 0", ".92 0 0 .01 .5")
+    arm, whole = load_arm(path, "nose"), mujoco.MjModel.from_xml_path(str(path))
+    assert (len(arm.joints), arm.model.nq) == (6, 13)
+    poses = []
+    for model, qpos in ((arm.model, arm.home), (whole, whole.key("home").qpos)):
+        data = mujoco.MjData(model)
+        data.qpos = qpos
+        mujoco.mj_kinematics(model, data)
+        poses.append(np.hstack([data.xipos, data.ximat]))
+    np.testing.assert_allclose(*poses, atol=1e-12)
+
+
+def test_a_task_goes_on_another_arm_with_only_its_tip_named(six_axis_with):
+    path = six_axis_with('name="start"', 'name="a"', 'name="goal"', 'name="b"')
+    task = arm_task("peg-insert", "nose", arm=path)
+    assert len(task.arm.joints) == 6 and np.linalg.norm(task.goal - task.start) == pytest.approx(
+        0.038
+    )
+    with pytest.raises(InputError, match="holds its own arm"):
+        arm_task("peg-maze", arm=path)
+
+
+def test_the_drawn_maze_takes_its_walls_goal_and_start_along(tmp_path):
+    custom = '<numeric name="draw/maze,ceiling" data=".02 .02 0"/>'
+    custom += '<text name="planner/sees" data="goal"/>'
+    env = gymnasium.make("steadyhand/PegMaze-v0", scene=stating(tmp_path, custom)).unwrapped
+    shifts = np.array([env.reset(seed=seed)[1]["drawn"]["maze,ceiling"] for seed in range(40)])
+    assert 0.018 < np.linalg.norm(shifts, axis=1).max() <= 0.02 and not shifts[:, 2:].any()
+    ends = []
+    for shift in (-0.01, 0.015):
+        first, _ = env.reset(seed=0, options={"maze,ceiling": [shift, 0, 0, 0, 0, 0]})
+        assert 0.03 * first[3] == pytest.approx(shift)
+        ends.append(0.03 * [env.step([-1, 0, 0]) for _ in range(4)][-1][0][0] - shift)
+    assert ends == pytest.approx([-0.06] * 2, abs=5e-4)  # against the near wall
+    for options, words in (
+        ({"hole": 1}, "draws no 'hole'"),
+        ({"maze,ceiling": [1, 2]}, "6 finite numbers"),
+        ({"start": [0.6, 0, 0.15]}, "starts in contact"),
+    ):
+        with pytest.raises(InputError, match=words):
+            env.reset(options=options)
+
+
+@pytest.mark.parametrize(
+    ("custom", "words"),
+    [
+        ('<numeric name="draw/mace" data="1 1 1"/>', "no body named 'mace'"),
+        ('<numeric name="draw/link3" data="1 1 1"/>', "part of the robot"),
+        ('<numeric name="draw/maze" data="1 1"/>', "6 finite numbers"),
+        ('<numeric name="draw/friction" data=".5 .2"/>', "friction"),
+        ('<numeric name="reward/speed" data="1"/>', "no cost named 'speed'"),
+        ('<numeric name="contact/sped" data="1"/>', "contact/speed"),
+        ('<text name="planner/sees" data="force"/>', "for six axes"),
+        ('<numeric name="goal/speed" data=".01"/>', "path1"),
+        ('<numeric name="contact/force" data="3"/><numeric name="goal/force" data="4"/>', "beyond"),
+    ],
+)
+def test_a_mistake_in_the_short_form_is_named(tmp_path, custom, words):
+    with pytest.raises(InputError, match=words):
+        arm_task(stating(tmp_path, custom))
+
+
+def test_costs_and_success_may_be_written_in_python(maze):
+    task = dataclasses.replace(
+        maze,
+        draws=Draws({"maze": PoseRange((0, 0, 0.001))}, friction=(0.1, 0.2)),
+        rewards={"time": 2.0, "height": 1.0},
+        costs={"height": lambda trace: trace.tip[:, 2]},
+        success=lambda trace: len(trace.time) == 50,
+    )
+    env = gymnasium.make("steadyhand/PegMaze-v0", scene=task)
+    env.reset(seed=0)
+    _, reward, ended, _, info = env.step(np.zeros(3))
+    assert info["costs"] == {"time": 2, "height": pytest.approx(0.17, abs=0.01)}
+    assert reward == -sum(info["costs"].values()) and not ended
+    assert env.step(np.zeros(3))[2]
+
+
+def test_the_hole_is_drawn_as_stated_and_only_the_sensor_has_its_bias(insert):
+    rollout = ContactRollout(insert.task, insert.levels, 1)
+    drawn = [insert.task.draws.draw(np.random.default_rng(seed)) for seed in range(300)]
+    hole, bias = (np.array([each[name] for each in drawn]) for name in ("hole", "force_bias"))
+    sizes = [np.linalg.norm(part, axis=1).max() for part in (hole[:, :3], hole[:, 3:], bias)]
+    assert sizes == pytest.approx([0.003, np.radians(2), 0.5], rel=0.02)
+    seen, pushes = [], []
+    for shift in (0, 0.002):
+        options = {"hole": [shift, 0, 0, 0, 0, 0], "force_bias": [0.1, 0, 0]}
+        rollout.restart(0, np.random.default_rng(0), options | {"start": insert.task.start})
+        seen.append(rollout.observe())
+        for _ in range(15):
+            rollout.follow(np.array([[0, 0, -1.0, 0, 0, 0]]))
+        pushes.append(rollout.stage.trace(0).force[-1, 2])
+    np.testing.assert_equal(*seen)  # the planner is not told where the hole is
+    assert pushes[0] == 0 and pushes[1] > 2
+
+
+def test_a_path_succeeds_only_on_it_at_its_force_and_in_contact():
+    task = arm_task("wipe")
+    time = 0.02 * np.arange(1, 377)
+    goal, force = task.path.at(time), np.tile([0, 0, 5.0], (len(time), 1))
+    assert np.linalg.norm(np.diff(goal, axis=0), axis=1).max() == pytest.approx(0.05 * 0.02)
+    good = scoring.Trace(
+        time, goal, goal, force, force[:, 2], task.goal_zone, task.wanted, task.path
+    )
+    assert task.success(good) and task.success(good._replace(force=0.91 * force))
+    assert not task.success(good._replace(force=0.89 * force))
+    assert not task.success(good._replace(tip=goal + np.array([0.011, 0, 0])))
+    assert not task.success(good._replace(peak=np.arange(376) != 40))
+    assert not task.success(scoring.Trace(*(part[:300] for part in good[:5]), *good[5:]))
+
+
+def test_an_action_turns_the_subgoal_by_its_share_of_the_reach(insert):
+    gains, start = insert.levels.gains, Rotation.from_rotvec([0.3, 2.0, -1.0])
+    tip, view = np.append(np.zeros(3), start.as_matrix()), planner.View((), 1, 1, 0.5)
+    aim = planner.aim(gains, view, tip, np.array([0, 3.0, 0, 0, 0, 4.0]))
+    turn = (Rotation.from_matrix(aim[3:].reshape(3, 3)) * start.inv()).as_rotvec()
+    wanted = gains.reach * np.array([0, 0.6, 0, 0, 0, 0.4 / gains.lever])
+    np.testing.assert_allclose(np.append(aim[:3], turn), wanted, rtol=2e-3, atol=1e-12)
+    np.testing.assert_allclose(planner.turn_between(tip, aim), turn, rtol=2e-3, atol=1e-12)
+
+
+def test_the_pretrained_run_inserts_and_its_c_does_the_same_and_says_done(
+    pretrained, insert, tmp_path
+):
+    task, levels, _ = insert
+    assert run_episodes(task, levels, 7, Stream.VALIDATION, range(8)).success.sum() >= 7
+    source = steadyhand.export(pretrained / "peg-insert", tmp_path, dt=0.002)[1]
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "c.so", "-lm"], check=True)
+    library, state = ctypes.CDLL(str(tmp_path / "c.so")), np.zeros(1000)
+    rollout, progress, path = ContactRollout(task, levels, 1), np.zeros(1), []
+    rollout.restart(0, episode_random(0, Stream.EVALUATION, 0))
+    goal = Subgoal(task.goal, task.goal_zone.rotation, np.zeros(6))
+
+    def step(_, arm):
+        torque = np.empty(7)
+        assert (
+            library.controller_step(*(x.ctypes for x in (state, *arm, *goal, torque, progress))) < 2
+        )
+        return torque
+
+    while not progress[0] and len(path) < 750:
+        rollout.batch.step_with(step)
+        path.append(rollout.batch.tip[0].copy())
+    np.testing.assert_allclose(path[:30], replay(task, levels, 0, 0).tip[:30], atol=1e-8)
+    assert progress[0] == 1 and np.linalg.norm(path[-1] - rollout.stage.zones[0].centre) < 0.006
+
+
+def test_training_on_six_axes_resumes_exactly_and_saves_a_certified_run(
+    insert, tmp_path, monkeypatch
+):
+    small = dataclasses.replace(contact_job.CONFIG, warmup=16, hidden=(8,), buffer_size=500)
+    monkeypatch.setattr(contact_job, "CONFIG", small)
+    monkeypatch.setattr("steadyhand.arm.training.validation.FIRST_EPISODES", 2)
+    monkeypatch.setattr(report, "write_report", lambda *_: None)
+    monkeypatch.setattr(report, "EPISODES", 1)
+    task = dataclasses.replace(arm_task("wipe"), seconds=0.3)
+    config = ArmConfig("wipe", steps=800, validate_every=400)
+    first, second = (contact_job.ContactJob(task, config, insert.levels) for _ in range(2))
+    half = jax.tree.map(np.array, first.advance(first.start()[0], 0)[0])
+    copy = jax.tree.map(np.array, half)
+    ends = first.advance(half, 1)[0], second.advance(copy, 1)[0]
+    np.testing.assert_equal(*([np.array(leaf) for leaf in jax.tree.leaves(end)] for end in ends))
+    with pytest.raises(InputError, match="one method"):
+        steadyhand.train("wipe", tmp_path, algorithm="HIRO")
+    steadyhand.train("peg-insert", tmp_path, steps=80, progress=False)
+    assert "however often it makes and breaks contact" in repr(steadyhand.check(tmp_path))
+    assert steadyhand.load(tmp_path, 0.001).parts.planner
+    assert not steadyhand.load(tmp_path, 0.001, residual=False).parts.planner
