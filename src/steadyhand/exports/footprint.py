@@ -1,7 +1,7 @@
 """What an export takes of a microcontroller, known without a compiler.
 
 The figures for a Cortex-M4F are a model of GCC at -O2 with no fused operations, fitted to err high.
-`benchmarks/firmware.py` holds it against the compiler and an emulator.
+`benchmarks/loops_firmware.py` holds it against the compiler and an emulator.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from steadyhand.plants.scalars import TESTS, Program
 # Instructions for each operation that is not one, with its share of the constants to load.
 _ARITHMETIC = dict.fromkeys(("maximum", "minimum"), 6.0) | dict.fromkeys(TESTS, 3.6)
 _ARITHMETIC |= dict.fromkeys(("sin", "cos", "exp"), 150) | dict.fromkeys(("floor", "rint"), 45)
-_OVERHEAD = {"call": 40, "input": 1.2, "store": 1, "branch": 1.75, "spill": 0.45}
+_OVERHEAD = {"call": 40, "input": 1.2, "store": 1, "branch": 1.75, "spill": 0.44}
 _CROWDED = 32, 48  # past each of these counts of live values, an operation is likelier to spill
 _BYTES = 4.6  # of flash for an instruction, with its share of the constants
 

@@ -29,15 +29,15 @@ class Size(NamedTuple):
     pieces: tuple[int, int] = (1, 1)
 
 
-_ALL = (0, 1, 2, 3)
-# In order of cost. Most of what learning gains needs little more than the linear path.
+_MOST, _ALL = (0, 1, 3), (0, 1, 2, 3)
+# In order of cost. For their instructions, a few hidden units gain more than a fourth rate does.
 SIZES = (
     Size(()),
     Size((1,)),
     Size((0, 2)),
-    Size((0, 1, 3)),
-    Size(_ALL),
-    *(Size(_ALL, (width,)) for width in (2, 3, 4, 5, 6, 8)),
+    Size(_MOST),
+    *(Size(_MOST, (width,)) for width in (2, 3, 4, 5, 6)),
+    *(Size(_ALL, (width,)) for width in (6, 8)),
     *(Size(_ALL, hidden, (2, 2)) for hidden in ((8,), (8, 8), (12, 12), (16, 16))),
     Size(_ALL, HIDDEN, (GROUPS, PIECES)),
 )

@@ -18,7 +18,7 @@ from steadyhand.plants.plant import Plant
 from steadyhand.progress import slow
 
 EVALUATIONS = 40  # of the Riccati equation, to narrow one cell
-ROUNDS, TRIES = 5, 20
+ROUNDS, TRIES = 5, 14
 LEAST_SHARE = 1e-3  # of the decay, that any one error is given at first
 _NO_METRIC = "float32: no metric was found: with the rounding, the loop has too little to spare"
 
@@ -75,13 +75,21 @@ def _first(search: MetricSearch, cell: Cell, margin: Margin) -> Ellipsoid:
 
 
 def _starts(search: MetricSearch, cell: Cell, margin: Margin) -> Iterator[tuple[Scaling, float]]:
-    """Larger scalings and a slower decay are likelier to have a metric, but a wider one."""
     loop, gap = search.loop, (1 - cell.decay) / (1 - SLACK)
     if len(cell.multipliers) == len(loop.radius):
         yield Scaling(cell.multipliers, cell.scalings), gap
+    yield from _from_margin(search, cell, margin, gap)
+    finer = least_gain(loop, margin.scaling, iterations=60, frequencies=300)  # it missed a peak
+    yield from _from_margin(search, cell, finer, gap)
+
+
+def _from_margin(
+    search: MetricSearch, cell: Cell, margin: Margin, gap: float
+) -> Iterator[tuple[Scaling, float]]:
+    """Larger scalings and a slower decay are likelier to have a metric, but a wider one."""
     if margin.scaling is None or not margin.gain < 1:
         return
-    (multipliers, scalings), outside = margin.scaling, search.outside
+    (multipliers, scalings), outside, loop = margin.scaling, search.outside, search.loop
     # A state that moves nothing has next to no multiplier, which would stretch the ellipsoid.
     total, felt = multipliers @ outside, outside > 1e-12 * outside.max()
     multipliers = np.maximum(multipliers, felt * LEAST_SHARE * total / outside.clip(1e-300))
