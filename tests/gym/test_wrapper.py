@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
+import reacher
 from gymnasium.utils.env_checker import check_env
 
 import steadyhand
@@ -213,3 +214,25 @@ def test_a_saved_agent_is_certified_and_acts_as_it_did_in_the_wrapper(tmp_path):
         env.save(tmp_path / "a")
     with pytest.raises(InputError, match="transpose"):
         env.save(tmp_path / "c", [(weight.T, bias) for weight, bias in layers])
+
+
+def test_the_core_on_reacher_is_as_good_as_a_hand_tuned_pd():
+    env = gymnasium.make("Reacher-v5")
+    plant = steadyhand.linear_plant(**reacher.KEYS)
+    loop = CertifiedLoop(env, plant, reacher.measurement, reacher.reference)
+    ours = reacher.mean_return(loop, lambda _: [0, 0], range(10))
+    assert ours > reacher.mean_return(env, reacher.pd(0.15, 0.04), range(10))
+    loop.reset(seed=0)
+    assert all(loop.step(np.sign([k % 7 - 3, 1]))[-1]["in_region"] for k in range(50))
+
+
+def test_a_gentle_core_is_asked_for_by_name_or_by_a_price_on_effort():
+    def peak(gentle=None, **keys):
+        env = wrap(Tank(), describe(-1.0, pi=None, **keys), gentle=gentle)
+        assert play(env, [0.0] * 400)[-1]["guarantee"] != "none"
+        assert env.unwrapped.x == pytest.approx(0.2, abs=1e-3)
+        return commands(play(env, [0.0] * 20)).max()
+
+    assert peak(True) == peak(cost={"effort": 1}) < 0.9 * peak()
+    with pytest.raises(InputError, match="its own controller"):
+        wrap(Tank(), gentle=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import tempfile
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from steadyhand.certificate.storage import checked, publish
 from steadyhand.controller.law import Law
 from steadyhand.controller.residual import Residual
 from steadyhand.controller.storage import SavedController, pack
-from steadyhand.errors import InputError
+from steadyhand.errors import InputError, NotCertified
 from steadyhand.plants.plant import Plant
 from steadyhand.simulation.registry import loop_task
 
@@ -27,11 +28,13 @@ class Proved(NamedTuple):
     case: ProvedCase
 
 
-def proved(source: str | Path | Plant, residual: bool) -> Proved:
+def proved(source: str | Path | Plant, residual: bool, gentle: bool | None) -> Proved:
     """From a run's folder, or designed now for a plant, a plant file or a task's name."""
     if isinstance(source, Plant):
-        return _designed_once(source)
+        return _designed_once(source, gentle)
     if isinstance(source, str | Path) and Path(source).is_dir():
+        if gentle:
+            raise InputError("a run has its core already: for gentle=True, give the plant instead")
         found = _read(Path(source))
         # A run that dropped its learned part is its first core, which was saved with room for one.
         if residual and found.controller.law.residual is None:
@@ -40,7 +43,7 @@ def proved(source: str | Path | Plant, residual: bool) -> Proved:
             if (start := Path(source) / PI_FOLDER).is_dir():
                 return _read(start)
         return found
-    return _designed(source)
+    return _designed(source, gentle)
 
 
 def save(folder: Path, loop: Proved, law: Law) -> None:
@@ -79,13 +82,20 @@ def _read(folder: Path) -> Proved:
     return Proved(controller, certificate.cases[0])
 
 
-def _designed(source: str | Path | Plant) -> Proved:
+def _designed(source: str | Path | Plant, gentle: bool | None) -> Proved:
     from steadyhand.design.equip import equip
+    from steadyhand.design.gentle import calls_for_gentle, gentle_design
     from steadyhand.design.refusal import design_or_explain
     from steadyhand.runs import saved
 
+    task, core = loop_task(source), None
+    if gentle:
+        core = gentle_design(task)
+    elif gentle is None and calls_for_gentle(task.plant):
+        with contextlib.suppress(NotCertified):
+            core = gentle_design(task)
     # Only the linear core runs here, so the proof needs no box, which leaves a region more room.
-    found = equip(design_or_explain(loop_task(source), grow=False), residual=True)
+    found = equip(core or design_or_explain(task, grow=False), residual=True)
     with tempfile.TemporaryDirectory() as folder:
         saved.save(Path(folder), found, found.law)
         return _read(Path(folder))

@@ -42,6 +42,9 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     action. `dt` is `env`'s period, and is needed if it has no attribute of that name. The agent
     sees `Controller.observe`; with `observe_env`, then `env`'s own observation too.
 
+    A `gentle` core weighs its commands against its error, for a reward that charges for them. That
+    is the default for a linear plant that has limits and does not settle by itself.
+
     `info["guarantee"]` is "contraction", "bounded", "bounded tracking" or "none".
     """
 
@@ -59,6 +62,7 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         disturbance: Reader | None = None,
         dt: float | None = None,
         observe_env: bool = False,
+        gentle: bool | None = None,
     ) -> None:
         given = {"plant": plant, "measurement": measurement, "reference": reference, "dt": dt}
         given |= {"action": action, "command": command, "state": state, "observe_env": observe_env}
@@ -67,6 +71,7 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             _disable_deepcopy=True,
             first_command=first_command,
             disturbance=disturbance,
+            gentle=gentle,
             **given,
         )
         if not isinstance(env, gymnasium.Env) or not _continuous(env.action_space):
@@ -75,7 +80,7 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             raise InputError(f'action must be "residual" or "subgoal", not {action!r}')
         gymnasium.Wrapper.__init__(self, env)
         self._subgoals = action == "subgoal"
-        self._loop = proved.proved(plant, residual=not self._subgoals)
+        self._loop = proved.proved(plant, not self._subgoals, gentle)
         self.plant = described = self._loop.case.plant
         _require_period(env, described, dt)
         # A subgoal depends on the plant's state, so it must never refill a residual's budget.

@@ -79,6 +79,10 @@ class Trial:
         return bandwidth(self.problem.angles, self._sensitivities(self._true)[0][0])
 
     @property
+    def responses(self) -> Closed:
+        return self._true
+
+    @property
     def through(self) -> np.ndarray:
         return self._true.through
 
