@@ -14,6 +14,7 @@ from steadyhand.identification.ranges import Entry
 
 MOST_PERIODS = 50  # of delay and states together, beyond which a design grows slow
 EDGE = 0.15  # of an input's range: the operating point keeps this far from its ends
+NEAR = 0.6  # of the way to a reference
 
 
 class OperatingPoint(NamedTuple):
@@ -46,6 +47,10 @@ def operating_point(log: Log, fits: Sequence[Fit], entries: Sequence[Entry]) -> 
     inverse = span[:, None] * np.linalg.pinv((gain * span / radius[:, None])[:t]) / radius[:t]
     rest = mean + inverse @ (middle * ~lasting - level)[:t]
     needed = abs(inverse) @ (radius * ~lasting)[:t] + 1e-300
+
+    # The weakest plant of the range must come near each reference too.
+    best = [min(e.gain_error for e in entries if e.output == i) for i in range(t)]
+    needed *= max(NEAR / (1 - max(best)), 1)
 
     def around(u: np.ndarray) -> OperatingPoint:
         share = min(1, (0.9 * np.minimum(u - low, high - u) / needed).min())

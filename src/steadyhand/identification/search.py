@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.signal import correlate
@@ -12,6 +12,7 @@ from scipy.signal import correlate
 from steadyhand.identification.channel import Channel
 from steadyhand.identification.estimation import Fit
 from steadyhand.identification.log import Log
+from steadyhand.identification.neighbours import neighbours
 from steadyhand.identification.terms import Term, Terms
 
 MAX_ORDER = 4
@@ -60,9 +61,8 @@ def terms_of(fit: Fit) -> list[Term]:
 
 def gains_of(fit: Fit) -> list[np.ndarray]:
     """Each term's numerator, from the lowest power up."""
-    return np.split(
-        fit.solutions[0].gains, np.cumsum([t.zeros + 1 for t in terms_of(fit)], dtype=int)
-    )[:-1]
+    ends = np.cumsum([term.zeros + 1 for term in terms_of(fit)], dtype=int)
+    return np.split(fit.solutions[0].gains, ends)[:-1]
 
 
 def score(fit: Fit) -> float:
@@ -108,14 +108,9 @@ def first_order(log: Log, output: int) -> Fit:
     for channel in (Channel.plain(log, output), Channel.plain(log, output, high_pass=True)):
         fit = Fit(Terms((), count), np.zeros(0), (channel,), starts_at_rest(log, output))
         for j in [*range(len(log.inputs))] * min(len(log.inputs), 2):
-            echo = correlate(channel.target[:count], np.diff(channel.u[j, 0], prepend=0))[
-                count - 1 :
-            ]
-            delays = [
-                0,
-                *np.geomspace(1.5, count / 4, 12),
-                abs(np.diff(echo[: count // 4])).argmax(),
-            ]
+            echo = correlate(channel.target[:count], np.diff(channel.u[j, 0], prepend=0))
+            steepest = abs(np.diff(echo[count - 1 :][: count // 4])).argmax()
+            delays = [0, *np.geomspace(1.5, count / 4, 12), steepest]
             lags = np.geomspace(2, count / 2, 5)
             fit = _best_start(fit, (Term(j, d, (lag,)) for lag in lags for d in delays))
         fits.append(fit.improved())
@@ -132,6 +127,7 @@ def _best_start(fit: Fit, candidates: Iterable[Term]) -> Fit:
 def _grown(best: Fit, j: int, integrators: int) -> Fit:
     """Try each form that is one change from the best so far, until none is better."""
     left, log = set[tuple[int, ...]](), best.channels[0].log
+    alone = len(log.inputs) == len(log.outputs) == 1
     for _ in range(2 * MAX_ORDER):
         parent, terms = best, terms_of(best)
         own = next((term for term in terms if term.input == j), None)
@@ -139,9 +135,7 @@ def _grown(best: Fit, j: int, integrators: int) -> Fit:
             break
         left.add(own.form)
         frozen = dataclasses.replace(parent, channels=(parent.channels[0].frozen,))
-        for starts in _neighbours(
-            own, len(log.u), integrators, len(log.inputs) == len(log.outputs) == 1
-        ):
+        for starts in neighbours(own, len(log.u), integrators, alone):
             new = starts[0]
             simpler = new.order + new.zeros < own.order + own.zeros
             if (simpler or new.form not in left) and new.zeros < new.order <= MAX_ORDER:
@@ -150,72 +144,3 @@ def _grown(best: Fit, j: int, integrators: int) -> Fit:
             break
     without = [term for term in terms_of(best) if term.input != j]
     return min(best, _with(best, without).improved(), key=score)
-
-
-def _neighbours(term: Term, samples: int, integrators: int, alone: bool) -> Iterator[list[Term]]:
-    """For each form, some starts. What a new factor adds in lag is taken from the delay."""
-    term = term.ordered()
-    span = min(
-        term.delay + sum(term.lags) + sum(1 / w for w in term.resonance[:1]) + 2, samples / 4
-    )
-    delays = {share * term.delay for share in (0, 0.4, 0.75, 1)}
-    lags, stable = np.geomspace(0.7, span, 6), term.lags[term.unstable :]
-    count = int(np.log(8 * span) / 0.2)
-    rings = [(w, 0.12) for w in np.geomspace(0.3 / span, 2.4, count)]
-
-    def starts(*terms: Term) -> list[Term]:
-        return [one._replace(delay=delay) for one in terms for delay in sorted(delays)]
-
-    longer = [term._replace(lags=(*term.lags, lag)) for lag in lags]
-    yield starts(*longer)
-    if term.zeros < 1 + bool(term.resonance):
-        yield starts(term._replace(zeros=term.zeros + 1))
-    if not term.zeros:
-        yield starts(*(one._replace(zeros=1) for one in longer))
-        yield starts(term._replace(lags=(*term.lags, 4 * span), zeros=1))
-        if stable and term.delay > 2:  # an inverse response passes for a dead time, and skews a lag
-            pairs = [
-                (a, a * b)
-                for a in np.geomspace(0.1, 1, 4) * (stable[0] + term.delay)
-                for b in (0.25, 0.8)
-            ]
-            early = term._replace(delay=0.1 * term.delay, zeros=1)
-            yield [
-                early._replace(lags=(*term.lags[: term.unstable], *pair, *stable[1:]))
-                for pair in pairs
-            ]
-    else:
-        yield starts(term._replace(zeros=term.zeros - 1))
-        if stable:  # a zero may only cancel a lag
-            first, places = term.lags[: term.unstable], range(len(stable))
-            rests = [(*first, *stable[:k], *stable[k + 1 :]) for k in places]
-            yield starts(*(term._replace(zeros=term.zeros - 1, lags=rest) for rest in rests))
-    if not term.resonance:
-        ringing = [term._replace(resonance=ring) for ring in rings]
-        yield starts(*ringing)
-        yield [one._replace(zeros=2) for one in ringing]
-        if stable:
-            yield starts(*(one._replace(lags=term.lags[:-1]) for one in ringing))
-    else:
-        w, zeta = term.resonance
-        split = (
-            term._replace(resonance=(), lags=(*term.lags, k * zeta / w, zeta / k / w))
-            for k in (1.3, 3)
-        )
-        yield starts(*split)
-    if stable:
-        yield starts(term._replace(lags=term.lags[:-1]))
-    if term.integrator:
-        fewer = term._replace(integrator=term.integrator - 1)
-        yield [fewer._replace(lags=(*term.lags, share * samples)) for share in (0.1, 0.9)]
-    if term.integrator < integrators and not term.unstable:
-        more = term._replace(integrator=term.integrator + 1)
-        if stable:
-            yield starts(more._replace(lags=stable[1:]))
-            yield starts(more, *(more._replace(lags=(lag, *stable[1:])) for lag in lags))
-        else:
-            yield starts(more)
-    if alone and not term.unstable and (term.integrator or stable):
-        growing, rest = term._replace(unstable=True, integrator=0), stable[not term.integrator :]
-        times = np.geomspace(3, samples / 5, 6)
-        yield starts(*(growing._replace(lags=(time, *rest)) for time in times))

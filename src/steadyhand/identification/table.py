@@ -39,7 +39,7 @@ class Table:
             lines = io.StringIO(text, newline=None).readlines()
             self.delimiter, first, header, width = self._layout(lines[:HEAD])
             cells = pd.read_csv(
-                io.StringIO("".join(lines[first:])),
+                io.StringIO("\n" * first + "".join(lines[first:])),
                 sep=r"\s+" if self.delimiter == " " else self.delimiter,
                 names=range(width + 1),
                 dtype=str,
@@ -47,9 +47,9 @@ class Table:
                 skipinitialspace=True,
                 skip_blank_lines=False,
             )
-        except (csv.Error, pd.errors.ParserError, pd.errors.ParserWarning) as error:
+        except (csv.Error, pd.errors.ParserError) as error:
             raise InputError(f"{path} is not a table with rows of one length: {error}") from None
-        cells.index += first + 1
+        cells.index += 1
         cells = cells[~cells[0].str.startswith("#", na=False)]
         if len(surplus := cells.pop(width).str.strip().replace("", None).dropna()):
             raise InputError(
