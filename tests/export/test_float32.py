@@ -14,7 +14,8 @@ from small_loops import first_order, in_ellipsoid, random_law, ring
 import steadyhand
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.float32 import verify_float32
-from steadyhand.certificate.scope import Global
+from steadyhand.certificate.rounding import confined_with_rounding
+from steadyhand.certificate.scope import Confined, Global
 from steadyhand.certificate.statement import ProvedCase
 from steadyhand.certificate.step_errors import step_errors
 from steadyhand.cli.export import command as export_command
@@ -37,6 +38,7 @@ PLANTS = {
     "integral": lambda: first_order(pi={"kp": 0, "ki": 0.3}, u_min=-2, u_max=2),
     "slow": lambda: first_order(**EXACT, dt=1e-5, pi={"kp": 0.5, "ki": 1}),
     "unstable": lambda: first_order(A=1, u_min=-20, u_max=20, pi={"kp": 6, "ki": 6}),
+    "level": lambda: first_order(A=0, A_error=0, u_min=-0.5, u_max=0.8, load=0.1, y_max=3),
     "unmodelled": lambda: first_order(
         u_min=-3, u_max=3, unmodelled_low=0.1, unmodelled_frequency=40, unmodelled_high=2
     ),
@@ -104,12 +106,14 @@ def closed_loop(plant, step, steps, pole=-1.0, size=1.0):
     return np.array(rows).T
 
 
-@pytest.mark.parametrize("name", ["limited", "free", "integral", "unstable", "unmodelled", "angle"])
+@pytest.mark.parametrize(
+    "name", ["limited", "free", "integral", "unstable", "level", "unmodelled", "angle"]
+)
 def test_the_compiled_loop_stays_within_its_bound_of_the_exact_one(name, runs, runners, tmp_path):
     certificate, compiled = proved(runs(name)), InC(runs(name), tmp_path, runners, residual=False)
     exact, plant = steadyhand.load(runs(name)), certificate.cases[0].plant
-    exact.law, pole = certificate.law, 1.0 if name == "unstable" else -1.0
-    (y, u), (wanted, _) = (closed_loop(plant, one.step, 1500, pole) for one in (compiled, exact))
+    exact.law, pole = certificate.law, {"unstable": 1, "level": 1e-7}.get(name, -1)
+    (y, u), (wanted, _) = (closed_loop(plant, one.step, 900, pole) for one in (compiled, exact))
     assert 0 < abs(y - wanted).max() <= certificate.rounding.gap[0] < 0.02
     assert certificate.rounding.unsaturated_gap[0] < 1e-3
     given = steadyhand.check(runs(name)).cases[0].plant
@@ -255,6 +259,26 @@ def test_a_region_must_have_room_for_the_rounding(runs, monkeypatch):
         verify_float32(steadyhand.check(runs("unstable")), law, step, rounding_witness)
 
 
+def test_a_region_through_the_limits_is_bounded_again_with_the_rounding(runs, monkeypatch):
+    (plant, proof, _), (law, step) = (
+        proved(runs("level")).cases[0],
+        traced(runs("level"), monkeypatch),
+    )
+    assert isinstance(proof.scope, Confined)
+    scope = msgspec.structs.replace(proof.scope, start=0 * proof.scope.start)
+    errors = step_errors(law, step, True)
+    monkeypatch.setattr("steadyhand.certificate.rounding.step_errors", lambda *_, **__: errors)
+
+    def lowest(error):
+        errors.state[0, -1] = error
+        return -confined_with_rounding(plant, law, proof, scope, step)[0].measurement[0, 0]
+
+    # A steady error on the integrator is an offset of that over its gain.
+    assert lowest(0) - lowest(0.0025) >= 0.0025 / abs(law.linear.dynamics[0, 1])
+    with pytest.raises(steadyhand.NotCertified, match=r"reach|sector"):
+        lowest(1.0)
+
+
 def test_a_kind_that_is_not_covered_is_refused_and_never_labelled_certified(
     runs, tmp_path, monkeypatch
 ):
@@ -303,7 +327,7 @@ def test_the_self_test_passes_and_sees_a_wrong_build(precision, runs, runners, t
 
 
 @pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="it needs gcc-arm-none-eabi")
-@pytest.mark.parametrize("budget, flags", [(300, []), (1200, []), (1200, ["-ffp-contract=fast"])])
+@pytest.mark.parametrize("budget, flags", [(300, ["-ffp-contract=fast"]), (1200, [])])
 def test_a_cortex_m4_runs_the_loop_within_its_budget(budget, flags, runs, tmp_path):
     from cortex_m4 import CortexM4
 

@@ -22,7 +22,7 @@ from steadyhand.certificate.loop import (
 )
 from steadyhand.certificate.premises import require_premises
 from steadyhand.certificate.proof import Cell, Claims, Extent, Members, Proof, SlopeBox
-from steadyhand.certificate.reach import reach, sector
+from steadyhand.certificate.reach import More, reach, sector
 from steadyhand.certificate.scope import Confined, Global, Scope
 from steadyhand.controller.build import layout_of
 from steadyhand.controller.law import Law
@@ -92,7 +92,7 @@ def verify(plant: Plant, law: Law, proof: Proof) -> Claims:
         extent = Extent(share * tube.x, tube.x, tube.y)
         tube = _tube_inside_region(plant, cells) if len(proof.blocks) == 1 else tube
     elif isinstance(proof.scope, Confined):
-        extent, converges = _confined(plant, law, proof, proof.scope)
+        extent, converges = confined(plant, law, proof, proof.scope)
     require_conformance(plant, law, proof)
     rate, free = float(np.sqrt(squared_rate)), offset_free(plant, law, proof)
     narrow = _unsaturated_tube(plant, law, proof, cells, tube)
@@ -173,9 +173,11 @@ def offset_free(plant: Plant, law: Law, proof: Proof) -> np.ndarray:
     return result
 
 
-def _confined(plant: Plant, law: Law, proof: Proof, scope: Confined) -> tuple[Extent, bool]:
+def confined(
+    plant: Plant, law: Law, proof: Proof, scope: Confined, more: More = None
+) -> tuple[Extent, bool]:
     """What the runs can reach, and whether the cells compare them only with their rest."""
-    found = reach(plant, law, proof.box, scope, proof.partition.members(0))
+    found = reach(plant, law, proof.box, scope, proof.partition.members(0), more)
     covered, met = np.array(scope.least_slopes(plant, law)), sector(plant, law, found)
     require(covered <= met, "sector: a command can pass its limit by more than the cells cover")
     # Between any two runs, a limit that is reached has its least slope.

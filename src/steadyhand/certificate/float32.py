@@ -13,9 +13,14 @@ from msgspec.structs import replace
 from steadyhand.certificate.checker import closed_loops, verify
 from steadyhand.certificate.condition import require
 from steadyhand.certificate.proof import Proof
-from steadyhand.certificate.rounding import Rounding, Search, verify_rounding
+from steadyhand.certificate.rounding import (
+    Rounding,
+    Search,
+    confined_with_rounding,
+    verify_rounding,
+)
 from steadyhand.certificate.roundoff import TINY, UNIT
-from steadyhand.certificate.scope import Global, Regional
+from steadyhand.certificate.scope import Confined, Global, Regional
 from steadyhand.certificate.statement import Certificate, ProvedCase, _allowed, _down, _reached, _up
 from steadyhand.certificate.step_errors import Step
 from steadyhand.controller.law import Core, Law, Linear, RateLimit
@@ -45,24 +50,30 @@ class Float32Certificate(Certificate):
 
     def in_float32(self) -> list[str]:
         (plant, proof, claims), (sizes, gap, narrow) = self.cases[0], self.rounding
-        tracked, region = [plant.measurements[i] for i in plant.tracked], proof.scope.anchored
+        tracked, scope = [plant.measurements[i] for i in plant.tracked], proof.scope
         far, near = (_reached(tracked, bound[plant.tracked]) for bound in (gap, narrow))
-        if far != near and plant.limited.any() and not region:
+        if claims.only_converges:
+            near += " while no limit is reached"
+        elif far != near and np.min(scope.least_slopes(plant, self.law)) < 1:
             near += f" while no limit is reached, and {far} even at a limit"
-        start = "the same start" if region else "the same state after the first step"
+        start = "the same start" if scope.anchored else "the same state after the first step"
+        where = " in the region" * (scope.name != Global.name)
         sentences = [
-            f"Rounding moves a run by at most {near}, from the exact loop's run with {start}, and "
-            "the same references, load, noise and residual."
+            f"Rounding moves a run{where} by at most {near}, from the exact loop's run with "
+            f"{start}, and the same references, load, noise and residual."
         ]
+        if claims.only_converges:
+            sentences.append(
+                "With constant references and load, and through any limit, such a run ends within "
+                f"{far} of the exact loop's rest."
+            )
         if (free := claims.offset_free).any():
             signals = [signal for signal, own in zip(tracked, free, strict=True) if own]
             sentences.append(
                 "At a rest clear of the limits, the error ends within "
                 f"{_reached(signals, narrow[plant.tracked][free])}."
             )
-        if region:
-            sentences.append("The region has room for that: a run in float32 reaches no limit.")
-        else:
+        if not scope.anchored:
             states = ", ".join(f"{_down(size):g}" for size in sizes.state)
             sentences.append(
                 "Those bounds are for an exact run that stays this near the operating point: "
@@ -71,6 +82,10 @@ class Float32Certificate(Certificate):
                 f"{_allowed(plant.inputs, sizes.command)}, and the controller's states "
                 f"±({states}). For one that goes k times as far they are k times as large."
             )
+        if scope.anchored:
+            sentences.append("The region has room for that: a run in float32 reaches no limit.")
+        elif claims.region is not None:
+            sentences.append("The region's bounds, and any limits that it keeps, hold in float32.")
         if self.law.residual is not None:
             sentences.append(
                 "The residual keeps to its cap, and is exactly zero from "
@@ -125,7 +140,7 @@ def verify_float32(
     """`step` was traced from `law`, a `rounded_law`. Raises NotCertified."""
     (plant, proof, _), *others = certificate.cases
     parts = {name for name, part in law._asdict().items() if part is not None}
-    known = type(proof) is Proof and type(proof.scope) in (Global, Regional)
+    known = type(proof) is Proof and type(proof.scope) in (Global, Regional, Confined)
     require(
         known and parts <= _COVERED and not others,
         "float32: the proof of rounding does not cover this kind of controller or of certificate",
@@ -141,6 +156,9 @@ def verify_float32(
         blocks = (replace(one, cells=tuple(islice(left, len(one.cells)))) for one in proof.blocks)
         proof = replace(proof, blocks=tuple(blocks), envelope=share * proof.envelope)
         claims = verify(plant, law, proof)
+    if isinstance(proof.scope, Confined):  # its wider bounds hold for the exact runs too
+        extent, converges = confined_with_rounding(plant, law, proof, proof.scope, step)
+        claims = replace(claims, region=extent, only_converges=converges)
     return Float32Certificate(
         law,
         (ProvedCase(plant, proof, claims),),

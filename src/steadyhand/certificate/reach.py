@@ -32,6 +32,7 @@ from steadyhand.plants.plant import Plant
 
 ROUNDS = 60  # of the search for intervals that reproduce themselves
 _WIDER = 1.002
+More = Callable[[Loop], Loop] | None  # appends further terms and signals, as rounding does
 
 
 class Reach(NamedTuple):
@@ -64,11 +65,14 @@ class CellPlant(NamedTuple):
         return cls(members, span, found, sampling.motion(plant, span, local) if moves else None)
 
 
-def reach(plant: Plant, law: Law, box: SlopeBox, scope: Confined, members: Members) -> Reach:
+def reach(
+    plant: Plant, law: Law, box: SlopeBox, scope: Confined, members: Members, more: More = None
+) -> Reach:
     """Over all cells. Raises NotCertified unless each keeps to the scope and the plant's limits."""
     found = []
     for span in leaves(whole_span(plant, members), scope.splits):
-        found.append(cell_reach(plant, law, box, scope, CellPlant.of(plant, members, span, scope)))
+        cell = CellPlant.of(plant, members, span, scope)
+        found.append(cell_reach(plant, law, box, scope, cell, more))
         require_inside(plant, scope, found[-1])
     return joined(found)
 
@@ -106,13 +110,17 @@ def has_room(plant: Plant, found: Reach) -> bool:
 
 
 @np.errstate(all="ignore")
-def cell_reach(plant: Plant, law: Law, box: SlopeBox, scope: Confined, cell: CellPlant) -> Reach:
+def cell_reach(
+    plant: Plant, law: Law, box: SlopeBox, scope: Confined, cell: CellPlant, more: More = None
+) -> Reach:
     """It holds until the state or the input first leaves the scope's box."""
     (n, m, p), alone = plant.model.shape, Surroundings.none(plant, cell.members)
     free, loop = (
         close_loop(plant, law, box, scope, cell.members, cell.sampled, alone, gains=gains)
         for gains in (np.ones((2, m)), scope.gains)
     )
+    if more is not None:
+        free, loop = more(free), more(loop)
     names, count = loop.names, len(loop.signals)
     given = _given(plant, law, loop, cell.sampled)
     # The state's rate of change at each sample is bounded too, as the last signals.

@@ -14,18 +14,20 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from steadyhand.certificate import sampling
-from steadyhand.certificate.checker import CheckedCell, Tube, closed_loops, scope_use
+from steadyhand.certificate.checker import CheckedCell, Tube, closed_loops, confined, scope_use
 from steadyhand.certificate.condition import require
 from steadyhand.certificate.impulse import peak_bounds
 from steadyhand.certificate.inequality import require_dissipation, signal_bounds
-from steadyhand.certificate.loop import close_loop, surroundings
-from steadyhand.certificate.proof import Cell, Members, Proof
+from steadyhand.certificate.loop import Loop, close_loop, surroundings
+from steadyhand.certificate.proof import Cell, Extent, Members, Proof
 from steadyhand.certificate.roundoff import TINY
+from steadyhand.certificate.scope import Confined
 from steadyhand.certificate.step_errors import Errors, Step, require_agreement, step_errors
 from steadyhand.controller.build import layout_of
 from steadyhand.controller.law import Law
@@ -81,7 +83,7 @@ def verify_rounding(plant: Plant, law: Law, proof: Proof, step: Step, search: Se
     def proved(loops: list[CheckedCell]) -> list[CheckedCell]:
         return _proved(plant, proof, loops, search(plant, law, proof, loops))
 
-    rounded = proved([_with_errors(law, one, errors, sizes) for one in cells])
+    rounded = proved([_difference(law, one, errors, sizes) for one in cells])
     gap = _tube(plant, rounded)
     if scope.anchored:
         both, between = Tube(*map(np.add, exact, gap)), sampling.between_samples(plant, scope)
@@ -92,16 +94,39 @@ def verify_rounding(plant: Plant, law: Law, proof: Proof, step: Step, search: Se
     for one in cells:
         model = one.members, one.sampled, surroundings(plant, one.members, between, proof.envelope)
         loop = close_loop(plant, law, proof.box, scope, *model, saturating=False)
-        free.append(_with_errors(law, one._replace(loop=loop), errors, sizes))
+        free.append(_difference(law, one._replace(loop=loop), errors, sizes))
     narrow, summable = Tube.empty(plant), len(proof.blocks) == 1 and plant.unmodelled is None
     for (members, loop, *_), (*_, cell, _) in zip(free, rounded, strict=True) if summable else ():
         narrow.widen(members, loop, peak_bounds(loop, cell.metric))
     if not summable or np.isinf(narrow.y).any():
         narrow = gap
-        if plant.limited.any() and not scope.anchored:
+        if np.min(scope.least_slopes(plant, law)) < 1:
             with contextlib.suppress(NotCertified):
                 narrow = _tube(plant, proved(free))
     return Rounding(sizes, gap.y, np.minimum(narrow.y, gap.y))
+
+
+@np.errstate(all="ignore")
+def confined_with_rounding(
+    plant: Plant, law: Law, proof: Proof, scope: Confined, step: Step
+) -> tuple[Extent, bool]:
+    """`checker.confined`, for all runs from a reset whose errors are within their bounds.
+
+    Its signals are a run's own, so only the references and disturbances need their sizes.
+    """
+    errors, members = step_errors(law, step, from_reset=True), proof.partition.members(0)
+    limits = np.array([plant.u_min, plant.u_max])
+    # A face of the box of states may count on a command's being exactly its clipped v.
+    clipped = np.isfinite(plant.rate_limit) | ~errors.command.any(axis=1)
+    require(
+        (np.float32(limits) == limits).all() and (clipped.all() or np.isinf(scope.state).all()),
+        "float32: the proof of this region needs commands that keep exactly to their limits",
+    )
+    none = Sizes(*(0 * part for part in _usual_sizes(plant, law)))
+    sizes = none._replace(
+        reference=scope.reference_radius(plant), disturbance=law.frame.disturbance_scale
+    )
+    return confined(plant, law, proof, scope, partial(_with_errors, law, members, errors, sizes))
 
 
 def _proved(
@@ -135,12 +160,19 @@ def _controller(members: Members) -> slice:
     return slice(len(members.states), len(members.states) + len(members.controller))
 
 
-def _with_errors(law: Law, checked: CheckedCell, errors: Errors, sizes: Sizes) -> CheckedCell:
+def _difference(law: Law, checked: CheckedCell, errors: Errors, sizes: Sizes) -> CheckedCell:
+    """The two runs share all that comes from outside."""
+    none = 0 * checked.loop.disturbed
+    quiet = checked.loop._replace(disturbed=none, load_and_noise=none)
+    return checked._replace(loop=_with_errors(law, checked.members, errors, sizes, quiet))
+
+
+def _with_errors(law: Law, members: Members, errors: Errors, sizes: Sizes, loop: Loop) -> Loop:
     """New terms come last, and so do new signals: the entries of X on which the errors depend.
 
     e_v goes where the core's term does. e_u goes where the rate limit's does, but not into s.
     """
-    (members, loop, _, _), at = checked, layout_of(law)
+    at = layout_of(law)
     assert loop.terms is not None
     (size, width), own, inputs = loop.step.shape, _controller(members), members.inputs
     columns = np.r_[loop.terms["core"], loop.terms["move"]] + size
@@ -151,14 +183,14 @@ def _with_errors(law: Law, checked: CheckedCell, errors: Errors, sizes: Sizes) -
     )
 
     held = dict(zip(members.controller.tolist(), range(own.start, own.stop), strict=True))
-    held |= _past_commands(law, checked)
+    held |= _past_commands(law, members, loop)
     signal_of = {entry: len(loop.signals) + index for index, entry in enumerate(held)}
     for name, first, part in (
         ("y", at.measurement.start, members.measurements),
         ("wanted", law.linear.dynamics.shape[1], inputs),
     ):
         signal_of |= zip(first + part, np.r_[loop.names[name]], strict=True)
-    shared = np.r_[at.reference, at.disturbance, -1]  # alike in the two runs
+    shared = np.r_[at.reference, at.disturbance, -1]  # these count at their sizes
     unknown = np.delete(rows, np.r_[[*signal_of], shared], axis=1)
     require(unknown == 0, "float32: an error depends on a signal that the proof does not follow")
     radius = np.pad(loop.radius, ((0, len(rows)), (0, len(held))))
@@ -167,22 +199,20 @@ def _with_errors(law: Law, checked: CheckedCell, errors: Errors, sizes: Sizes) -
     signals = np.vstack([loop.signals, np.eye(size, width)[[*held.values()]]])
     rounding = loop.rounding + 0 * loop.step
     fixed = rows @ np.concatenate([sizes.of_w(law), sizes.command, [1.0]]) + TINY
-    disturbed = np.append(0 * loop.disturbed, fixed)
-    loop = loop._replace(
+    return loop._replace(
         step=np.hstack([loop.step, into, states]),
         signals=np.hstack([signals, signals[:, columns], 0 * signals[:, own]]),
         rounding=np.hstack([rounding, rounding[:, columns], 0 * states]),
         radius=radius,
         coupled=np.append(loop.coupled, 0 * fixed),
-        disturbed=disturbed,
-        load_and_noise=disturbed,
+        disturbed=np.append(loop.disturbed, fixed),
+        load_and_noise=np.append(loop.load_and_noise, fixed),
     )
-    return checked._replace(loop=loop)
 
 
-def _past_commands(law: Law, checked: CheckedCell) -> dict[int, int]:
+def _past_commands(law: Law, members: Members, loop: Loop) -> dict[int, int]:
     """The entries of w that X holds. One that is updated to a command holds it a period later."""
-    (members, loop, _, _), found, first = checked, {}, _controller(checked.members).stop
+    found, first = {}, _controller(members).stop
     size, m = law.linear.dynamics.shape[1], len(law.frame.command_point)
     for i, command in zip(members.inputs, loop.signals[loop.names["u"]], strict=True):
         for entry in range(layout_of(law).commands.start + i, size, m):
