@@ -200,6 +200,11 @@ def test_the_residual_follows_python_and_ends_when_it_is_said_to(runs, runners, 
         assert compiled.status == 2 and (compiled.state == before).all()
 
 
+def test_a_residual_that_is_not_yet_trained_is_covered(tmp_path):
+    saved.save(tmp_path, designed("free"), designed("free").law)
+    assert proved(tmp_path, residual=True).rounding.gap[0] < 1e-3
+
+
 def test_a_measured_disturbance_is_covered_and_passed(runs, runners, tmp_path):
     compiled, python = InC(runs("measured"), tmp_path, runners), steadyhand.load(runs("measured"))
     y, r, d, command = np.float32([[0.1], [0.2], [0.3], [0.0]])

@@ -28,7 +28,8 @@ from steadyhand.certificate.loop import Loop, close_loop, surroundings
 from steadyhand.certificate.proof import Cell, Extent, Members, Proof
 from steadyhand.certificate.roundoff import TINY
 from steadyhand.certificate.scope import Confined
-from steadyhand.certificate.step_errors import Errors, Step, require_agreement, step_errors
+from steadyhand.certificate.step_agreement import require_agreement
+from steadyhand.certificate.step_errors import Errors, Step, step_errors
 from steadyhand.controller.build import layout_of
 from steadyhand.controller.law import Law
 from steadyhand.errors import NotCertified

@@ -21,13 +21,10 @@ import numpy as np
 from steadyhand.certificate.condition import require
 from steadyhand.certificate.roundoff import TINY, UNIT, Bound, Form, Roundoff, carry_size, constant
 from steadyhand.controller import cycle
-from steadyhand.controller import law as control
 from steadyhand.controller.build import layout_of
-from steadyhand.controller.law import Law, State
-from steadyhand.controller.residual import Budget
+from steadyhand.controller.law import Law
+from steadyhand.errors import NotCertified
 from steadyhand.plants.scalars import Program
-
-SAMPLES = 64
 
 
 class Step(NamedTuple):
@@ -47,66 +44,19 @@ class Errors(NamedTuple):
 def step_errors(law: Law, step: Step, from_reset: bool, saturating: bool = True) -> Errors:
     """Of every step but the first; or `from_reset`, that too after one at the operating point."""
     found = [_errors(law, step, cycle.RUNNING, False, saturating)]
+    for phase in (cycle.BLANK, cycle.RESET, cycle.TAKE_OVER):
+        _errors(law, step, phase, False, True)  # it must leave a state of which the bounds speak
     if from_reset:
         found += [_errors(law, step, phase, True, True) for phase in (cycle.BLANK, cycle.RESET)]
     return Errors(*(np.max(part, axis=0) for part in zip(*found, strict=True)))
 
 
-def require_agreement(law: Law, step: Step, errors: Errors, sizes: np.ndarray) -> None:
-    """Hold the program and its bounds against the law that the checker has verified.
+def cuts_of(step: Step) -> dict[int, int]:
+    """For each node that holds a v, its input.
 
-    `sizes` are those of w. Any first step must leave a state of which the bounds can speak.
+    A v that is no sum may be a state itself, which has other readers. Its error then stays in e_u
+    and e_s, which is as sound but looser.
     """
-    for phase in (cycle.BLANK, cycle.RESET, cycle.TAKE_OVER):
-        _errors(law, step, phase, False, True)
-    rng, frame, at = np.random.default_rng(0), law.frame, step.places
-    point, m = frame.measurement_point, len(frame.command_point)
-    w = sizes * np.logspace(-3, 1, SAMPLES)[:, None] * rng.uniform(-1, 1, (SAMPLES, len(sizes)))
-    s, y, r, d, commands = (w[:, part] for part in layout_of(law))
-    last = np.clip(frame.command_point + commands[:, :m], frame.command_min, frame.command_max)
-    s, last, earlier = (np.float32(part).astype(float) for part in (s, last, commands[:, m:]))
-    sensed = {"measurement": point + y, "reference": point[frame.tracked] + r, "disturbance": d}
-    budget = control.start(np, law, point + y, last, d).budget
-    before, state = (
-        State(s, last, earlier, y, r, budget),
-        np.zeros((SAMPLES, len(step.program.reads["state"]))),
-    )
-    for name in at.keys() & State._fields:
-        state[:, at[name]] = getattr(before, name)
-    state[:, at["phase"]] = cycle.RUNNING
-    others = {"applied": last, "applied_given": 0 * last, "action": rng.normal(size=last.shape)}
-    inputs, cuts = {"state": state, **sensed, **others}, _cuts(step)
-    results = step.program.run(inputs)
-
-    signals, push = control.sense(np, law, before, *sensed.values()), np.zeros(last.shape)
-    if law.residual is not None:  # with a cap and a budget of 1, the action is the push
-        push += results["push"]
-        require(abs(push) <= law.residual.cap, "float32: the residual exceeds its cap")
-        law = law._replace(residual=law.residual._replace(cap=np.ones(m)))
-        signals = signals._replace(budget=Budget(1 + 0 * budget.level, budget.history))
-    v = frame.command_point + control.core(law.core, signals.proportional, signals.integral) + push
-    own = np.isin(np.arange(m), [*cuts.values()])
-    gaps = [(results["wanted"] - v) * own]
-    # What follows v must read it as the law does, and nothing else may: so any other v must serve.
-    other = (results["wanted"] * rng.uniform(0.5, 1.5, v.shape)).astype(np.float32)
-    results = step.program.run(inputs, forced={node: other[:, i] for node, i in cuts.items()})
-    v = np.where(own, other, v) - frame.command_point
-    after, command = control.act(np, law, before, signals, v - push, push)
-    stored = results["next_state"].astype(float)
-    computed = stored[:, at["linear"]]
-    computed[:, step.slow] += stored[:, at["carry"]]
-    gaps += [results["command"] - command, computed - after.linear]
-    seen = abs(np.hstack([signals.stacked, v, np.ones((SAMPLES, 1))]))
-    in_float64 = 1e-14 * (abs(v) + abs(push) + abs(frame.command_point))  # the law's own rounding
-    slack = 0.0, in_float64, in_float64 @ abs(law.linear.antiwindup.T) + 1e-15 * abs(s)
-    for gap, error, more in zip(gaps, errors, slack, strict=True):
-        within = abs(gap) <= seen @ error.T + more
-        require(within, "float32: the traced step does not do what the law does")
-
-
-def _cuts(step: Step) -> dict[int, int]:
-    """The input of each node that holds a v. One that is no sum may have other readers, as when v
-    is a state itself. Its error then stays in e_u and e_s, which is as sound but looser."""
     nodes, wanted = step.program.nodes, step.program.writes["wanted"]
     return {
         node: i
@@ -117,17 +67,16 @@ def _cuts(step: Step) -> dict[int, int]:
 
 def _errors(law: Law, step: Step, phase: int, at_point: bool, saturating: bool) -> Errors:
     program, point, size = step.program, law.frame.command_point, law.linear.dynamics.shape[1]
-    cuts = {node: Bound(point[i], Form({size + i: 1.0})) for node, i in _cuts(step).items()}
+    cuts = {node: Bound(point[i], Form({size + i: 1.0})) for node, i in cuts_of(step).items()}
     roundoff = Roundoff(program, _given(law, step, phase, at_point), cuts, saturating)
 
     def matrix(forms: Iterable[Form | None]) -> np.ndarray:
         rows = [*forms]
         result = np.zeros((len(rows), size + len(point) + 1))
         for row, form in zip(result, rows, strict=True):
-            require(
-                form is not None, "float32: a step's rounding has no bound; is a gain over 1e9?"
-            )
-            row[[*(form or ())]] = [*(form or {}).values()]
+            if form is None:
+                raise NotCertified("float32: a step's rounding has no bound: is a gain over 1e9?")
+            row[[*form]] = [*form.values()]
         return result
 
     written = np.array(program.writes["next_state"])
@@ -181,8 +130,8 @@ def _given(law: Law, step: Step, phase: int, at_point: bool) -> dict[int, Bound]
         else:
             given[node] = sensed(own, Form()) if at_point else Bound(own, radius)
     for i, node in enumerate(program.writes.get("push", ())):
-        if law.residual is not None and (cap := law.residual.cap[i]):
-            given[node] = sensed(0.0, constant(cap))  # one reader may have it fused
+        if law.residual is not None and program.nodes[node].kind != "constant":
+            given[node] = sensed(0.0, constant(law.residual.cap[i]))  # a reader may have it fused
     return given
 
 

@@ -1,4 +1,4 @@
-"""A function as C with one statement for each operation: no loop, no table, and real branches."""
+"""A function as C with one statement for each operation: no loop, and real branches."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ from steadyhand.exports.program import Function
 from steadyhand.exports.schedule import Branch, flattened, schedule
 from steadyhand.plants.scalars import TESTS
 
-_VOLATILE = "/* Read as volatile, or GCC copies all that follows a clip for each of its ends. */"
+_BOUNDS = """\
+/* Read as volatile, or GCC copies all that follows a clip for each of its ends. */
+static const {type} bounds[] = {table};
+const volatile {type} *const bound = bounds;"""
 
 
 class Unrolled:
@@ -20,14 +23,8 @@ class Unrolled:
         self._bounds: dict[float, int] = {}
         block = self._block(plan.block)
         if self._bounds:
-            table = initialiser(map(precision.number, self._bounds)).split("\n")
-            self.lines += [
-                _VOLATILE,
-                f"static const {precision.type} bounds[] = {{",
-                *table[1:-1],
-                "};",
-            ]
-            self.lines.append(f"const volatile {precision.type} *const bound = bounds;")
+            table = initialiser(map(precision.number, self._bounds))
+            self.lines += _BOUNDS.format(type=precision.type, table=table).split("\n")
         self.lines += block
         for condition, stores in plan.stores.items():
             lines = [
@@ -52,10 +49,8 @@ class Unrolled:
 
     def _clip(self, index: int) -> list[str]:
         kind, arguments, *_ = self._program.nodes[index]
-        if (
-            kind not in ("maximum", "minimum")
-            or (end := self._program.nodes[arguments[1]]).kind != "constant"
-        ):
+        end = self._program.nodes[arguments[1]] if kind in ("maximum", "minimum") else None
+        if end is None or end.kind != "constant":
             return []
         place, own = self._bounds.setdefault(end.value, len(self._bounds)), self._precision
         clipped = own.form(kind, self._value(arguments[0]), f"b{index}")

@@ -159,8 +159,9 @@ FMI(fmi2Status, DoStep)(void *given, double time, double length, int never_back)
         return fmi2OK;
     instance->warned = 1;
     return report(instance, fmi2Warning,
-                  "A sample fell inside a communication step, so it read old inputs. The certificate "
-                  "does not cover that: make the step the controller's period, or a whole part of it.");
+                  "A sample fell inside a communication step, so it read old inputs. The "
+                  "certificate does not cover that: make the step the controller's period, or a "
+                  "whole part of it.");
 }
 
 FMI(fmi2Status, GetReal)(void *instance, const unsigned references[], size_t count, double values[])
@@ -236,23 +237,29 @@ FMI(fmi2Status, FreeFMUstate)(void *instance, void **saved)
 #ifdef __GNUC__
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #endif
+#define DONE { return fmi2OK; }
+#define NO_VARIABLE { return known(c, r, n, 0); }
+#define NO_STATUS { return fmi2Discard; }
 #define REFUSED { return report(c, fmi2Error, "This unit does not have that function."); }
-FMI(fmi2Status, SetDebugLogging)(void *c, int on, size_t n, const char *const v[]) { return fmi2OK; }
-FMI(fmi2Status, EnterInitializationMode)(void *c) { return fmi2OK; }
-FMI(fmi2Status, ExitInitializationMode)(void *c) { return fmi2OK; }
-FMI(fmi2Status, Terminate)(void *c) { return fmi2OK; }
-FMI(fmi2Status, SetInteger)(void *c, const unsigned r[], size_t n, const int v[]) { return known(c, r, n, 0); }
-FMI(fmi2Status, GetString)(void *c, const unsigned r[], size_t n, const char *v[]) { return known(c, r, n, 0); }
-FMI(fmi2Status, SetString)(void *c, const unsigned r[], size_t n, const char *const v[]) { return known(c, r, n, 0); }
-FMI(fmi2Status, GetStatus)(void *c, const fmi2StatusKind k, fmi2Status *v) { return fmi2Discard; }
-FMI(fmi2Status, GetRealStatus)(void *c, const fmi2StatusKind k, double *v) { return fmi2Discard; }
-FMI(fmi2Status, GetIntegerStatus)(void *c, const fmi2StatusKind k, int *v) { return fmi2Discard; }
-FMI(fmi2Status, GetBooleanStatus)(void *c, const fmi2StatusKind k, int *v) { return fmi2Discard; }
-FMI(fmi2Status, GetStringStatus)(void *c, const fmi2StatusKind k, const char **v) { return fmi2Discard; }
+FMI(fmi2Status, SetDebugLogging)(void *c, int on, size_t n, const char *const v[]) DONE
+FMI(fmi2Status, EnterInitializationMode)(void *c) DONE
+FMI(fmi2Status, ExitInitializationMode)(void *c) DONE
+FMI(fmi2Status, Terminate)(void *c) DONE
+FMI(fmi2Status, SetInteger)(void *c, const unsigned r[], size_t n, const int v[]) NO_VARIABLE
+FMI(fmi2Status, GetString)(void *c, const unsigned r[], size_t n, const char *v[]) NO_VARIABLE
+FMI(fmi2Status, SetString)(void *c, const unsigned r[], size_t n, const char *const v[]) NO_VARIABLE
+FMI(fmi2Status, GetStatus)(void *c, const fmi2StatusKind k, fmi2Status *v) NO_STATUS
+FMI(fmi2Status, GetRealStatus)(void *c, const fmi2StatusKind k, double *v) NO_STATUS
+FMI(fmi2Status, GetIntegerStatus)(void *c, const fmi2StatusKind k, int *v) NO_STATUS
+FMI(fmi2Status, GetBooleanStatus)(void *c, const fmi2StatusKind k, int *v) NO_STATUS
+FMI(fmi2Status, GetStringStatus)(void *c, const fmi2StatusKind k, const char **v) NO_STATUS
 FMI(fmi2Status, CancelStep)(void *c) REFUSED
 FMI(fmi2Status, SerializedFMUstateSize)(void *c, void *s, size_t *n) REFUSED
 FMI(fmi2Status, SerializeFMUstate)(void *c, void *s, char v[], size_t n) REFUSED
 FMI(fmi2Status, DeSerializeFMUstate)(void *c, const char v[], size_t n, void **s) REFUSED
-FMI(fmi2Status, SetRealInputDerivatives)(void *c, const unsigned r[], size_t n, const int o[], const double v[]) REFUSED
-FMI(fmi2Status, GetRealOutputDerivatives)(void *c, const unsigned r[], size_t n, const int o[], double v[]) REFUSED
-FMI(fmi2Status, GetDirectionalDerivative)(void *c, const unsigned u[], size_t m, const unsigned k[], size_t n, const double d[], double v[]) REFUSED
+FMI(fmi2Status, SetRealInputDerivatives)(void *c, const unsigned r[], size_t n, const int o[],
+                                         const double v[]) REFUSED
+FMI(fmi2Status, GetRealOutputDerivatives)(void *c, const unsigned r[], size_t n, const int o[],
+                                          double v[]) REFUSED
+FMI(fmi2Status, GetDirectionalDerivative)(void *c, const unsigned u[], size_t m, const unsigned k[],
+                                          size_t n, const double d[], double v[]) REFUSED
