@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 
 def corner(stiffness=0, friction=0.0):
     """Three balls on the Panda's flange, over a floor and beside two walls."""
-    spec = mounting.mounted(SCENES["wipe"], None, "flange")
+    spec = mounting.mounted(SCENES["wipe"], None, "tip")
     spec.delete(spec.body("dome"))
     for at in ((0.04, 0, 0.08), (0, 0.04, 0.08)):
         spec.body("tool/tool").add_geom(pos=at, size=[0.01] * 3)

@@ -164,7 +164,7 @@ BREAKS = [
     ("one is negative", lambda p: _case(p, memory=-1e-9)),
     ("one is negative", lambda p: _case(p, smoothing=-1e-9)),
     ("one is negative", lambda p: _case(p, slopes=(1.0, -1e-9))),
-    ("the past", lambda p: _case(p, memory=0.9995, smoothing=0.0)),
+    ("the past", lambda p: _case(p, memory=0.9985, smoothing=0.0)),
     ("the past", lambda p: _case(p, memory=0.99, smoothing=0.9)),
     ("the past", lambda p: _case(p, memory=2.0, smoothing=1.5)),
     ("range", lambda p: _cut(p, responses=slice(1, None))),
@@ -193,6 +193,32 @@ def test_a_metric_for_one_rate_does_not_pass_for_a_faster(proof):
     rates = np.exp(-0.004 * proof.decay * np.array([1, 4]))
     sound = [checker.sound_cells(MUJOCO, 0.3, rate, proof.cases[5]).all() for rate in rates]
     assert sound == [True, False]
+
+
+def test_sound_knots_do_not_pass_for_the_dampers_between_them(proof, monkeypatch):
+    monkeypatch.setattr(search, "SLACK", 0.01)
+    given, rate = proof.cases[2], math.exp(-0.004 * proof.decay)
+
+    def sound(*times):
+        steps = [SPRING.step(0.04, time, given.multipliers.smoothing) for time in times]
+        row = [search._metric(SPRING, step, 0.3, rate, given.multipliers) for step in steps]
+        grid = np.full(2, 0.04), np.array(times), np.array([row, row])
+        return checker.sound_cells(SPRING, 0.3, rate, checker.CaseProof(given.multipliers, *grid))
+
+    assert sound(0.001, 0.001) and sound(0.02, 0.02) and not sound(0.001, 0.02)
+
+
+def test_a_single_knot_is_no_cell(proof):
+    given = proof.cases[5]
+    lone = replace(given, damping_times=given.damping_times[:1], metrics=given.metrics[:, :1])
+    with pytest.raises(NotCertified, match="range"):
+        checker.verify_case(MUJOCO, 0.3, proof.decay, lone)
+
+
+def test_only_the_symmetric_part_of_a_metric_counts(proof):
+    metrics = proof.cases[0].metrics
+    skewed = metrics + 5 * (np.tril(metrics) - np.triu(metrics))
+    checker.verify(GAINS, pi_core(1), ENVELOPE, **_case(proof, metrics=skewed))
 
 
 def test_a_step_is_affine_in_each_parameter_as_the_cells_assume():

@@ -66,6 +66,8 @@ def test_a_task_goes_on_another_arm_with_only_its_tip_named(six_axis_with):
     )
     with pytest.raises(InputError, match="holds its own arm"):
         arm_task("peg-maze", arm=path)
+    with pytest.raises(InputError, match="needs the arm"):
+        arm_task("wipe", "nose")
 
 
 def test_the_drawn_maze_takes_its_walls_goal_and_start_along(tmp_path):
@@ -95,6 +97,7 @@ def test_the_drawn_maze_takes_its_walls_goal_and_start_along(tmp_path):
         ('<numeric name="draw/mace" data="1 1 1"/>', "no body named 'mace'"),
         ('<numeric name="draw/link3" data="1 1 1"/>', "part of the robot"),
         ('<numeric name="draw/maze" data="1 1"/>', "6 finite numbers"),
+        ('<numeric name="draw/ceiling" data="0 0 .03"/>', "starts in contact"),
         ('<numeric name="draw/friction" data=".5 .2"/>', "friction"),
         ('<numeric name="reward/speed" data="1"/>', "no cost named 'speed'"),
         ('<numeric name="contact/sped" data="1"/>', "contact/speed"),

@@ -27,9 +27,9 @@ from steadyhand.arm.admittance.plant import Case, Envelope, Step, cases
 from steadyhand.certificate.condition import require
 from steadyhand.controller.law import Core
 
-# Of the sizes of the terms summed. With 64 rows at most, float64 errs by under 1e-12 of them.
+# Of the sizes of the terms summed. The longest delays allowed give 48 rows, where float64 errs by
+# under 1e-12 of them.
 ROUNDING = 1e-11
-MOST_ROWS = 64
 
 
 class Multipliers(msgspec.Struct, frozen=True):
@@ -74,9 +74,9 @@ def verify_case(case: Case, share: float, decay: float, proof: CaseProof) -> Non
     for knots, (low, high) in grid:
         covers = knots.ndim == 1 and len(knots) > 1 and knots[0] <= low and knots[-1] >= high
         require(covers, f"range: the knots do not cover {case}")
-    states, rows = case.step(0, 0, 0).after.shape
+    states = len(case.step(0, 0, 0).after)
     shape = len(proof.responses), len(proof.damping_times), states, states
-    require(proof.metrics.shape == shape and rows <= MOST_ROWS, f"metric: wrong size for {case}")
+    require(proof.metrics.shape == shape, f"metric: wrong size for {case}")
     metrics = _symmetric(proof.metrics)
     require(_is_negative(-metrics, abs(metrics)), f"metric: not positive for {case}")
     require(sound_cells(case, share, rate, proof), f"decrease: the energy may grow for {case}")

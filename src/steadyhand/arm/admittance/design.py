@@ -53,7 +53,7 @@ def design_arm(
     Panda and tool. Raises NotCertified, with what would pass, if no gains meet the requirements.
     """
     requirements = requirements or ContactRequirements()
-    arm = arm_task(scene).arm if scene in SCENES else load_arm(Path(scene), tip)
+    arm = arm_task(scene, tip).arm if scene in SCENES else load_arm(Path(scene), tip)
     found = design(arm, requirements)
     config = {"scene": str(scene), "tip": tip, **dataclasses.asdict(requirements)}
     with RunFolder.open(out, config, resume=False) as folder:

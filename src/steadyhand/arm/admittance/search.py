@@ -32,9 +32,9 @@ FREQUENCIES, RESPONSES, MOST_KNOTS = 60, 5, 2000
 class _Spectrum:
     """The loop's signals for each input, on the circle |z|^2 = r."""
 
-    def __init__(self, steps: Sequence[Step], case: Case, count: int = FREQUENCIES) -> None:
+    def __init__(self, steps: Sequence[Step], case: Case) -> None:
         decay = DECAY_SHARE * case.gains.approach * case.gains.period
-        angles = np.append(0, np.geomspace(decay / 2, np.pi, count))
+        angles = np.append(0, np.geomspace(decay / 2, np.pi, FREQUENCIES))
         self.circle = np.exp(1j * angles - decay)[:, None]
         after = np.array([step.after for step in steps])[:, None]
         own, inputs = after[..., :-INPUTS], after[..., -INPUTS:]
@@ -77,7 +77,7 @@ def multipliers(group: Sequence[Case], share: float) -> Multipliers | None:
         return float(max(largest, -2 * MARGIN))
 
     start = np.array([-1.0, -5.0, 1.0, 2.0])
-    simplex = np.vstack([start, start + -np.eye(4)])
+    simplex = np.vstack([start, start - np.eye(4)])
     options = {"initial_simplex": simplex, "xatol": 0.1, "fatol": 0.003, "maxfev": 200}
     found = scipy.optimize.minimize(worst, start, method="Nelder-Mead", options=options)
     return values(found.x) if found.fun < -MARGIN else None

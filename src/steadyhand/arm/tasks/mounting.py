@@ -22,6 +22,8 @@ def mounted(task: Path, arm: Path | None, flange: str) -> mujoco.MjSpec:
     """
     spec, model = read_scene(arm or PANDA)
     if arm is None:
+        if flange != "tip":
+            raise InputError(f"the tip {flange!r} needs the arm that it is on: give its MJCF file")
         spec.delete(spec.body("peg"))
         spec.add_key(name="home", qpos=_PANDA_HOME)
         model, flange = spec.compile(), "flange"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import itertools
 import pathlib
@@ -28,6 +29,7 @@ EPISODE_SECONDS = 40.0  # for a scene that states no "episode_seconds"
 MOST_SECONDS, MOST_HISTORY = 3600.0, 10
 DEFAULT_START_SPREAD = 0.005  # m, for a scene with no site named "start"
 MOST_OBJECT_COORDINATES = 64
+TRIED_DRAWS = 30  # of which each must leave the start free
 THREE_AXIS_SIGNALS = ("tip", "objects", "goal")
 SIX_AXIS_SIGNALS = ("goal", "nominal_goal", "velocity", "force", "moment")
 
@@ -195,6 +197,14 @@ def arm_task(
         fields = {"path": way, "success": follows_path, "seconds": seconds} | fields
     task = ArmTask(str(scene) if str(scene) in SCENES else path.stem, built, stiffness, **fields)
     task.require_free(task.start, built.model)
+    model, data, random = (
+        copy.copy(built.model),
+        mujoco.MjData(built.model),
+        np.random.default_rng(0),
+    )
+    for _ in range(TRIED_DRAWS if task.draws.poses else 0):
+        task.draws.apply(built.model, task.draws.draw(random), model)
+        task.require_free(task.zones(model, data)[1].draw(random), model)
     return task
 
 
