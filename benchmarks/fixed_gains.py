@@ -78,6 +78,16 @@ class FixedGains(NamedTuple):
         kp, kd, ki = self.gains[:3]
         return -(kp + kd * derivative + ki @ self.tracking * integral)
 
+    def matrices(self):
+        """A, B, C and D of the same feedback. The state is f, and then h."""
+        (kp, kd, ki), rate = self.gains[:3], expit(self.gains.rates[0])
+        m, p = kp.shape
+        a, b = (
+            block_diag((1 - rate) * np.eye(p), np.eye(m)),
+            np.vstack([rate * np.eye(p), -ki @ self.tracking]),
+        )
+        return a, b, np.hstack([kd, np.eye(m)]), -(kp + kd)
+
     def _static(self, y, r):
         kp, kr = self.gains.kp, self.gains.kr
         return _times(kp @ self.tracking.T + kr, r) - _times(kp, y)
@@ -179,10 +189,12 @@ class Tuning:
         with np.errstate(all="ignore"):
             peaks = self.robustness.peaks(controller.feedback(self.robustness.angles)[None])
             excess = np.log(np.maximum(np.nan_to_num(peaks / self.limits, nan=1e3), 0.1)).ravel()
+        # A loop with far too much gain has low peaks too, and its limits hide that it is unstable.
+        growth = np.log(self.robustness.radius(controller.matrices())) * self.judge.task.response
         # The sum falls with each episode that is saved, though the worst still diverges.
         worst = scores.beyond.max() + scores.beyond.clip(min=0).sum() / 10
         beyond = np.append(scores.beyond[self.drawn :], worst)
-        return np.log(scores.cost[: self.drawn]).mean(), np.append(excess, beyond)
+        return np.log(scores.cost[: self.drawn]).mean(), np.r_[excess, beyond, growth]
 
     def effects(self, gains):
         """What the gains change, as one vector in which 1 is a large change."""

@@ -136,7 +136,8 @@ class Robustness:
 
     def radius(self, matrices):
         """The largest size of a closed loop's eigenvalue."""
-        (a, b, c, _), (ak, bk, ck, dk) = self.plants, matrices
+        a, b, c, _ = self.plants
+        ak, bk, ck, dk = (np.broadcast_to(x, (len(a), *x.shape[-2:])) for x in matrices)
         return abs(np.linalg.eigvals(np.block([[a + b @ dk @ c, b @ ck], [bk @ c, ak]]))).max()
 
 
