@@ -24,7 +24,6 @@ from steadyhand.certificate.statement import Certificate as Certificate
 from steadyhand.controller.runtime import Controller as Controller
 from steadyhand.design.analysis.linearised import closed_loop as closed_loop
 from steadyhand.design.refusal import Refusal as Refusal
-from steadyhand.design.synthesis.stepwise import StepwiseController as StepwiseController
 from steadyhand.environments.agent import Agent as Agent
 from steadyhand.environments.training import train_agent as train_agent
 from steadyhand.environments.wrapper import CertifiedLoop as CertifiedLoop

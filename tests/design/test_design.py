@@ -3,7 +3,6 @@
 import tomllib
 
 import control
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from attack import Attack, broken
@@ -109,21 +108,6 @@ def test_a_refusal_names_the_responsible_factor_and_its_remedy_passes():
     assert "gain" in remedies and "A_error" not in remedies and "dt" in remedies
     half = 2.25 * float(remedies["gain"].split()[2].rstrip("%")) / 100
     assert steadyhand.certify(first_order(**keys, parameters={"gain": [2.75 - half, 2.75 + half]}))
-
-
-def test_the_stepwise_transform_tracks_a_turning_plant_and_claims_nothing():
-    def rates(x, u, _):
-        c, s = jnp.cos(x[0]), jnp.sin(x[0])
-        return -x + jnp.array([[c, -s], [s, c]]) @ u
-
-    keys = {"x_point": [0, 0], "u_point": [0, 0], "reference_min": -3, "reference_max": 3}
-    plant = steadyhand.nonlinear_plant(rates, dt=0.01, **keys)
-    controller, x = steadyhand.StepwiseController(plant, bandwidth=8), np.zeros(2)
-    for _ in range(600):
-        command = controller.step(x, [2.5, 0.5])
-        x = x + 0.01 * np.array(plant.model.graph.evaluate(np, [*x, *command])[:2])
-    assert x == pytest.approx([2.5, 0.5], abs=1e-3)
-    assert not controller.certified and "Not certified" in repr(controller)
 
 
 def test_a_region_that_misses_references_is_refused_and_the_named_range_passes():

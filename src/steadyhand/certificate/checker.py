@@ -10,6 +10,8 @@ from steadyhand.certificate import sampling
 from steadyhand.certificate.cells import leaves, matrix_part, whole_span
 from steadyhand.certificate.condition import require
 from steadyhand.certificate.conformance import require_conformance
+from steadyhand.certificate.funnels.checker import verify_chain
+from steadyhand.certificate.funnels.proof import Chained
 from steadyhand.certificate.impulse import peak_bounds
 from steadyhand.certificate.inequality import require_dissipation, signal_bounds
 from steadyhand.certificate.loop import (
@@ -71,6 +73,10 @@ class Tube(NamedTuple):
 def verify(plant: Plant, law: Law, proof: Proof) -> Claims:
     """What the proof establishes. Raises NotCertified, naming the first condition that fails."""
     require_premises(plant, law, proof)
+    if isinstance(proof.scope, Chained):
+        require(not proof.blocks, "blocks: a chain of funnels has none")
+        require_conformance(plant, law._replace(chain=None), proof)  # of the residual's budget
+        return verify_chain(plant, law, proof.scope)
     cells, tube, squared_rate = closed_loops(plant, law, proof), Tube.empty(plant), 0.0
     for index, (members, loop, cell, _) in enumerate(cells):
         try:

@@ -133,7 +133,7 @@ def _with_other_plant(law: Law, state: State) -> State:
     (level, history), part = state.budget, law.residual
     own = np.arange(history.shape[-1]) % len(part.unit) < len(part.watch)
     budget = Budget(level, np.where(own, history, history[::-1]))
-    return State._make([*(array[::-1] for array in state[:4]), state.reference, budget])
+    return State._make([*(array[::-1] for array in state[:4]), state.reference, budget, None])
 
 
 def _require_step(

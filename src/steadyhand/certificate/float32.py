@@ -21,8 +21,9 @@ from steadyhand.certificate.rounding import (
 )
 from steadyhand.certificate.roundoff import TINY, UNIT
 from steadyhand.certificate.scope import Confined, Global, Regional
-from steadyhand.certificate.statement import Certificate, ProvedCase, _allowed, _down, _reached, _up
+from steadyhand.certificate.statement import Certificate, ProvedCase
 from steadyhand.certificate.step_errors import Step
+from steadyhand.certificate.wording import allowed, down, reached, up
 from steadyhand.controller.law import Core, Law, Linear, RateLimit
 from steadyhand.controller.residual import Residual, TimedResidual
 from steadyhand.errors import NotCertified
@@ -51,7 +52,7 @@ class Float32Certificate(Certificate):
     def in_float32(self) -> list[str]:
         (plant, proof, claims), (sizes, gap, narrow) = self.cases[0], self.rounding
         tracked, scope = [plant.measurements[i] for i in plant.tracked], proof.scope
-        far, near = (_reached(tracked, bound[plant.tracked]) for bound in (gap, narrow))
+        far, near = (reached(tracked, bound[plant.tracked]) for bound in (gap, narrow))
         if claims.only_converges:
             near += " while no limit is reached"
         elif far != near and np.min(scope.least_slopes(plant, self.law)) < 1:
@@ -71,15 +72,15 @@ class Float32Certificate(Certificate):
             signals = [signal for signal, own in zip(tracked, free, strict=True) if own]
             sentences.append(
                 "At a rest clear of the limits, the error ends within "
-                f"{_reached(signals, narrow[plant.tracked][free])}."
+                f"{reached(signals, narrow[plant.tracked][free])}."
             )
         if not scope.anchored:
-            states = ", ".join(f"{_down(size):g}" for size in sizes.state)
+            states = ", ".join(f"{down(size):g}" for size in sizes.state)
             sentences.append(
                 "Those bounds are for an exact run that stays this near the operating point: "
-                f"measurements {_allowed(plant.measurements, sizes.measurement)}, references "
-                f"{_allowed(tracked, sizes.reference)}, commands before their limits "
-                f"{_allowed(plant.inputs, sizes.command)}, and the controller's states "
+                f"measurements {allowed(plant.measurements, sizes.measurement)}, references "
+                f"{allowed(tracked, sizes.reference)}, commands before their limits "
+                f"{allowed(plant.inputs, sizes.command)}, and the controller's states "
                 f"±({states}). For one that goes k times as far they are k times as large."
             )
         if scope.anchored:
@@ -89,7 +90,7 @@ class Float32Certificate(Certificate):
         if self.law.residual is not None:
             sentences.append(
                 "The residual keeps to its cap, and is exactly zero from "
-                f"{_up(self.residual_life * plant.dt):g} {plant.time_unit} after the last move "
+                f"{up(self.residual_life * plant.dt):g} {plant.time_unit} after the last move "
                 "or reset."
             )
         return sentences
@@ -121,10 +122,10 @@ def rounded_law(law: Law) -> Law:
         command_max=np.maximum(_toward(-np.inf, frame.command_max), point),
     )
     if part is not None:
-        down: dict[str, Any] = {
+        lowered: dict[str, Any] = {
             key: _toward(0, getattr(part, key)) for key in {"cap", "fade", "keep"} & {*part._fields}
         }
-        part = part._replace(to_integral=_nearest(part.to_integral), **down)
+        part = part._replace(to_integral=_nearest(part.to_integral), **lowered)
     return law._replace(
         frame=frame,
         linear=Linear(*map(_nearest, law.linear)),

@@ -7,6 +7,7 @@ import numpy as np
 
 from steadyhand.certificate.condition import require
 from steadyhand.certificate.correlated import may_correlate
+from steadyhand.certificate.funnels.proof import Chained
 from steadyhand.certificate.loop import block_linear, remembered
 from steadyhand.certificate.proof import MAX_CELLS, Proof
 from steadyhand.certificate.scope import Confined
@@ -20,7 +21,10 @@ MAX_BLOCK_SIZE = 800  # states, signals and periods of delay
 def require_premises(plant: Plant, law: Law, proof: Proof) -> None:
     _require_same_plant(plant, law)
     _require_slopes(law, proof)
-    _require_blocks(plant, law, proof)
+    chained = isinstance(proof.scope, Chained)
+    require(chained == (law.chain is not None), "funnels: the controller and the proof differ")
+    if not chained:
+        _require_blocks(plant, law, proof)
     n, m, _ = plant.model.shape
     require(proof.envelope.shape == (n + m,), "shapes: the envelope does not fit the plant")
     require(proof.envelope >= 0, "envelope: it must not be negative")

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from steadyhand.certificate.condition import require
+from steadyhand.certificate.funnels.proof import Chained
 from steadyhand.controller.law import Law
 from steadyhand.plants.intervals import Interval, around, point, within
 from steadyhand.plants.plant import Plant
@@ -136,11 +137,11 @@ class Confined(msgspec.Struct, frozen=True, eq=False, tag="confined"):
         require(plant.unmodelled is None, "region: no impulse response covers unmodelled dynamics")
 
 
-Scope = Global | Regional | Confined
+Scope = Global | Regional | Confined | Chained
 
 
 def allowed_references(plant: Plant, scope: Scope) -> Interval:
     """Those that a proof allows, in physical units."""
-    if isinstance(scope, Confined):
+    if isinstance(scope, Confined | Chained):
         return Interval(plant.reference_min, plant.reference_max)
     return point(plant.y_point[plant.tracked]) + around(scope.reference_radius(plant))

@@ -6,19 +6,29 @@ import dataclasses
 import html
 import math
 from collections.abc import Sequence
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context
-from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from steadyhand.certificate.funnels import statement as funnels
+from steadyhand.certificate.funnels.proof import Chained
 from steadyhand.certificate.proof import Claims, Extent, Proof, sides
 from steadyhand.certificate.scope import allowed_references
-from steadyhand.controller.build import is_feedforward
+from steadyhand.certificate.wording import (
+    allowed,
+    between,
+    down,
+    limits_kept,
+    pace,
+    reached,
+    states_of,
+    up,
+)
+from steadyhand.controller.build import is_feedforward, life_of
 from steadyhand.controller.law import Law
 from steadyhand.controller.residual import Residual
-from steadyhand.plants.intervals import Interval, point, within
+from steadyhand.plants.intervals import point, within
 from steadyhand.plants.models import NonlinearModel
 from steadyhand.plants.plant import Plant, listing
 from steadyhand.signals import Signal
@@ -77,7 +87,7 @@ class Certificate:
         if self.worst_simulated is not None:
             plant = self.cases[0].plant
             tracked = [plant.measurements[i] for i in plant.tracked]
-            free, worst = (_reached(tracked, row[plant.tracked]) for row in self.worst_simulated)
+            free, worst = (reached(tracked, row[plant.tracked]) for row in self.worst_simulated)
             worst = (
                 worst if free == worst else f"{free} with no limit reached, and {worst} at a limit"
             )
@@ -114,43 +124,41 @@ class Certificate:
 
 def _proved(case: ProvedCase, law: Law) -> list[str]:
     plant, proof, claims = case
-    unit, tracked = plant.time_unit, [plant.measurements[i] for i in plant.tracked]
+    if law.chain is not None:
+        return funnels.proved(plant, law, claims)
+    tracked = [plant.measurements[i] for i in plant.tracked]
     local = proof.scope.name != "global"
     where = "that stay in contact " * case.needs_contact + "in the region " * local
     p_low, p_high, i_low, i_high = proof.box.faces
-    digits = max(7, 2 - math.floor(math.log10(1 - claims.rate)))  # so that it never reads 1
-    pace = (
-        f"by a factor of {_up(claims.rate, digits)} or better each period (a time constant of at "
-        f"most {_up(case.time_constant):g} {unit}; overshoot constant {_up(claims.overshoot):g})."
-    )
+    speed = pace(plant, claims.rate, claims.overshoot)
     sentences = [
-        f"Contraction: any two runs of the core loop {where}converge to each other, {pace}"
+        f"Contraction: any two runs of the core loop {where}converge to each other, {speed}"
     ]
     if claims.only_converges:
         sentences = [
             f"Convergence: with constant references and load, every run of the core loop {where}"
-            f"converges, through any limit, to one rest with no input at a limit, {pace}",
+            f"converges, through any limit, to one rest with no input at a limit, {speed}",
             "Contraction: two such runs, with any references, converge to each other at that rate "
             "for as long as neither meets a limit.",
         ]
     if np.ptp(proof.box.faces) > 1e-3:
         wider = " (some inputs allow more)" * bool(np.ptp(proof.box.faces, axis=1).any())
         sentences.append(
-            f"That holds for every network whose proportional slopes are {_up(p_low.max()):g} to "
-            f"{_down(p_high.min()):g} times the linear core's and integral slopes "
-            f"{_up(i_low.max()):g} to "
-            f"{_down(i_high.min()):g}{wider}, so at every step of training."
+            f"That holds for every network whose proportional slopes are {up(p_low.max()):g} to "
+            f"{down(p_high.min()):g} times the linear core's and integral slopes "
+            f"{up(i_low.max()):g} to "
+            f"{down(i_high.min()):g}{wider}, so at every step of training."
         )
     disturbances = (
-        f"a load within {_allowed(plant.inputs, plant.load)} and noise within "
-        f"{_allowed(plant.measurements, plant.noise)}"
+        f"a load within {allowed(plant.inputs, plant.load)} and noise within "
+        f"{allowed(plant.measurements, plant.noise)}"
     )
-    tube = _reached(tracked, claims.measurement_tube[plant.tracked])
+    tube = reached(tracked, claims.measurement_tube[plant.tracked])
     if plant.disturbances is not None:
         given = plant.disturbances
-        disturbances = f"disturbances within {_allowed(given.signals, given.bound)}, {disturbances}"
+        disturbances = f"disturbances within {allowed(given.signals, given.bound)}, {disturbances}"
     if claims.unsaturated_tube is not None:
-        narrow = _reached(tracked, claims.unsaturated_tube[plant.tracked])
+        narrow = reached(tracked, claims.unsaturated_tube[plant.tracked])
         tube = (
             tube
             if narrow == tube and not claims.only_converges
@@ -171,33 +179,27 @@ def _proved(case: ProvedCase, law: Law) -> list[str]:
 def _of_the_region(case: ProvedCase, extent: Extent, law: Law) -> list[str]:
     plant, scope = case.plant, case.proof.scope
     tracked, at = [plant.measurements[i] for i in plant.tracked], plant.y_point[plant.tracked]
-    radius, states = scope.reference_radius(plant), _states(plant)
+    radius, states = scope.reference_radius(plant), states_of(plant)
     if extent.start.ndim == 1:
-        starts = f"within {_allowed(states, extent.start)} of the operating point"
-        references = f"within {_allowed(tracked, radius)} of it"
-        stays = _reached(tracked, extent.measurement[plant.tracked])
+        starts = f"within {allowed(states, extent.start)} of the operating point"
+        references = f"within {allowed(tracked, radius)} of it"
+        stays = reached(tracked, extent.measurement[plant.tracked])
     else:
-        starts = _between(states, point(plant.x_point) + sides(extent.start), premise=True)
-        references = "from " + _between(tracked, allowed_references(plant, scope), premise=True)
-        stays = _between(tracked, point(at) + sides(extent.measurement)[plant.tracked], False)
+        starts = between(states, point(plant.x_point) + sides(extent.start), premise=True)
+        references = "from " + between(tracked, allowed_references(plant, scope), premise=True)
+        stays = between(tracked, point(at) + sides(extent.measurement)[plant.tracked], False)
     limits = "no limit is reached, and it"
     if np.min(scope.least_slopes(plant, law)) < 1:
         limits = "an input may reach its limit, and the loop"
     sentences = [
         f"Region: after reset() from {starts}, with any references {references} "
-        f"({_down(plant.share_of_references(radius), 2):.0%} of the range asked for), and that "
+        f"({down(plant.share_of_references(radius), 2):.0%} of the range asked for), and that "
         f"load and noise, the loop never leaves the region: {limits} stays within {stays}."
     ]
-    kept, box = [], plant.output_box
-    if len(limited := np.flatnonzero(np.isfinite(box.low) | np.isfinite(box.high))):
-        names = [plant.measurements[i] for i in limited]
-        kept.append(f"y_min and y_max ({_between(names, box[limited], premise=False)})")
-    if np.isfinite([plant.state_box.low, plant.state_box.high]).any() and not case.leaves_box.any():
-        kept.append("state_min and state_max")
-    if kept:
+    if kept := limits_kept(plant, not case.leaves_box.any()):
         sentences.append(
             "Limits: from those starts, for any of those references, any weights and any load "
-            f"within its bound, {', and '.join(kept)} are never crossed."
+            f"within its bound, {kept} are never crossed."
         )
     return sentences
 
@@ -206,7 +208,7 @@ def _of_the_residual(plant: Plant, law: Law, only_converges: bool) -> list[str]:
     if (part := law.residual) is None:
         return []
     figures, unit = _residual_figures(plant, law)["residual"], plant.time_unit
-    cap, life = _reached(plant.inputs, part.cap), f"{_up(figures['life']):g} {unit}"
+    cap, life = reached(plant.inputs, part.cap), f"{up(figures['life']):g} {unit}"
     if not isinstance(part, Residual):
         return [
             f"The residual is within {cap}, and exactly zero from {life} after a reset or the last "
@@ -227,20 +229,19 @@ def _of_the_residual(plant: Plant, law: Law, only_converges: bool) -> list[str]:
         )
     return [
         f"The residual is within {cap}, and has a finite gain from the movement of a {what}: each "
-        f"move within {_allowed(moving, np.array(figures['move']))} adds at most that much to its "
+        f"move within {allowed(moving, np.array(figures['move']))} adds at most that much to its "
         "bound, any other move in proportion, and the bound fades with a time constant of at most "
-        f"{_up(figures['time_constant']):g} {unit}. After a reset, the first reference counts as a "
+        f"{up(figures['time_constant']):g} {unit}. After a reset, the first reference counts as a "
         f"move from the output. The residual is exactly zero from {life} after the last move. "
         + bounded
     ]
 
 
 def _residual_figures(plant: Plant, law: Law) -> dict[str, Any]:
-    """Unless it is refilled, the budget plus its floor shrinks by `fade` each period."""
     if (part := law.residual) is None:
         return {"residual": None}
     decay = -math.log(max(float(part.fade), 1e-300))
-    life = max(math.ceil(math.log1p(float(part.ceiling / part.floor)) / decay), 1)
+    life = life_of(part)
     figures = {"cap": part.cap.tolist(), "life": life * plant.dt, "time_constant": plant.dt / decay}
     if isinstance(part, Residual):
         figures["move"] = (1 / part.watch.max(axis=1).clip(min=1e-300)).tolist()
@@ -299,9 +300,7 @@ def _assumed(case: ProvedCase) -> list[str]:
 def _jitter(plant: Plant) -> str:
     if plant.jitter is None:
         return "It is constant."
-    most = _allowed(
-        [Signal(s.name, plant.time_unit) for s in plant.inputs], plant.jitter * plant.dt
-    )
+    most = allowed([Signal(s.name, plant.time_unit) for s in plant.inputs], plant.jitter * plant.dt)
     steps = " in whole periods" * plant.whole_delays
     return (
         f"Each command's may stray from it by {most}{steps}, alike in the two runs. A command that "
@@ -310,15 +309,17 @@ def _jitter(plant: Plant) -> str:
 
 
 def _not_proved(cases: Sequence[ProvedCase], law: Law) -> list[str]:
+    if law.chain is not None:
+        return funnels.not_proved(cases[0].plant, law)
     sentences = ["Cost, overshoot in a step response, and whether a set-point can be reached."]
     if any(case.needs_contact for case in cases):
         sentences.append("Anything out of contact: the approach, and making or losing contact.")
     for case in cases:
         if (out := case.leaves_box).any():
-            states, bound = list(compress(_states(case.plant), out)), ""
+            states, bound = list(compress(states_of(case.plant), out)), ""
             if (extent := case.claims.region) is not None:
                 reach = (point(case.plant.x_point) + sides(extent.state))[out]
-                bound = f": it is proved only to stay within {_between(states, reach, False)}"
+                bound = f": it is proved only to stay within {between(states, reach, False)}"
             sentences.append(f"That the state keeps to state_min and state_max{bound}.")
     if any(case.proof.scope.name != "global" for case in cases):
         sentences.append(
@@ -346,7 +347,9 @@ def _not_proved(cases: Sequence[ProvedCase], law: Law) -> list[str]:
 def _figures(case: ProvedCase) -> dict[str, Any]:
     plant, proof, claims = case
     region = None
-    if claims.region is not None:
+    if isinstance(proof.scope, Chained):
+        region = funnels.region(plant, claims)
+    elif claims.region is not None:
         start, state = sides(claims.region.start), sides(claims.region.state)
         region = {
             "start_radius": np.minimum(-start.low, start.high),
@@ -379,48 +382,7 @@ def _figures(case: ProvedCase) -> dict[str, Any]:
         "keeps_state_box": not case.leaves_box.any(),
         "slope_box": dict(zip(faces, proof.box.faces.tolist(), strict=True)),
         "blocks": len(proof.blocks),
-        "cells": sum(len(block.cells) for block in proof.blocks),
+        "cells": len(proof.scope.decay)
+        if isinstance(proof.scope, Chained)
+        else sum(len(block.cells) for block in proof.blocks),
     }
-
-
-def _reached(signals: Sequence[Signal], radii: np.ndarray) -> str:
-    """A conclusion: the words may only widen it."""
-    return _within(signals, [_up(radius) for radius in radii], np.argsort(-radii, kind="stable"))
-
-
-def _allowed(signals: Sequence[Signal], radii: np.ndarray) -> str:
-    """A premise: the words may only narrow it, so of many signals they name the narrowest."""
-    return _within(signals, [_down(radius) for radius in radii], np.argsort(radii, kind="stable"))
-
-
-def _between(signals: Sequence[Signal], box: Interval, premise: bool) -> str:
-    """Each end is rounded to a thousandth of the width or finer: inward for a premise."""
-    parts = []
-    for signal, low, high in zip(signals, box.low, box.high, strict=True):
-        size = max(abs(end) for end in (low, high, 1e-300) if np.isfinite(end))
-        digits = 3 + math.ceil(math.log10(np.clip(size / (high - low + 1e-300), 1, 1e9)))
-        up, down = (partial(rule, digits=digits) for rule in (_up, _down))
-        low, high = (float(f"{end:.12g}") for end in (low, high))  # the intervals' own rounding
-        low, high = (up(low), down(high)) if premise else (down(low), up(high))
-        parts.append(f"{low:.12g} to {high:.12g} {signal.unit}".strip() + f" on {signal.name}")
-    return listing(parts)
-
-
-def _states(plant: Plant) -> list[Signal]:
-    return [Signal(f"state {index}") for index in range(len(plant.x_point))]
-
-
-def _within(signals: Sequence[Signal], radii: list[float], order: np.ndarray) -> str:
-    parts = [f"±{s.amount(radius)} on {s.name}" for s, radius in zip(signals, radii, strict=True)]
-    if len(parts) <= 4:
-        return ", ".join(parts)
-    named = ", ".join(parts[index] for index in order[:3])
-    return f"{named} and no more on the other {len(parts) - 3}"
-
-
-def _up(value: float, digits: int = 3) -> float:
-    return float(Context(digits, ROUND_CEILING).create_decimal(f"{value:.15g}"))
-
-
-def _down(value: float, digits: int = 3) -> float:
-    return float(Context(digits, ROUND_FLOOR).create_decimal(f"{value:.15g}"))

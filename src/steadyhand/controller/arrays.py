@@ -34,3 +34,11 @@ class LinearMap(NamedTuple):
 def clip(xp: Namespace, value: Array, low: Array, high: Array) -> Array:
     """Several times quicker than NumPy's own, on a few numbers."""
     return xp.minimum(xp.maximum(value, low), high)
+
+
+def columns(table: Array, indices: Array) -> Array:
+    """`table[..., indices]` for each vector of whole numbers on the last axis of `indices`."""
+    if hasattr(indices, "look_up"):
+        return indices.look_up(table)
+    rows = indices.__array_namespace__().asarray(table.reshape(-1, table.shape[-1]).T)
+    return rows[indices.astype(int)].mT.reshape((*indices.shape[:-1], *table.shape[:-1], -1))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from steadyhand.controller.arrays import LinearMap
 from steadyhand.controller.law import Core, Frame, Law, Layout, Linear, RateLimit, layout
-from steadyhand.controller.residual import Residual
+from steadyhand.controller.residual import Residual, TimedResidual
 
 # The share of a rate limit that goes to keeping its slope above zero.
 LEAK_SHARE = 0.25
@@ -52,6 +53,12 @@ def is_feedforward(law: Law) -> bool:
     """Whether the law has a learned part, and that reads nothing of the plant's state."""
     part = law.residual
     return isinstance(part, Residual) and bool(np.isin(part.gather, open_loop_features(part)).all())
+
+
+def life_of(part: Residual | TimedResidual) -> int:
+    """In periods. Unless it is refilled, the budget plus its floor shrinks by `fade` in each."""
+    decay = -math.log(max(float(part.fade), 1e-300))
+    return max(math.ceil(math.log1p(float(part.ceiling / part.floor)) / decay), 1)
 
 
 def pi_core(inputs: int) -> Core:

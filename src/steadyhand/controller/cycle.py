@@ -58,12 +58,14 @@ def blank(law: Law) -> Memory:
 
 def blank_state(law: Law, *batch: int) -> State:
     """All zeros."""
-    *parts, budget = control.start(np, law, law.frame.measurement_point, law.frame.command_point)
+    state = control.start(np, law, law.frame.measurement_point, law.frame.command_point)
 
-    def zeros(like: np.ndarray) -> np.ndarray:
-        return np.zeros((*batch, *like.shape))
+    def zeros(like: Any) -> Any:
+        if isinstance(like, tuple):
+            return like._make(map(zeros, like))  # type: ignore[attr-defined]
+        return None if like is None else np.zeros((*batch, *like.shape))
 
-    return State._make([*map(zeros, parts), type(budget)(*map(zeros, budget))])
+    return zeros(state)
 
 
 def begin(law: Law, memory: Memory, phase: Array, command: Array) -> tuple[Memory, Array]:
@@ -108,7 +110,8 @@ def observe(law: Law, memory: Memory, sensed: Sensed) -> tuple[Array, Any]:
 def in_region(law: Law, monitor: Monitor | None, state: State) -> Any:
     """`inside`, for the signals of the step that led to `state`. Its angles are unwrapped."""
     point = law.frame.measurement_point
-    return inside(monitor, state.measurement + point, state.reference + point[law.frame.tracked])
+    seen = inside(monitor, state.measurement + point, state.reference + point[law.frame.tracked])
+    return seen if state.governor is None else seen & (state.governor.lost[0] == 0)
 
 
 def inside(monitor: Monitor | None, measurement: Array, reference: Array) -> Any:
@@ -142,6 +145,6 @@ def _last_command(law: Law, memory: Memory) -> Array:
 
 def _select(condition: Any, yes: Any, no: Any) -> Any:
     if not isinstance(yes, tuple):
-        return np.where(condition, yes, no)
+        return None if yes is None else np.where(condition, yes, no)
     chosen = [_select(condition, *pair) for pair in zip(yes, no, strict=True)]
     return yes._make(chosen) if hasattr(yes, "_make") else tuple(chosen)

@@ -18,7 +18,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from steadyhand.controller import funnels
 from steadyhand.controller.arrays import Array, LinearMap, Namespace, clip
+from steadyhand.controller.funnels import Chain, Governor, Plan
 from steadyhand.controller.residual import Budget, Residual, TimedResidual
 
 
@@ -83,6 +85,7 @@ class Law(NamedTuple):
     residual: Residual | TimedResidual | None = None
     features: LinearMap | None = None  # of [w; the last y]: seen where there is no `Residual`
     wrap: Wrap | None = None
+    chain: Chain | None = None  # with funnels, `linear` is one cell's core, and does not run
 
 
 class Layout(NamedTuple):
@@ -102,6 +105,7 @@ class State(NamedTuple):
     measurement: Array  # the last y
     reference: Array  # the last r
     budget: Budget
+    governor: Governor | None = None
 
 
 class Signals(NamedTuple):
@@ -113,6 +117,7 @@ class Signals(NamedTuple):
     measurement: Array  # y
     reference: Array  # r
     budget: Budget
+    plan: Plan | None = None
 
 
 def layout(frame: Frame, states: int) -> Layout:
@@ -185,13 +190,17 @@ def sense(
     r = _reference(xp, law, reference, state.reference)
     d, last = _measured(xp, frame, y, disturbance), state.command - frame.command_point
     w = xp.concatenate([state.linear, y, r, *d, last, state.earlier], axis=-1)
-    z, h = w.dot(linear.proportional.T), w.dot(linear.integral.T)
+    if law.chain is None or state.governor is None:
+        plan, z, h = None, w.dot(linear.proportional.T), w.dot(linear.integral.T)
+    else:
+        plan = _plan(xp, law, state, y, r)
+        z, h = plan.proposal, xp.zeros_like(last)
     if isinstance(law.residual, Residual):
         budget = law.residual.spend(xp, budget, xp.concatenate([r, *d, y, last, z + h], axis=-1))
     elif law.residual is not None:
         moved = abs(r - state.reference) / frame.measurement_scale[frame.tracked]
         budget = law.residual.spend(xp, budget, moved)
-    return Signals(w, z, h, y, r, budget)
+    return Signals(w, z, h, y, r, budget, plan)
 
 
 def core(pieces: Core, proportional: Array, integral: Array) -> Array:
@@ -220,22 +229,48 @@ def act(
     xp: Namespace, law: Law, state: State, signals: Signals, command: Array, action: Array | None
 ) -> tuple[State, Array]:
     """Add the residual's `action` (-1 to 1) to the core's `command`, limit it, and advance s."""
-    frame, linear, w = law.frame, law.linear, signals.stacked
-    wanted, after = command + frame.command_point, state.linear + w.dot(linear.dynamics.T)
+    frame, linear, w, plan = law.frame, law.linear, signals.stacked, signals.plan
+    point, push, governor = frame.command_point, xp.zeros_like(command), None
+    after = state.linear + w.dot(linear.dynamics.T) if plan is None else plan.after
+    wanted = command + point
     if law.residual is not None and action is not None:
         push = action * law.residual.authority(xp, signals.budget.level)
+        push = push if plan is None else push * plan.free
         wanted, after = wanted + push, after + push.dot(law.residual.to_integral.T)
-    limited = clip(xp, wanted, frame.command_min, frame.command_max)
-    if law.rate_limit is not None:
-        leak, knee = law.rate_limit
-        move = limited - state.command
-        limited = state.command + leak * move + (1 - leak) * clip(xp, move, -knee, knee)
-    after = after + (limited - wanted).dot(linear.antiwindup.T)
-    earlier, m = state.earlier, frame.command_point.shape[-1]
+    if law.chain is None or plan is None:
+        limited = _limited(xp, law, wanted, state.command)
+        after = after + (limited - wanted).dot(linear.antiwindup.T)
+    else:
+        wanted = xp.where(plan.free > 0, wanted, plan.proposal + point)
+        bold, safe = (_limited(xp, law, u, state.command) for u in (wanted, plan.backup + point))
+        changed = abs(command + push - plan.proposal)
+        if law.rate_limit is not None:
+            beyond = xp.maximum(abs(wanted - state.command) - law.rate_limit.knee, 0.0)
+            changed = changed + beyond * (1 - law.rate_limit.leak)
+        alone = changed.sum(-1, keepdims=True) == 0
+        governor, u = funnels.shield(xp, law.chain, plan, bold - point, safe - point, alone)
+        limited = clip(xp, u + point, frame.command_min, frame.command_max)  # against rounding
+        after = after + (plan.antiwindup * (u - plan.wanted - push)[..., None, :]).sum(axis=-1)
+    earlier, m = state.earlier, point.shape[-1]
     if earlier.shape[-1]:
         earlier = w[..., -earlier.shape[-1] - m : -m]
-    memory = State(after, limited, earlier, signals.measurement, signals.reference, signals.budget)
-    return memory, limited
+    kept = earlier, signals.measurement, signals.reference, signals.budget, governor
+    return State(after, limited, *kept), limited
+
+
+def _limited(xp: Namespace, law: Law, wanted: Array, last: Array) -> Array:
+    limited = clip(xp, wanted, law.frame.command_min, law.frame.command_max)
+    if law.rate_limit is None:
+        return limited
+    (leak, knee), move = law.rate_limit, limited - last
+    return last + leak * move + (1 - leak) * clip(xp, move, -knee, knee)
+
+
+def _plan(xp: Namespace, law: Law, state: State, y: Array, r: Array) -> Plan:
+    assert law.chain is not None and state.governor is not None
+    past = xp.concatenate([state.command - law.frame.command_point, state.earlier], axis=-1)
+    sensed = y, y[..., law.frame.tracked], (state.reference, r), past
+    return funnels.plan(xp, law.chain, state.governor, state.linear, *sensed)
 
 
 def _resting(
@@ -264,9 +299,15 @@ def _resting(
     s = rest[..., :n] + (h - w @ linear.integral.T) @ linear.bias.T
     zero = xp.zeros_like(y[..., :1])
     budget = Budget(zero, zero)
+    state = State(s, command, commands[..., m:], y, r, budget)
+    if law.chain is not None:  # each cell has its own core, whose s is zero at rest
+        governor = funnels.start(xp, law.chain, y[..., frame.tracked])
+        state = state._replace(linear=xp.zeros_like(s), governor=governor)
+        z, h = u, xp.zeros_like(u)
+        s = (u - _plan(xp, law, state, y, r).wanted) @ linear.bias.T
     if law.residual is not None:
         budget = law.residual.rest(xp, xp.concatenate([*known[1:], y, u, z + h], axis=-1), bumpless)
-    return State(s, command, commands[..., m:], y, r, budget)
+    return state._replace(linear=s, budget=budget)
 
 
 def _measured(xp: Namespace, frame: Frame, y: Array, disturbance: Array | None) -> list[Array]:

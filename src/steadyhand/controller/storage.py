@@ -12,6 +12,7 @@ import numpy as np
 from steadyhand import documents
 from steadyhand.controller.arrays import LinearMap
 from steadyhand.controller.build import feature_layout
+from steadyhand.controller.funnels import Chain, Cores, Funnels, Settings
 from steadyhand.controller.law import Core, Frame, Law, Linear, RateLimit, Wrap
 from steadyhand.controller.residual import Residual, TimedResidual
 from steadyhand.errors import InputError
@@ -21,6 +22,12 @@ NAME = "controller"
 UNCERTIFIED = "uncertified"  # the key in the settings of a controller that was saved with no proof
 _PARTS: dict[str, Any] = {"frame": Frame, "linear": Linear, "core": Core}
 _PARTS |= {"rate_limit": RateLimit, "residual": Residual, "features": LinearMap, "wrap": Wrap}
+_CHAIN: dict[str, Any] = {"funnels": Funnels, "cores": Cores, "settings": Settings}
+_CHAIN_AXES = (
+    "tN tN UN UtN XXN mXN IN SN tXN mN mN XUN XN SN KN",
+    "nVN mVN nmN ntN IN mN",
+    "pS Sp t   ",  # the last three are numbers
+)
 _LAYERS = ("residual.weights", "residual.biases")
 
 
@@ -68,8 +75,8 @@ def finished(folder: Path) -> Path:
 
 def pack(law: Law) -> dict[str, np.ndarray]:
     """The law as named float64 and int64 arrays."""
-    arrays = {}
-    for part, fields in law._asdict().items():
+    arrays, parts = {}, law._replace(chain=None)._asdict()
+    for part, fields in (parts | (law.chain._asdict() if law.chain else {})).items():
         for field, value in fields._asdict().items() if fields is not None else ():
             key = f"{part}.{field}"
             for index, array in enumerate(value) if key in _LAYERS else [("", value)]:
@@ -96,6 +103,8 @@ def unpack(arrays: Mapping[str, np.ndarray]) -> Law:
     kinds = _PARTS | ({"residual": TimedResidual} if "residual.rest_steps" in arrays else {})
     try:
         law = Law(**{part: read(part, kind) for part, kind in kinds.items() if part in given})
+        if given & _CHAIN.keys():
+            law = law._replace(chain=Chain(*(read(*part) for part in _CHAIN.items())))
     except KeyError as missing:
         raise InputError(f"the controller lacks the array {missing}") from None
     _require_fit(law)
@@ -146,6 +155,16 @@ def _require_fit(law: Law) -> None:
         fit("columns", law.features.columns, "fk", below=w + p)
     elif sizes.get("k", w + p) != w + p:
         raise InputError("the controller's features do not fit its signals")
+    if law.chain is not None:
+        sizes["I"] = 1
+        for tables, letters in zip(law.chain, _CHAIN_AXES, strict=True):
+            for array, axes in zip(tables, letters.split(" "), strict=True):
+                fit("of the funnels", array, axes)
+        fit("nearby", law.chain.funnels.nearby.astype(np.int64), "KN", below=sizes["N"])
+        past = sizes["X"] - sizes["S"]
+        fitting = (sizes["U"], sizes["V"]) == (sizes["X"] + m, n + p + past)
+        if not (fitting and past in range(0, periods * m + 1, m)):
+            raise InputError("the controller's funnels do not fit its signals")
     if (residual := law.residual) is None:
         return
     if isinstance(residual, Residual):

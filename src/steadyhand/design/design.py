@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TypeVar
@@ -9,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 from msgspec.structs import replace
 
+from steadyhand.certificate.funnels.checker import beyond_funnels
 from steadyhand.certificate.proof import Partition, SlopeBox
 from steadyhand.certificate.scope import Confined, Global, Scope
 from steadyhand.design.analysis.active_cells import GIVEN_CELLS, ActiveCells
@@ -19,6 +21,7 @@ from steadyhand.design.analysis.margins import Assessment
 from steadyhand.design.analysis.obstacles import Unstable, instability
 from steadyhand.design.analysis.prove import Prover
 from steadyhand.design.analysis.region import ellipsoids, may_be_global, reshaped
+from steadyhand.design.funnels.design import chain_design, needs_governor
 from steadyhand.design.proofs import global_proof, proof_of
 from steadyhand.design.result import Design, within_scope
 from steadyhand.design.summary import figures
@@ -89,10 +92,18 @@ class Designer:
             kept = self._confined(free, plant.state_box, everywhere=True)
             if kept and self._detuning(kept) < CHEAP:
                 yield attempt(self.finished, kept)
+        chained = functools.cache(lambda: attempt(chain_design, self.task))
+        funnels = self.own is None and not self.hurry and not beyond_funnels(plant)
+        if funnels and needs_governor(plant):
+            yield chained()
         if plant.unmodelled is None:
             choices = [one for one in (kept, attempt(self._inside, plant.state_box)) if one]
             for choice in sorted(choices, key=lambda one: one.merit - CHEAP * (one is kept)):
+                if funnels and self._detuning(choice) >= CHEAP:
+                    yield chained()
                 yield attempt(self.finished, choice)
+        if funnels:
+            yield chained()
         unboxed = None
         if boxed and free and not plant.has_output_limits:
             unboxed = attempt(self.finished, free)

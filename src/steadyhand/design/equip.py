@@ -11,7 +11,12 @@ from msgspec.structs import replace
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.proof import Proof
 from steadyhand.certificate.scope import Confined, Regional
-from steadyhand.controller.build import feature_layout, open_loop_features, standard_features
+from steadyhand.controller.build import (
+    feature_layout,
+    life_of,
+    open_loop_features,
+    standard_features,
+)
 from steadyhand.controller.law import Law
 from steadyhand.controller.residual import Residual
 from steadyhand.design.analysis.confine import Confiner, outer_box
@@ -54,6 +59,8 @@ def equip(plain: Design, residual: bool) -> Design:
         part = _residual(task, law, plain.proof, share * widest, periods)
         return law._replace(residual=_with_views(plant, part, residual))
 
+    if law.chain is not None:
+        return dataclasses.replace(bare, law=_patient(capped(1.0)))
     if isinstance(scope, Confined):
         return _confined(bare, scope, capped)
     if not isinstance(scope, Regional):
@@ -68,6 +75,14 @@ def equip(plain: Design, residual: bool) -> Design:
     except NotCertified:
         return bare  # the references have filled the region
     return dataclasses.replace(bare, law=law, proof=proof)
+
+
+def _patient(law: Law) -> Law:
+    """No step is calm while the residual acts, and that must not bring on a retry."""
+    assert law.chain is not None and law.residual is not None
+    settings = law.chain.settings
+    settings = settings._replace(patience=settings.patience + life_of(law.residual))
+    return law._replace(chain=law.chain._replace(settings=settings))
 
 
 def _confined(bare: Design, scope: Confined, capped: Callable[[float], Law]) -> Design:

@@ -47,6 +47,11 @@ def described(certificate: Certificate, design: dict[str, Any]) -> Certificate:
 
 def _gains(plant: Plant, design: dict[str, Any]) -> Iterator[str]:
     yield f"Structure: {design['structure']}."
+    if "funnels" in design:
+        yield (
+            f"A governor and a shield keep the state in {design['funnels']} funnels, each with its "
+            "own gains. Those that follow are for the middle of the range."
+        )
     if "reference_filter_time" in design:
         yield (
             "So that the limits can be proved, the references first pass two lags of "
@@ -101,6 +106,8 @@ def _robustness(plant: Plant, design: dict[str, Any]) -> Iterator[str]:
 
     unit, peak, wanted = f" {plant.time_unit}", found["peak_sensitivity"], Requirements.of(plant)
     where = "" if isinstance(plant.model, LinearModel) else ", linearised at the operating point"
+    if where and "funnels" in design:
+        where = ", linearised at rests across the range"
     if "blocks" in design:
         yield f"Peak sensitivity {number('peak_sensitivity')} at worst, of each block taken alone."
     else:

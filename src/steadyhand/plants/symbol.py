@@ -55,6 +55,11 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def dot(self, other: Any) -> Symbol:
         return self @ other
 
+    def look_up(self, table: np.ndarray) -> Symbol:
+        """`table[..., self]`, for a constant table and a vector of whole numbers."""
+        hot = self[:, None] == np.arange(float(table.shape[-1]))
+        return (hot @ table.reshape(-1, table.shape[-1]).T).T.reshape((*table.shape[:-1], -1))
+
     def sum(self, axis: int | None = None, keepdims: bool = False) -> Symbol:
         return self._reduce("sum", axis, keepdims)
 

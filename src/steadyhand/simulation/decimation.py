@@ -29,7 +29,7 @@ def training_decimation(task: Task, law: Law) -> int:
 def decimation_for(task: Task, law: Law, wanted: int) -> int:
     """The periods in a step: up to `wanted`, and too few to upset this controller."""
     plant, linear, at, found = task.plant, law.linear, layout_of(law), 1
-    if wanted <= 1:
+    if wanted <= 1 or law.chain is not None:  # funnels hold for their own period alone
         return 1
     (n, m), (a, b, c) = linear.bias.shape, per_unit_time(plant)
     gains = linear.proportional + linear.integral

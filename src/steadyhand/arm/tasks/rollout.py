@@ -129,7 +129,7 @@ class Rollout:
 
 def _flat(state: State) -> list[np.ndarray]:
     """In the order that checkpoints have."""
-    linear, command, earlier, measurement, reference, budget = state
+    linear, command, earlier, measurement, reference, budget, _ = state
     return [linear, earlier, command, measurement, reference, *budget]
 
 

@@ -23,10 +23,10 @@ DOUBLINGS = 12  # responses are followed for 2 ** this many periods
 def with_worst_case(certificate: Certificate) -> Certificate:
     """Corners of the parameters, the slopes and the limits, each under its worst disturbance.
 
-    A nonlinear plant is linearised at its operating point. A large one is left out.
+    A nonlinear plant is linearised at its operating point. A large one, or funnels, are left out.
     """
     (plant, proof, _), law = certificate.cases[0], certificate.law
-    if is_large(plant.model):
+    if is_large(plant.model) or law.chain is not None:
         return certificate
     search, rng = (
         exact_search(plant, law, limits=not proof.scope.has_region),

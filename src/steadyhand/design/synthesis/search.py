@@ -60,8 +60,11 @@ class Search:
 
     def follow(self, like: Tuned) -> bool:
         """Start from the result for a similar plant. Returns whether that is stable here."""
-        start = Tuned.of(self._problem(1.0, like.trial.bandwidth), like.structure)
-        return self._keep(optimise(start, self.partition, 1)) is not None
+        return self._keep(optimise(self.placed(like), self.partition, 1)) is not None
+
+    def placed(self, like: Tuned) -> Tuned:
+        """The result for a similar plant, as it does on this one."""
+        return Tuned.of(self._problem(1.0, like.trial.bandwidth), like.structure)
 
     def judge(self, structure: Structure) -> Tuned:
         """A given controller, on a grid that suits it."""

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from steadyhand.controller.funnels import Chain
 from steadyhand.controller.law import Array, Law, Namespace
 from steadyhand.controller.residual import Residual
 from steadyhand.learning.policy import Policy, Weights, law_with
@@ -84,6 +85,13 @@ class _Tamed(Residual):
         return _with_clipped_gradient(super().action(xp, features))
 
 
+class _Decided(Chain):
+    """Which funnel is taken, and how far a command is scaled back, jump too much to be followed."""
+
+    def decided(self, value: Array) -> Array:
+        return jax.lax.stop_gradient(value)
+
+
 @jax.custom_gradient
 def _with_clipped_gradient(action: Array) -> tuple[Array, Callable[[Array], Array]]:
     most = STEEPEST / len(action)
@@ -121,6 +129,7 @@ class Loss(eqx.Module):
             law = law._replace(
                 residual=_Tamed(*law.residual._replace(cap=law.residual.cap * batch.gain))
             )
+        law = law._replace(chain=law.chain and _Decided(*law.chain))
         sample = simulate(simulator, law, batch.episodes, self.steps)
         first = first_span(simulator, sample.output[0])
         reference = jax.lax.stop_gradient(sample.reference)

@@ -23,6 +23,7 @@ from steadyhand.simulation.workload import workload
 
 CHUNKS = 24  # in a run of the default length
 BATCH_STREAM = 3
+SHIELDED_STEP = 2  # a step through funnels takes several times as long, so there are fewer
 
 
 class Trainer(Protocol):
@@ -48,6 +49,7 @@ class GradientTrainer:
         length, shared = task.length(), workload(task).shared_network
         self.size = 4 if shared else 32 if length <= 400 else 16
         updates = 480 if shared else DEFAULT_STEPS["gradient"] / (self.size * length)
+        updates /= 1 if policy.law.chain is None else SHIELDED_STEP
         self.updates = int(np.clip(updates, 240, 1320)) // CHUNKS
         self.chunk_steps = self.updates * self.size * length
 

@@ -1,0 +1,1 @@
+"""The proof of a chain of funnels. `docs/funnels.md` has its steps."""

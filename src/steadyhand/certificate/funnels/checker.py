@@ -1,0 +1,241 @@
+"""From a plant, a chain of funnels and its proof to what is proved, or to a refusal."""
+
+from __future__ import annotations
+
+import itertools
+
+import msgspec
+import numpy as np
+
+from steadyhand.certificate.condition import require
+from steadyhand.certificate.funnels import conditions
+from steadyhand.certificate.funnels.backup import Backup, box_of, farthest, joined
+from steadyhand.certificate.funnels.conditions import Observer, Pairs, estimate_margin
+from steadyhand.certificate.funnels.conformance import require_conformance
+from steadyhand.certificate.funnels.expansion import Spread, times
+from steadyhand.certificate.funnels.local import Layout, sampled, tangent
+from steadyhand.certificate.funnels.proof import Chained
+from steadyhand.certificate.funnels.region import Region
+from steadyhand.certificate.inequality import require_dissipation, signal_bounds
+from steadyhand.certificate.proof import Cell, Claims, Extent
+from steadyhand.controller.funnels import Cores, Funnels, Settings, by_cell
+from steadyhand.controller.law import Law
+from steadyhand.errors import NotCertified
+from steadyhand.plants.intervals import Interval
+from steadyhand.plants.plant import Plant
+
+MAX_FUNNELS, MAX_STATES = 400, 16  # the states of X: the plant's, and its commands on their way
+FULL = 1 - 1e-7  # of each bound: the rest is an allowance for rounding
+
+
+def beyond_funnels(plant: Plant) -> str | None:
+    """Why no chain of funnels can cover this plant, if that is plain at once."""
+    turns = 0 if plant.wrap is None else plant.wrap[plant.tracked]
+    reasons = {
+        "unmodelled dynamics or disturbances through E": plant.unmodelled or plant.disturbances,
+        f"more than {MAX_STATES} states, counting each period of delay on each input": (
+            Layout.of(plant).d > MAX_STATES
+        ),
+        "more references than inputs": len(plant.tracked) > len(plant.inputs),
+        "references that span a turn": np.any((turns > 0) & (plant.reference_span > turns / 2)),
+    }
+    return next((f"funnels do not cover {why}" for why, holds in reasons.items() if holds), None)
+
+
+def verify_chain(plant: Plant, law: Law, proof: Chained) -> Claims:
+    try:
+        return _verify(plant, law, proof)
+    except np.linalg.LinAlgError:
+        raise NotCertified("funnels: a metric is singular or not finite") from None
+
+
+def _verify(plant: Plant, law: Law, proof: Chained) -> Claims:
+    if reason := beyond_funnels(plant):
+        raise NotCertified(reason)
+    if law.chain is None:
+        raise NotCertified("funnels: the controller has none")
+    at, settings = Layout.of(plant), law.chain.settings
+    (n, m, d), funnels, cores = at[:3], by_cell(law.chain.funnels), by_cell(law.chain.cores)
+    _require_premises(plant, at, funnels, proof)
+    cells, own = Interval(funnels.low, funnels.high), np.r_[:n, d : d + m]
+    found = tangent(plant, funnels.centre[:, own])
+    noise = conditions.linear_sensor(plant, found, funnels.centre[:, :n], settings.sensor)
+    _require_rests(plant, funnels, settings.sensor[plant.tracked])
+    observer = Observer(settings.sensor, settings.correction, noise, proof.observer)
+    local, slide = sampled(plant, found), funnels.slope * cells.radius[:, None]
+    backup = Backup(at, local, funnels.metric, funnels.gain, slide, observer.unseen)
+
+    growth = backup.growth(proof.backup_decay)
+    require(growth <= FULL, "invariance: the backup can leave its funnel")
+    spread = backup.under_backup(backup.funnel)
+    _require_commands(plant, funnels, spread, "backup")
+    if law.rate_limit is not None:
+        knee = np.where(law.rate_limit.leak < 1, law.rate_limit.knee, np.inf)
+        move = conditions.command_reach(at, spread)[1]
+        require(move <= FULL * knee, "backup: its command can reach the rate limit")
+    reach = _require_shield(plant, funnels, backup, observer)
+
+    attractor = backup.attractor(proof.backup_decay)
+    _require_governor(funnels, settings, backup, attractor)
+    growth, errors = backup.drift(attractor, proof.backup_decay)
+    require(growth <= FULL, "backup: it may not come to rest")
+    growth = observer._replace(noise=0 * noise).growth(backup, errors)
+    require(growth <= FULL, "observer: it may not come to rest")
+
+    windows = cores.window, cores.command_window
+    region = Region(backup, observer, cores.dynamics, cores.output, *windows)
+    _require_commands(plant, funnels, region.spread, "core")
+    require(region.following() <= FULL, "core: a calm step can leave the funnel")
+    states, commands = region.rests(attractor)
+    require(states <= FULL * cores.window[:, 0], "retry: a rest on its way is outside the window")
+    require(commands <= FULL * cores.command_window, "retry: a command on its way is outside it")
+    rate, overshoot, tube = _contraction(region, proof)
+    require_conformance(law)
+
+    middle = np.hstack([funnels.centre[:, :n], funnels.centre[:, :n] @ settings.sensor.T])
+    reach = np.array([reach - middle, reach + middle]).max(axis=1)
+    extent = Extent(_starts(funnels, backup, observer), reach[:, :n], reach[:, n:])
+    free = _offset_free(plant, cores)
+    return Claims(
+        rate, overshoot, tube["x"], tube["y"], tube["u"], extent, free, only_converges=True
+    )
+
+
+def _require_governor(
+    funnels: Funnels, settings: Settings, backup: Backup, attractor: Spread
+) -> None:
+    """From where the backup leads, w can take a stride in any cell that touches its own."""
+    times = settings.stride > 0, settings.patience >= 0, settings.retry >= 1
+    require(all(times) and (settings.weights > 0).all(), "governor: a setting is not positive")
+    require(settings.retry % 1 == 0, "governor: a retry must last a whole number of periods")
+    d, cells = backup.at.d, Interval(funnels.low, funnels.high)
+    pairs = Pairs.of(cells, funnels.centre[:, :d], funnels.slope[:, :d])
+    listed = (funnels.nearby[pairs.first] == pairs.second[:, None]).any(axis=1)
+    require(listed.all() and not (funnels.nearby % 1).any(), "governor: it overlooks a cell")
+    strides = np.linalg.norm(funnels.metric @ funnels.slope[:, :d], axis=1) / settings.weights
+    room = 1 - funnels.margin[:, 0] - settings.stride * strides.max(axis=1)
+    used = farthest(funnels.metric[pairs.second], pairs.arriving(attractor, backup.unseen))
+    require(used <= FULL * room[pairs.second], "governor: it can stall short of the reference")
+
+
+def _require_premises(plant: Plant, at: Layout, funnels: Funnels, proof: Chained) -> None:
+    count = len(funnels.low)
+    require(count <= MAX_FUNNELS, f"size: a chain may have {MAX_FUNNELS} funnels")
+    rows = msgspec.structs.astuple(proof)[1:]
+    fits = [
+        row.shape[:1] == (count,) and row.ndim == k
+        for row, k in zip(rows, (1, 3, 1, 2, 2), strict=True)
+    ]
+    fits += [proof.observer.shape == (at.n, at.n), funnels.error.shape[1] == at.n]
+    require(
+        all(fits) and funnels.metric.shape[1] == at.d, "shapes: the funnels do not fit the plant"
+    )
+    # Each axis is cut at some edges, and the cells are all their products, in order.
+    axes = [np.unique(np.append(*ends)) for ends in zip(funnels.low.T, funnels.high.T, strict=True)]
+    sides = [list(itertools.pairwise(edges)) or [(edges[0], edges[0])] for edges in axes]
+    covers = np.prod([float(len(side)) for side in sides]) == count and np.array_equal(
+        [*itertools.product(*sides)], np.stack([funnels.low, funnels.high], axis=-1)
+    )
+    point = plant.y_point[plant.tracked]
+    ends = (
+        funnels.low[0] == plant.reference_min - point,
+        funnels.high[-1] == plant.reference_max - point,
+    )
+    require(covers and np.all(ends), "coverage: the cells are not a grid over the references")
+    own = np.r_[: at.n, at.d : at.d + at.m]
+    resting = (np.array_equal(at.at_rest(x[:, own]), x) for x in (funnels.centre, funnels.slope))
+    require(all(resting), "rest: the past commands differ from the present one")
+
+
+def _require_rests(plant: Plant, funnels: Funnels, tracked: np.ndarray) -> None:
+    """At the rest for w, the `tracked` rows of C give w."""
+    n, middle = tracked.shape[1], (funnels.low + funnels.high) / 2
+    slope = tracked @ funnels.slope[:, :n] - np.eye(len(tracked))
+    wrong = abs(funnels.centre[:, :n] @ tracked.T - middle)
+    wrong += times(abs(slope), funnels.high - funnels.low)
+    require(wrong <= 1e-7 * plant.reference_span, "rest: its output is not its reference")
+
+
+def _require_commands(plant: Plant, funnels: Funnels, spread: Spread, who: str) -> None:
+    """No limit changes the command, and the shield's bounds hold for it."""
+    at = Layout.of(plant)
+    middle, reach = funnels.centre[:, at.d :], conditions.command_reach(at, spread)[0]
+    low = np.maximum(funnels.command_min, plant.u_min - plant.u_point)
+    room = np.minimum(
+        np.minimum(funnels.command_max, plant.u_max - plant.u_point) - middle, middle - low
+    )
+    require(reach <= FULL * room, f"{who}: its command can reach a limit")
+
+
+def _require_shield(
+    plant: Plant, funnels: Funnels, backup: Backup, observer: Observer
+) -> np.ndarray:
+    """The bounds on which the tests at run time rest. Returns the reach of [x; y]."""
+    (n, m, d), local = backup.at[:3], backup.local
+    middle = funnels.centre[:, d:]
+    reach = np.maximum(funnels.command_max - middle, middle - funnels.command_min)
+    errors, left = backup.misprediction(reach)
+    # The law's model may differ from this one in its rounding.
+    spread, gap = backup.under_any(reach), funnels.model - local.step[..., : d + m]
+    wrong = Spread(spread.ball[:, : d + m], spread.box[:, : d + m]).reach(gap)
+    wrong += abs(gap[..., :n] @ observer.unseen).sum(axis=-1)
+    wrong += abs(funnels.following - (funnels.centre[:, :d] + local.offset))
+    require(wrong[:, n:] == 0, "shield: it misplaces the past commands")
+    errors = joined([errors, wrong[:, :n, None] * np.eye(n)])
+    growth = observer.growth(backup, errors)
+    require(growth <= FULL, "observer: its error can exceed its bound")
+    margin = estimate_margin(funnels.metric, observer.unseen)
+    require(
+        margin <= FULL * funnels.margin[:, 0], "governor: its test forgets the observer's error"
+    )
+    total = abs(joined([errors, local.step[:, :n, :n] @ observer.unseen])).sum(axis=-1)
+    require(
+        total <= FULL * funnels.error, "shield: its prediction can be further out than it allows"
+    )
+    sizes = np.linalg.norm(funnels.metric[..., :n], axis=1)
+    require(sizes <= FULL * funnels.sizes, "shield: it underrates an error")
+    states = conditions.state_reach(backup, observer.sensor, left.moved)
+    room = conditions.state_room(plant, observer.sensor, funnels.centre[:, :n])
+    require(states <= FULL * room, "limits: a funnel crosses a limit on the states or the outputs")
+    return states
+
+
+def _contraction(region: Region, proof: Chained) -> tuple[float, float, dict[str, np.ndarray]]:
+    """The rate, the overshoot constant and the tube, between two calm runs with one reference."""
+    loops, rates, tubes, shape = region.loops(), [], [], np.linalg.inv(proof.metric)
+    for k, loop in enumerate(loops):
+        cell = Cell(proof.metric[k], float(proof.decay[k]), proof.multipliers[k], proof.scalings[k])
+        try:
+            rates.append(require_dissipation(loop, cell))
+        except NotCertified as failure:
+            raise NotCertified(f"{failure} (the core of cell {k})") from None
+        tubes.append(signal_bounds(loop, shape[k]))
+    n = region.backup.at.n
+    starts = box_of(np.linalg.norm(shape[:, :n], axis=-1)[..., None] * np.eye(n))
+    tube = {name: np.max(tubes, axis=0)[loops[0].names[name]] for name in "xyu"}
+    return float(np.sqrt(max(rates))), float(farthest(proof.metric[..., :n], starts).max()), tube
+
+
+def _starts(funnels: Funnels, backup: Backup, observer: Observer) -> np.ndarray:
+    """How far X may be from the rest at its first measured output, and be found in a funnel.
+
+    An observer that does not see all must also start within its bound.
+    """
+    n, d = backup.at.n, backup.at.d
+    radii = np.linalg.norm(backup.funnel.ball, axis=-1).min(axis=0)
+    box = Spread(np.zeros((d, 0)), np.diag(radii))
+    shares = (1 - 2 * funnels.margin[:, 0]) / farthest(funnels.metric, box)
+    if not observer.sees_all:
+        shares = np.append(shares, 1 / farthest(np.linalg.inv(observer.shape) @ np.eye(n, d), box))
+    return FULL * shares.min() * radii
+
+
+def _offset_free(plant: Plant, cores: Cores) -> np.ndarray:
+    """An integrator is a state that adds up the tracked errors and nothing else."""
+    gains = cores.dynamics[..., cores.dynamics.shape[1] + plant.tracked]
+    alone = np.count_nonzero(cores.dynamics, axis=-1) == np.count_nonzero(gains, axis=-1)
+    gains = gains * alone[..., None]
+    summed = gains.any(axis=1).all(axis=0)
+    if not summed.any() or (gains.any(axis=1) != summed).any():
+        return np.zeros(len(summed), bool)
+    return summed & (np.linalg.matrix_rank(gains) == summed.sum()).all()

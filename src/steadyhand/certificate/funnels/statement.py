@@ -1,0 +1,102 @@
+"""What a chain of funnels proves, in plain words."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from steadyhand.certificate.funnels.conditions import sees_all
+from steadyhand.certificate.proof import Claims, sides
+from steadyhand.certificate.wording import (
+    allowed,
+    between,
+    limits_kept,
+    pace,
+    reached,
+    states_of,
+    up,
+)
+from steadyhand.controller.build import life_of
+from steadyhand.controller.law import Law
+from steadyhand.plants.intervals import Interval, point
+from steadyhand.plants.plant import Plant, listing
+
+
+def proved(plant: Plant, law: Law, claims: Claims) -> list[str]:
+    assert law.chain is not None and claims.region is not None
+    (n, m, _), unit, extent = plant.model.shape, plant.time_unit, claims.region
+    tracked = [plant.measurements[i] for i in plant.tracked]
+    starts = f"with the state within {allowed(states_of(plant), extent.start[:n])}"
+    if len(extent.start) > n:
+        commands = allowed(plant.inputs, extent.start[n:].reshape(-1, m).min(axis=0))
+        starts += f" and the last commands within {commands}"
+    references = between(tracked, Interval(plant.reference_min, plant.reference_max), premise=True)
+    stays = between(
+        tracked, (point(plant.y_point) + sides(extent.measurement))[plant.tracked], False
+    )
+    sentences = [
+        f"Funnels: after reset() or take_over(), {starts} of the middle plant's rest for the first "
+        "measured output, or for the nearest reference, the state never leaves a chain of "
+        f"{law.chain.funnels.low.shape[-1]} funnels, and it stays within {stays}. That holds for "
+        f"any references, a load within {allowed(plant.inputs, plant.load)}, noise within "
+        f"{allowed(plant.measurements, plant.noise)}, and any weights or outside agent, so at "
+        "every step of training. An input may reach its limit."
+    ]
+    if _sees_all(law):
+        sentences.append(
+            "From any other start, the same holds from the first step that is in_region."
+        )
+    if kept := limits_kept(plant, states=True):
+        sentences.append(f"Limits: in the funnels, {kept} are never crossed, even between samples.")
+    names = [signal.name for signal, free in zip(tracked, claims.offset_free, strict=True) if free]
+    sentences += [
+        f"Convergence: with constant references from {references} (100% of the range asked for), "
+        "a constant load and no noise, the loop comes to rest"
+        + f", with no error on {listing(names)}" * bool(names)
+        + ". No time is proved for that. A reference outside the range is cut to it.",
+        "Contraction: near the rest, on calm steps, the reference's own linear core acts alone. "
+        "While two runs with the same reference are both calm, they converge to each other, "
+        + pace(plant, claims.rate, claims.overshoot),
+        "Tube: that load and noise move a calm run by at most "
+        f"{reached(tracked, claims.measurement_tube[plant.tracked])}.",
+    ]
+    if law.residual is not None:
+        sentences.append(
+            f"The residual is within {reached(plant.inputs, law.residual.cap)} before the shield, "
+            f"and exactly zero from {up(life_of(law.residual) * plant.dt):g} {unit} after the "
+            "reference's last move."
+        )
+    return sentences
+
+
+def not_proved(plant: Plant, law: Law) -> list[str]:
+    lost = (
+        "Anything outside the funnels: there in_region is false, and the controller does its best."
+    )
+    if not _sees_all(law):
+        lost += " Nor is a return to them proved, because the observer may then be wrong."
+    return [
+        "Cost, overshoot in a step response, and how soon a set-point is reached.",
+        "Contraction on a step that is not calm: in a large move, at a limit, or while the shield "
+        "or the residual acts. There the loop only keeps to its funnels, and converges.",
+        lost,
+        *["A delay that ends between two samples."] * plant.whole_delays,
+        "Convergence with a reference that depends on the plant's state, as from an outer loop.",
+        "The loop while its command is overridden, or a step is skipped or faults.",
+    ]
+
+
+def region(plant: Plant, claims: Claims) -> dict[str, np.ndarray]:
+    """The starts count from a rest, and the states are in physical units."""
+    assert claims.region is not None
+    state = point(plant.x_point) + sides(claims.region.state)
+    start = claims.region.start[: len(plant.x_point)]
+    return {"start_radius": start, "state_min": state.low, "state_max": state.high}
+
+
+def _sees_all(law: Law) -> bool:
+    assert law.chain is not None
+    return sees_all(
+        law.chain.settings.correction,
+        law.chain.settings.sensor,
+        law.chain.funnels.error.max(axis=-1),
+    )

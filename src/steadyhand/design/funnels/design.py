@@ -1,0 +1,56 @@
+"""A chain of funnels as a design."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from steadyhand.certificate.proof import Proof, SlopeBox
+from steadyhand.design.analysis.margins import Assessment
+from steadyhand.design.funnels.chain import chain_for
+from steadyhand.design.funnels.schedule import Core, one_block
+from steadyhand.design.result import Design, within_scope
+from steadyhand.design.summary import figures
+from steadyhand.design.synthesis.requirements import require_met
+from steadyhand.plants.analysis import lasting_poles, per_unit_time
+from steadyhand.plants.models import LinearModel
+from steadyhand.plants.plant import Plant
+from steadyhand.simulation.task import Task
+
+ASSESSED = 7  # cores, the hardest first
+_LEAST = ("gain_margin", "phase_margin", "delay_margin")  # of the other figures the most is worst
+
+
+def needs_governor(plant: Plant) -> bool:
+    """Whether it is nonlinear and does not settle by itself. One region seldom serves that well."""
+    linear = isinstance(plant.model, LinearModel)
+    return not linear and bool(len(lasting_poles(plant, per_unit_time(plant).a)))
+
+
+def chain_design(task: Task) -> Design:
+    """The slope box is a point: the shield guards all that is learned."""
+    plant, (n, m, _) = task.plant, task.plant.model.shape
+    (law, scope, cores), box = chain_for(plant), SlopeBox.around_pi(m, 0.0)
+    partition = one_block(plant, len(law.linear.bias))
+    description = cores[0].tuned.structure.describe(plant)
+    description |= {"funnels": len(cores), "margins": _margins(plant, cores, box)}
+    proof = Proof(box, partition, scope, np.zeros(n + m), ())
+    return Design(within_scope(task, law, scope), law, proof, description)
+
+
+def _margins(plant: Plant, cores: list[Core], box: SlopeBox) -> dict[str, object]:
+    """The worst figures of the cores whose tuning shows the highest peaks, and of the first."""
+    hardest = sorted(cores[1:], key=lambda core: -core.tuned.trial.excess.max())
+    each = []
+    for core in [cores[0], *hardest[: (ASSESSED - 1) * (not isinstance(plant.model, LinearModel))]]:
+        assessment = Assessment(core.plant, core.law)
+        assessment.search(box)
+        require_met(plant, *assessment.peaks(box))
+        each.append(figures(core.plant, core.law, box, assessment))
+    worst = {}
+    for key in each[0]:
+        values = np.nan_to_num(
+            np.array([one[key] for one in each], float), nan=np.inf, posinf=np.inf
+        )
+        value = values.min(axis=0) if key in _LEAST else values.max(axis=0)
+        worst[key] = np.where(np.isfinite(value), value, np.array(None)).tolist()
+    return worst

@@ -1,0 +1,96 @@
+"""A linear core for each cell: one structure, tuned again wherever the plant has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from steadyhand.certificate.funnels.local import Layout
+from steadyhand.certificate.proof import Partition
+from steadyhand.controller.build import layout_of
+from steadyhand.controller.law import Law
+from steadyhand.design.funnels.rests import Rests
+from steadyhand.design.synthesis.antiwindup import recipes
+from steadyhand.design.synthesis.optimise import Tuned, optimise
+from steadyhand.design.synthesis.search import Search
+from steadyhand.design.synthesis.trial import UNSTABLE
+from steadyhand.plants.models import NonlinearModel
+from steadyhand.plants.plant import Plant
+
+SAME = 0.03  # in merit: a tuning that changes by less from one cell to the next is kept
+CAUTIONS = (1.0, 0.8, 0.6, 0.45, 0.3)  # of the peak sensitivity less 1, where a proof needs less
+
+
+class Core(NamedTuple):
+    plant: Plant
+    tuned: Tuned
+    law: Law
+    caution: int
+    merit: float  # where it was tuned
+
+
+def plant_at(plant: Plant, rest: Rests) -> Plant:
+    """With this one rest as its operating point."""
+    at, model = Layout.of(plant), plant.model
+    if not isinstance(model, NonlinearModel):
+        return plant
+    x, u = rest.centre[0, : at.n], rest.centre[0, at.d :]
+    point = model.point + np.concatenate([x, u, rest.sensor @ x])
+    box = np.array([plant.state_box.low, plant.state_box.high])
+    u_point, y_point = np.split(point[at.n :], [at.m])
+    moved = replace(model, point=point, state_box=box)
+    return plant.replace(model=moved, u_point=u_point, y_point=y_point)
+
+
+def first_cores(plant: Plant, rest: Rests) -> Iterator[Core]:
+    """The structures that read no older commands than the funnels hold, the best first."""
+    own, at = plant_at(plant, rest), Layout.of(plant)
+    search = Search(own, one_block(plant))
+    search.run()
+    for tuned in search.preferred():
+        if len(tuned.trial.compensator.taps) * at.m <= at.d - at.n:
+            yield _core(own, tuned, 0, tuned.merit)
+
+
+def next_core(plant: Plant, rest: Rests, near: list[Core], caution: int) -> Core | None:
+    """From the best of the cores `near` this rest. None if all are unstable here."""
+    own = plant_at(plant, rest)
+    search = Search(own, one_block(plant))
+    peak = 1 + (search.requirements.sensitivity - 1) * CAUTIONS[caution]
+    search.requirements = search.requirements._replace(sensitivity=peak)
+    different = {id(core.tuned.structure): core for core in near}.values()
+    start, like = min(((search.placed(x.tuned), x) for x in different), key=lambda p: p[0].merit)
+    if start.merit >= UNSTABLE:
+        return None
+    if like.caution == caution and abs(start.merit - like.merit) < SAME:
+        return _core(own, start, caution, like.merit)
+    tuned = optimise(start, search.partition, 3)
+    return _core(own, tuned, caution, tuned.merit)
+
+
+def matrices(core: Core, rest: Rests) -> tuple[np.ndarray, ...]:
+    """The dynamics, output, anti-windup and shift of `controller.funnels.Cores`."""
+    linear, w, at = core.law.linear, layout_of(core.law), Layout.of(core.plant)
+    both, states = np.vstack([linear.dynamics, linear.proportional + linear.integral]), w.state.stop
+    past = both[:, w.commands][:, : rest.centre.shape[1] - at.m - at.n]
+    past = np.pad(past, ((0, 0), (0, rest.centre.shape[1] - at.m - at.n - past.shape[1])))
+    system, slope = np.hstack([both[:, : w.measurement.stop], past]), rest.slope[0]
+    # At rest s does not move, and the command is the rest's.
+    known = system[:, states:] @ np.vstack([rest.sensor @ slope[: at.n], slope[at.n : -at.m]])
+    wanted = np.pad(slope[-at.m :], ((states, 0), (0, 0))) - known - both[:, w.reference]
+    sizes = abs(system[:, :states]).max(axis=1, keepdims=True, initial=0) + 1e-300
+    resting = np.linalg.lstsq(system[:, :states] / sizes, wanted * (sizes > 1e-290) / sizes)[0]
+    return system[:states], system[states:], linear.antiwindup, -resting
+
+
+def _core(plant: Plant, tuned: Tuned, caution: int, merit: float) -> Core:
+    return Core(plant, tuned, next(recipes(tuned.trial, True)).law(tuned.trial), caution, merit)
+
+
+def one_block(plant: Plant, controller_states: int = 0) -> Partition:
+    return Partition(
+        *(np.zeros(size, np.int64) for size in (*plant.model.shape, controller_states))
+    )
