@@ -100,7 +100,7 @@ def guarded(task: Task, policy: Policy, weights: Weights) -> Kept:
             )
         else:
             return Kept(law, "The learned part is no worse than the core in any kind of scenario.")
-    cramped = " The region leaves no room for a residual." * (learned.residual is None)
+    cramped = " The region or the budget has no room for a residual." * (learned.residual is None)
     core = policy.law._replace(residual=None)
     return Kept(core, f"The learned part is dropped: {reasons[0]}.{cramped}")
 
