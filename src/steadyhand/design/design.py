@@ -47,16 +47,17 @@ Given = TypeVar("Given")
 Result = TypeVar("Result")
 
 
-def design(task: Task, grow: bool = True, hurry: bool = False) -> Design:
+def design(task: Task, grow: bool = True, hurry: bool = False, slowest: float | None = None) -> Design:
     """Raises NotCertified if no proof is found. Without `grow` the box holds the core alone.
 
-    In a `hurry` it tunes briefly, and tries only for the strongest kinds of claim.
+    In a `hurry` it tunes briefly, and tries only for the strongest kinds of claim. With
+    `slowest`, the references pass two lags that close at most this share of their gap in a period.
     """
     plant = task.plant
     partition = choose_partition(plant)
     if is_large(plant.model):
         return _block_by_block(task, partition)
-    designer, partial = Designer(task, partition, grow, hurry), []
+    designer, partial = Designer(task, partition, grow, hurry, slowest), []
     for found in filter(None, designer.designs()):
         if plant.share_of_references(found.task.reference_radius) == 1:
             return found
@@ -67,9 +68,9 @@ def design(task: Task, grow: bool = True, hurry: bool = False) -> Design:
 
 
 class Designer:
-    def __init__(self, task: Task, partition: Partition, grow: bool, hurry: bool) -> None:
+    def __init__(self, task: Task, partition: Partition, grow: bool, hurry: bool, slowest: float | None = None) -> None:
         self.task, self.plant, self.partition, self.grow = task, task.plant, partition, grow
-        self.search, self.hurry = Search(task.plant, partition, hurry), hurry
+        self.search, self.hurry, self.slowest = Search(task.plant, partition, hurry), hurry, slowest
         self.failures: list[NotCertified] = []
         given = task.plant.controller
         self.own = self.search.judge(own_structure(task.plant, given)) if given else None
@@ -176,6 +177,8 @@ class Designer:
         return max(choice.merit - self._best.merit, 0.0) if self._best else 0.0
 
     def finished(self, choice: Choice) -> Design:
+        if self.slowest is not None:
+            choice = choice._replace(rate=min(choice.rate or 1.0, self.slowest))
         plant, law = self.plant, choice.law
         assessment = Assessment(plant, law)
         assessment.search(assessment.unit)

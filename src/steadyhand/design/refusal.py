@@ -58,21 +58,19 @@ class Refusal(NotCertified):
 
 
 @threadpool_limits.wrap(1, "blas")  # on matrices this small, threads only wait for each other
-def design_or_explain(task: Task, grow: bool = True) -> Design:
+def design_or_explain(task: Task, grow: bool = True, slowest: float | None = None) -> Design:
     """A design that covers all that was asked, or a Refusal."""
     # A search tries hopeless candidates too, and the checker judges whatever it finds.
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        return _design_or_explain(task, grow)
+        return _design_or_explain(task, grow, slowest)
 
 
-def _design_or_explain(task: Task, grow: bool) -> Design:
+def _design_or_explain(task: Task, grow: bool, slowest: float | None) -> Design:
     plant = task.plant
     if reason := impossibility(plant):
         raise Refusal("impossible", reason, _remedies(task, ("all uncertainty",)))
     try:
-        if costly(plant) and not plant.controller and hindrance(plant):
-            design(task, grow=False, hurry=True)  # a likely refusal should come soon
-        found = design(task, grow)
+        found = design(task, grow, slowest=slowest)
     except Unmet as unmet:
         raise _not_met(plant, unmet) from None
     except Unstable as unstable:

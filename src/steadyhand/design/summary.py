@@ -54,7 +54,7 @@ def _gains(plant: Plant, design: dict[str, Any]) -> Iterator[str]:
         )
     if "reference_filter_time" in design:
         yield (
-            "So that the limits can be proved, the references first pass two lags of "
+            "The references first pass two lags of "
             f"{design['reference_filter_time']:.3g} {plant.time_unit} each. Loads meet no such lag."
         )
     if "A" in design:

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from steadyhand.certificate.cells import Span, leaves
+from steadyhand.certificate.correlated import may_correlate
 from steadyhand.certificate.proof import LEAF, SlopeBox
 from steadyhand.certificate.reach import (
     CellPlant,
@@ -27,7 +28,7 @@ from steadyhand.design.analysis.box import NARROWEST
 from steadyhand.design.analysis.cutting import BlockSearch
 from steadyhand.design.analysis.multipliers import PROVABLE
 from steadyhand.errors import NotCertified
-from steadyhand.plants.intervals import Interval, around, hull, meet, point
+from steadyhand.plants.intervals import Interval, around, hull, meet, point, within
 from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import Plant, ranges
 from steadyhand.simulation.sampled import equilibrium
@@ -36,7 +37,8 @@ STEPS = 0.65 ** np.arange(8)  # the gains tried for a limit, over the share that
 GROWTHS = 0.1 * 2.0 ** np.arange(
     10
 )  # the most that a side of a box moves in each try, over its place
-BUDGET = 1200  # of cells bounded in the search for a scope; a nonlinear plant's are dearer
+BUDGET = 700  # of cells bounded in the search for a scope; a nonlinear plant's are dearer
+LEAST_GAIN = 1e-3
 SPARE = 1.15  # a core leaves the residual at least this much room at its limits
 Found = tuple[Confined, Reach]
 
@@ -48,12 +50,12 @@ class Confiner:
     """
 
     def __init__(
-        self, plant: Plant, law: Law, outer: Interval, like: Confined | None = None
+        self, plant: Plant, law: Law, outer: Interval, like: Confined | None = None, hurry: bool = False
     ) -> None:
         self.plant, self.outer = plant, outer
         n, m, _ = plant.model.shape
         at = np.tile(np.append(plant.x_point, plant.u_point), (2, 1))
-        one = np.ones((2, m))
+        one, self._box = np.ones((2, m)), SlopeBox.around_pi(m, NARROWEST)
         self.seed = Confined(at[:, :n], at[:, :n], at[:, n:], one, one, (LEAF,))
         self._rests = _rests(plant)
         least = outer if isinstance(plant.model, LinearModel) else meet(self._rests, outer)
@@ -61,27 +63,66 @@ class Confiner:
         self._search = search = BlockSearch(
             plant, whole_partition(plant, law).members(0), self.seed
         )
+        self.budget = search.affordable(BUDGET, BUDGET // 5) // (1 if least is outer else 2)
+        self.budget //= 3 if hurry else 1
+        self._cell, self._together = functools.lru_cache(256)(self._enclosed), False
         if like is None:
-            search.try_correlating(law, SlopeBox.around_pi(m, NARROWEST))
-            like = replace(self.seed, splits=_tree(search, law), correlated=search.correlated)
+            search.try_correlating(law, self._box)
+            like, self._together = self._cut(law), search.correlated
         self.seed = replace(self.seed, splits=like.splits, correlated=like.correlated)
         self.spans = leaves(search.whole, like.splits)
         self.active = list(dict.fromkeys([self.spans[-1], self.spans[0]]))
-        self.budget = search.affordable(BUDGET, BUDGET // 5) // (1 if least is outer else 4)
-        self._cell = functools.lru_cache(4 * len(self.spans))(self._enclosed)
+
+    def _cut(self, law: Law) -> Confined:
+        """Each level of the tree halves one constant: that which narrows the last cell's bounds most."""
+        search, span, order = self._search, self._search.whole, list[int]()
+
+        def width(span: Span, correlated: bool = may_correlate(self.plant.model)) -> float:
+            try:
+                found = self._free(law, self._box, replace(self.seed, correlated=correlated), span)
+            except NotCertified:
+                return np.inf
+            return float(np.log(np.append(found.output.radius, found.wanted.radius) + 1e-300).sum())
+
+        uncertain = int(np.count_nonzero(np.subtract(span.high, span.low)))
+        for _ in range(min(2 * uncertain + 1, int(np.log2(search.affordable(64, 4))))):
+            margin = search.margin(law, self._box, span, saturating=False)
+            shares = np.array(search.shares(law, self._box, span, margin, False))
+            likely = [k for k in np.argsort(-shares)[:3].tolist() if shares[k] > 1e-3]
+            if not likely:
+                break
+            order.append(min(likely, key=lambda k: width(span.halves(k)[1])) if likely[1:] else likely[0])
+            span = span.halves(order[-1])[1]
+        tree: tuple[int, ...] = (LEAF,)
+        for factor in reversed(order):
+            tree = (factor, *tree, *tree)
+        together = may_correlate(self.plant.model) and width(span) < width(span, False)
+        return replace(self.seed, splits=tree, correlated=together)
+
+    def _free(self, law: Law, box: SlopeBox, scope: Confined, span: Span) -> Reach:
+        """Without the limits."""
+        plant, limiter = self.plant, law.rate_limit
+        far = plant.u_point + 1e9 * np.array([plant.input_reach.low - 1, plant.input_reach.high + 1])
+        law = law._replace(rate_limit=limiter and limiter._replace(leak=np.ones(len(far.T))))
+        cell = self._cell_for(law, scope, span)
+        return cell_reach(plant.replace(u_min=far[0], u_max=far[1]), law, box, scope, cell)
 
     def seeds(self, seed: Confined) -> list[Confined]:
-        """The plant's whole box of states, from all of which a run may then start; and `seed`."""
-        own = meet(self.plant.state_box, self.outer[: len(self.plant.x_point)])
-        whole = np.where(np.isfinite([own.low, own.high]), [own.low, own.high], seed.state)
-        whole = np.array([np.minimum(whole[0], seed.state[0]), np.maximum(whole[1], seed.state[1])])
-        return [replace(seed, state=whole), seed][int((whole == seed.state).all()) :]
+        """The plant's whole box, with nearly all of it as starts; then with none; then `seed`."""
+        box, at = self.plant.state_box, self.plant.x_point
+        own, finite = meet(box, self.outer[: len(at)]), np.isfinite([box.low, box.high])
+        whole = hull(Interval(*np.where(finite, [own.low, own.high], at)), Interval(*seed.state))
+        wide = replace(seed, state=np.array([whole.low, whole.high]))
+        starts = np.where(finite, at + 0.9 * (wide.state - at), seed.start)
+        found = [replace(wide, start=starts), wide, seed]
+        return list({(_key(one), one.start.tobytes()): one for one in found}.values())
 
     def invariant(self, law: Law) -> Confined | None:
         """A box that a stable plant keeps to with this law, and any slope of the limits."""
         least, m = np.array(Global().least_slopes(self.plant, law)), len(self.plant.inputs)
-        seed = replace(self.seeds(self.seed)[0], gains=np.outer([0.0, 1], np.ones(m)), slopes=least)
-        found = self.plant.limited.all() and self.grown(law, SlopeBox.around_pi(m, NARROWEST), seed)
+        seed = replace(self.seeds(self.seed)[0], start=self.seed.start, slopes=least)
+        seed = replace(seed, gains=np.outer([0.0, 1], np.ones(m)))
+        found = self.plant.limited.all() and self.grown(law, self._box, seed)
         return found[0] if found else None
 
     def spare(self, law: Law, box: SlopeBox, scope: Confined) -> float:
@@ -120,28 +161,20 @@ class Confiner:
     def _plausible(self, law: Law, box: SlopeBox, scope: Confined) -> list[list[np.ndarray]]:
         """A limit's gain must be below the share of the free loop's command that it lets pass."""
         plant, (leak, knee) = self.plant, law.rate_limit or (1.0, np.inf)
-        far = plant.u_point + 1e9 * np.array(
-            [plant.input_reach.low - 1, plant.input_reach.high + 1]
-        )
-        free = cell_reach(
-            plant.replace(u_min=far[0], u_max=far[1]),
-            law._replace(rate_limit=law.rate_limit and law.rate_limit._replace(leak=leak**0)),
-            box,
-            replace(self.seed, start=scope.start),
-            self._cell_for(law, self.seed, self.active[0]),
-        )
+        free = self._free(law, box, replace(self.seed, start=scope.start), self.active[0])
         room, width = plant.input_reach, plant.u_max - plant.u_min
         with np.errstate(all="ignore"):
             clip = np.fmin(abs(room.high / free.wanted.high), abs(room.low / free.wanted.low))
             pace = np.where(leak < 1, knee / np.minimum(free.move.magnitude, width), np.inf)
-        ladders = [
-            [
-                np.where(share >= 1, 1.0, share * step)
-                for step in STEPS[: 1 if share.min() >= 1 else None]
-            ]
-            for share in (clip.clip(1e-4), pace)
-        ]
-        return [[*ladders[0], np.where(plant.limited, 0.0, 1.0)], ladders[1]]
+        clips, paces = (
+            [np.where(share >= 1, 1.0, share * step) for step in STEPS if LEAST_GAIN < share.min() < 1]
+            for share in (clip, pace)
+        )
+        if not within(free.output, plant.output_box).all():  # then only a face can hold it
+            clips = clips[3::2] if np.isfinite(scope.state).any() else []
+        # A gain of 1 serves where the anti-windup hides the limit from the loop.
+        one = np.ones(len(clip))
+        return [[one, *clips, np.where(plant.limited, 0.0, 1.0)], paces or [one]]
 
     def holds(self, law: Law, box: SlopeBox, scope: Confined, spare: float = 1.0) -> Found | None:
         """With this scope's boxes and slopes, and any gains; its own are tried first."""
@@ -215,16 +248,19 @@ class Confiner:
         return None
 
     def contracts(self, law: Law, box: SlopeBox, scope: Confined) -> bool:
-        """Whether the active cells are likely to have a metric."""
+        return self.gain(law, box, scope) < PROVABLE
+
+    def gain(self, law: Law, box: SlopeBox, scope: Confined) -> float:
+        """Of the active cells: below 1, they are likely to have a metric."""
         search = self._search
         if not isinstance(search.scope, Confined) or _key(search.scope) != _key(scope):
             search = self._search = BlockSearch(self.plant, search.members, scope)
-        search.scope, search.correlated = scope, scope.correlated
+        search.scope, search.correlated = scope, self._together
         search.members = whole_partition(self.plant, law).members(0)
         try:
-            return all(search.margin(law, box, span).gain < PROVABLE for span in self.active)
+            return max(search.margin(law, box, span).gain for span in self.active)
         except NotCertified:
-            return False
+            return np.inf
 
     def with_starts(self, law: Law, box: SlopeBox, scope: Confined, spare: float) -> Confined:
         """The rests of the references if they fit; then the box's faces; then room all round."""
@@ -260,11 +296,11 @@ class Confiner:
 
     def _cell_for(self, law: Law, scope: Confined, span: Span) -> CellPlant:
         members = whole_partition(self.plant, law).members(0)
-        return self._cell(span, _key(scope))._replace(members=members)
+        return self._cell(span, _key(scope), scope.correlated)._replace(members=members)
 
-    def _enclosed(self, span: Span, window: bytes) -> CellPlant:
+    def _enclosed(self, span: Span, window: bytes, correlated: bool) -> CellPlant:
         scope = with_window(self.seed, Interval(*np.frombuffer(window).reshape(2, -1)))
-        return CellPlant.of(self.plant, self._search.members, span, scope)
+        return CellPlant.of(self.plant, self._search.members, span, replace(scope, correlated=correlated))
 
 
 def slopes(plant: Plant, law: Law, found: Reach, spare: float) -> np.ndarray:
@@ -314,19 +350,3 @@ def _ends(found: Reach) -> np.ndarray:
 
 def _key(scope: Confined) -> bytes:
     return np.hstack([scope.state, scope.input]).tobytes()
-
-
-def _tree(search: BlockSearch, law: Law) -> tuple[int, ...]:
-    """Each level halves one constant in every cell: the one that matters most in the first."""
-    span, order, box = search.whole, [], SlopeBox.around_pi(len(search.members.inputs), NARROWEST)
-    uncertain = int(np.count_nonzero(np.subtract(span.high, span.low)))
-    for _ in range(min(2 * uncertain + 1, int(np.log2(search.affordable(64, 4))))):
-        shares = search.shares(law, box, span, search.margin(law, box, span), False)
-        if max(shares) < 1e-3:
-            break
-        order.append(int(np.argmax(shares)))
-        span = span.halves(order[-1])[1]
-    tree: tuple[int, ...] = (LEAF,)
-    for factor in reversed(order):
-        tree = (factor, *tree, *tree)
-    return tree

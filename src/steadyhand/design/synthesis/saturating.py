@@ -21,11 +21,12 @@ from steadyhand.design.analysis.active_cells import GIVEN_CELLS, ActiveCells
 from steadyhand.design.analysis.blocks import whole_partition
 from steadyhand.design.analysis.box import NARROWEST
 from steadyhand.design.analysis.confine import SPARE, Confiner, Found, slopes, with_window
+from steadyhand.design.analysis.multipliers import PROVABLE
 from steadyhand.design.synthesis.antiwindup import recipes
 from steadyhand.design.synthesis.optimise import Tuned
 from steadyhand.design.synthesis.problem import costly
 from steadyhand.design.synthesis.search import Search
-from steadyhand.design.synthesis.smoothing import smoothed, step_cost
+from steadyhand.design.synthesis.smoothing import smoothed, step_costs
 from steadyhand.design.synthesis.trial import SET_POINT_WEIGHT, UNSTABLE
 from steadyhand.plants.analysis import default_disturbances
 from steadyhand.plants.intervals import Interval, meet, point
@@ -43,11 +44,15 @@ class Choice(NamedTuple):
     """A core, and the cells of the scope in which it is to be proved."""
 
     tuned: Tuned
-    law: Law
+    unfiltered: Law
     active: ActiveCells
     confiner: Confiner | None = None
     rate: float | None = None  # of the filter on the references
     slower: float = 0.0  # what that filter adds to the merit
+
+    @property
+    def law(self) -> Law:
+        return self.unfiltered if self.rate is None else smoothed(self.unfiltered, self.rate)
 
     @property
     def merit(self) -> float:
@@ -65,8 +70,8 @@ def confined_core(
         model, each = tuned.trial.problem.plants[0], recipes(tuned.trial, True)
         laws = [one.law(tuned.trial) for one in islice(each, None if plant.limited.any() else 1)]
         if len(laws) > 1:
-            laws.sort(key=lambda law: round(min(step_cost(plant, model, law), 1e3) / ALIKE))
-        confiner = confiner or Confiner(plant, laws[0], outer)
+            laws.sort(key=lambda law: round(min(step_costs(plant, model, law).mean(), 1e3) / ALIKE))
+        confiner = confiner or Confiner(plant, laws[0], outer, hurry=hurry)
         found = confine(tuned, laws[:MOST_RECIPES], confiner, confiner.seed)
         best = min(filter(None, (best, found)), key=lambda one: one.merit, default=None)
     return best
@@ -98,18 +103,18 @@ def confine(tuned: Tuned, laws: list[Law], confiner: Confiner, seed: Confined) -
     if plant.controller is not None or plant.structure is not None:
         return None
     rates, results = min(2 * tuned.trial.bandwidth[1], 1) * LAGS, []
-    # The quickest to leave a limit, and the one that can be deepest in it.
-    for attempt in dict.fromkeys([attempts[0], min(attempts, key=lambda one: one.least_slope)]):
+    # The quickest to leave a limit, and the one that hides it best from the loop.
+    for attempt in dict.fromkeys([attempts[0], min(attempts, key=lambda one: one.depth)]):
         low, high = -1, len(rates)
         while high - low > 1:
             middle = (low + high) // 2
             passes = next(attempt.scopes(smoothed(attempt.law, rates[middle])), None)
             low, high = (low, middle) if passes else (middle, high)
-        for rate in rates[high::2][:3]:
+        for rate in rates[high + 1 :: 2][:3]:  # a little slower, which leaves the residual room
             if active := attempt.proved(law := smoothed(attempt.law, rate)):
-                slower = step_cost(plant, model, law) - step_cost(plant, model, laws[0])
-                slower = SET_POINT_WEIGHT * max(slower, 0)
-                results.append(Choice(tuned, law, active, confiner, rate, slower))
+                slower = step_costs(plant, model, law) - step_costs(plant, model, laws[0])
+                slower = SET_POINT_WEIGHT * np.fmax(slower, 0).mean()
+                results.append(Choice(tuned, attempt.law, active, confiner, rate, slower))
                 break
     return min(results, key=lambda one: one.merit, default=None)
 
@@ -120,7 +125,7 @@ class _Attempt:
     def __init__(self, law: Law, confiner: Confiner, seed: Confined) -> None:
         self.law, self.confiner, self.seed = law, confiner, seed
         self.plant, self.box = confiner.plant, SlopeBox.around_pi(len(seed.gains.T), NARROWEST)
-        self._covers = functools.cache(self._has_metric)
+        self._gain = functools.cache(self._loop_gain)
 
     @functools.cached_property
     def seeds(self) -> list[Confined]:
@@ -133,14 +138,15 @@ class _Attempt:
         ]
 
     @property
-    def least_slope(self) -> float:
-        """Roughly, the least that the cells cover for all limits at once."""
-        least = np.array(Global().least_slopes(self.plant, self.law))
-        covered = (s for s in 0.6 ** np.arange(10) if not self.covers(np.maximum(least, s)))
-        return next(covered, 0.0)
+    def depth(self) -> tuple[float, float]:
+        """Roughly, the least slope that the cells cover for all limits; then their gain there."""
+        least, covered = np.array(Global().least_slopes(self.plant, self.law)), 1.0
+        while covered > 0.01 and self.covers(np.maximum(least, 0.6 * covered)):
+            covered *= 0.6
+        return covered, self._gain(np.maximum(least, covered).tobytes())
 
     def covers(self, least: np.ndarray) -> bool:
-        return self.seed.everywhere or self._covers(least.tobytes())
+        return self.seed.everywhere or self._gain(least.tobytes()) < PROVABLE
 
     def scopes(self, law: Law) -> Iterator[Confined]:
         """Those that the active cells bear out, from the most generous."""
@@ -178,6 +184,6 @@ class _Attempt:
             if found and (scope.everywhere or confiner.contracts(self.law, self.box, found[0])):
                 yield found[0]
 
-    def _has_metric(self, least: bytes) -> bool:
+    def _loop_gain(self, least: bytes) -> float:
         scope = replace(self.seed, slopes=np.frombuffer(least).reshape(2, -1))
-        return self.confiner.contracts(self.law, self.box, scope)
+        return self.confiner.gain(self.law, self.box, scope)

@@ -43,13 +43,13 @@ def smoothed(law: Law, rate: float) -> Law:
 
 
 @np.errstate(all="ignore")
-def step_cost(plant: Plant, model: SampledPlant, law: Law) -> float:
-    """The mean log of the IAE after steps from the operating point, with the limits in force."""
+def step_costs(plant: Plant, model: SampledPlant, law: Law) -> np.ndarray:
+    """The log of the IAE after each of some steps from the operating point, with the limits in force."""
     ends, m = np.array([plant.reference_min, plant.reference_max]), len(plant.inputs)
     moves = np.kron(STEPS[:, None], ends - plant.y_point[plant.tracked])
     moves = moves[moves.any(axis=1)] / plant.reference_span
     if not len(moves):
-        return 0.0
+        return np.zeros(1)
     law, x = law._replace(wrap=None), np.zeros((len(moves), len(model.a)))
     state = control.start(np, law, x @ model.c.T + plant.y_point, x[:, :1] + plant.u_point)
     wanted = plant.y_point[plant.tracked] + moves * plant.reference_span
@@ -64,4 +64,4 @@ def step_cost(plant: Plant, model: SampledPlant, law: Law) -> float:
         total = total + error
         if not (k * error > 0.01 * total).any() and k:
             break
-    return float(np.log(np.nan_to_num(total, nan=np.inf)).mean())
+    return np.log(np.nan_to_num(total, nan=np.inf))

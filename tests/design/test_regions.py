@@ -1,0 +1,80 @@
+"""A region costs the tuning nothing where it can, and says so where it cannot."""
+
+import numpy as np
+import pytest
+from small_loops import pi_law
+
+import steadyhand
+from steadyhand.certificate.checker import verify
+from steadyhand.controller import law as control
+from steadyhand.design.design import design
+from steadyhand.design.equip import equip
+from steadyhand.design.synthesis.smoothing import smoothed
+from steadyhand.runs import saved
+from steadyhand.simulation.task import Task
+
+KEYS = {"dt": 0.1, "reference_min": 0, "reference_max": 1}
+
+
+def said(plant):
+    return repr(steadyhand.certify(plant))
+
+
+def test_an_integrator_keeps_its_best_tuning_through_its_limits(tmp_path):
+    keys = KEYS | {"A": 0, "B": 1, "load": 0.1, "structure": "pi", "ripple": np.inf}
+    free = design(Task(steadyhand.linear_plant(**keys)), grow=False)
+    plant = steadyhand.linear_plant(**keys, u_min=-0.5, u_max=0.8)
+    found = equip(design(Task(plant), grow=False), residual=True)
+    assert found.detuning == 0 and found.description["kp"] == free.description["kp"]
+    assert found.law.residual.cap > 0.5 and "saturation" in found.task.kinds
+    saved.save(tmp_path, found, found.law)
+    words = repr(steadyhand.check(tmp_path))
+    assert "converges, through any limit" in words and "any two runs" not in words
+    assert "saturation" in saved.restore(tmp_path).task.kinds
+    running = steadyhand.load(tmp_path)
+    assert [running.step([0.0], [r]) is None or running.in_region for r in (1, -0.1)] == [1, 0]
+
+
+def test_a_heater_may_start_cold_on_the_face_of_its_box():
+    heater = steadyhand.nonlinear_plant(
+        lambda x, u, _: 3 * u - x**1.35, x_point=[1], u_point=[1 / 3], state_min=0, state_max=2,
+        u_min=0, u_max=1, dt=0.05, reference_min=0.8, reference_max=1.2, pi={"kp": 3, "ki": 3},
+    )  # fmt: skip
+    summary = steadyhand.certify(heater).summary()
+    assert summary["region"]["start_min"] == [0] and summary["keeps_state_box"]
+    assert any("state_max are never crossed" in text for text in summary["proved"])
+
+
+@pytest.mark.parametrize(("box", "kept"), [(9, True), (1.01, False)])
+def test_a_box_never_loses_a_global_proof(box, kept):
+    keys = KEYS | {"x_point": [0], "u_point": [0], "state_min": -box, "state_max": box}
+    plant = steadyhand.nonlinear_plant(
+        lambda x, u, _: 0.5 * abs(x) + u, **keys, pi={"kp": 5, "ki": 5}
+    )
+    summary = steadyhand.certify(plant).summary()
+    assert summary["scope"] == "global" and summary["keeps_state_box"] == kept
+    assert any("keeps to state_min" in text for text in summary["not_proved"]) != kept
+    assert any("outside state_min" in text for text in summary["assumed"]) != kept
+
+
+def test_a_limit_on_an_output_is_proved_or_refused_with_one_that_passes():
+    keys = KEYS | {"A": -1, "B": 1, "pi": {"kp": 1, "ki": 6}}
+    with pytest.raises(steadyhand.Refusal, match="inside y_min and y_max") as refusal:
+        steadyhand.certify(steadyhand.linear_plant(**keys, y_max=1.1))
+    passes = float(refusal.value.remedies["output limits"].split("[")[-1].strip("]"))
+    assert "never crossed" in said(steadyhand.linear_plant(**keys, y_max=passes))
+
+
+def test_a_filter_on_the_references_is_two_lags_and_nothing_else():
+    plant = steadyhand.linear_plant(**KEYS, A=-1, B=1, u_min=-1, u_max=1, pi={"kp": 2, "ki": 3})
+    law, rng = pi_law(plant, [[2]], [[3]]), np.random.default_rng(0)
+    laws, first = (law, smoothed(law, 0.2)), np.array([0.3])
+    states, lags = [control.start(np, one, first, first) for one in laws], [first, first]
+    for y, r in rng.normal(size=(50, 2, 1)):
+        states[0], plain = control.step(np, laws[0], states[0], y, lags[1])
+        states[1], filtered = control.step(np, laws[1], states[1], y, r)
+        lags = [lags[0] + 0.2 * (r - lags[0]), lags[1] + 0.2 * (lags[0] - lags[1])]
+        assert filtered == pytest.approx(plain)
+    found = design(Task(plant), grow=False, slowest=0.2)
+    assert found.description["reference_filter_time"] == pytest.approx(0.5)
+    assert verify(plant, found.law, found.proof).offset_free.all()
