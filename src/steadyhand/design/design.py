@@ -47,7 +47,9 @@ Given = TypeVar("Given")
 Result = TypeVar("Result")
 
 
-def design(task: Task, grow: bool = True, hurry: bool = False, slowest: float | None = None) -> Design:
+def design(
+    task: Task, grow: bool = True, hurry: bool = False, slowest: float | None = None
+) -> Design:
     """Raises NotCertified if no proof is found. Without `grow` the box holds the core alone.
 
     In a `hurry` it tunes briefly, and tries only for the strongest kinds of claim. With
@@ -68,7 +70,14 @@ def design(task: Task, grow: bool = True, hurry: bool = False, slowest: float | 
 
 
 class Designer:
-    def __init__(self, task: Task, partition: Partition, grow: bool, hurry: bool, slowest: float | None = None) -> None:
+    def __init__(
+        self,
+        task: Task,
+        partition: Partition,
+        grow: bool,
+        hurry: bool,
+        slowest: float | None = None,
+    ) -> None:
         self.task, self.plant, self.partition, self.grow = task, task.plant, partition, grow
         self.search, self.hurry, self.slowest = Search(task.plant, partition, hurry), hurry, slowest
         self.failures: list[NotCertified] = []

@@ -50,7 +50,12 @@ class Confiner:
     """
 
     def __init__(
-        self, plant: Plant, law: Law, outer: Interval, like: Confined | None = None, hurry: bool = False
+        self,
+        plant: Plant,
+        law: Law,
+        outer: Interval,
+        like: Confined | None = None,
+        hurry: bool = False,
     ) -> None:
         self.plant, self.outer = plant, outer
         n, m, _ = plant.model.shape
@@ -91,7 +96,9 @@ class Confiner:
             likely = [k for k in np.argsort(-shares)[:3].tolist() if shares[k] > 1e-3]
             if not likely:
                 break
-            order.append(min(likely, key=lambda k: width(span.halves(k)[1])) if likely[1:] else likely[0])
+            order.append(
+                min(likely, key=lambda k: width(span.halves(k)[1])) if likely[1:] else likely[0]
+            )
             span = span.halves(order[-1])[1]
         tree: tuple[int, ...] = (LEAF,)
         for factor in reversed(order):
@@ -102,7 +109,9 @@ class Confiner:
     def _free(self, law: Law, box: SlopeBox, scope: Confined, span: Span) -> Reach:
         """Without the limits."""
         plant, limiter = self.plant, law.rate_limit
-        far = plant.u_point + 1e9 * np.array([plant.input_reach.low - 1, plant.input_reach.high + 1])
+        far = plant.u_point + 1e9 * np.array(
+            [plant.input_reach.low - 1, plant.input_reach.high + 1]
+        )
         law = law._replace(rate_limit=limiter and limiter._replace(leak=np.ones(len(far.T))))
         cell = self._cell_for(law, scope, span)
         return cell_reach(plant.replace(u_min=far[0], u_max=far[1]), law, box, scope, cell)
@@ -167,7 +176,11 @@ class Confiner:
             clip = np.fmin(abs(room.high / free.wanted.high), abs(room.low / free.wanted.low))
             pace = np.where(leak < 1, knee / np.minimum(free.move.magnitude, width), np.inf)
         clips, paces = (
-            [np.where(share >= 1, 1.0, share * step) for step in STEPS if LEAST_GAIN < share.min() < 1]
+            [
+                np.where(share >= 1, 1.0, share * step)
+                for step in STEPS
+                if LEAST_GAIN < share.min() < 1
+            ]
             for share in (clip, pace)
         )
         if not within(free.output, plant.output_box).all():  # then only a face can hold it
@@ -300,7 +313,9 @@ class Confiner:
 
     def _enclosed(self, span: Span, window: bytes, correlated: bool) -> CellPlant:
         scope = with_window(self.seed, Interval(*np.frombuffer(window).reshape(2, -1)))
-        return CellPlant.of(self.plant, self._search.members, span, replace(scope, correlated=correlated))
+        return CellPlant.of(
+            self.plant, self._search.members, span, replace(scope, correlated=correlated)
+        )
 
 
 def slopes(plant: Plant, law: Law, found: Reach, spare: float) -> np.ndarray:
