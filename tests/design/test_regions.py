@@ -6,7 +6,9 @@ from small_loops import pi_law
 
 import steadyhand
 from steadyhand.certificate.checker import verify
+from steadyhand.certificate.proof import SlopeBox
 from steadyhand.controller import law as control
+from steadyhand.design.analysis.prove import prove
 from steadyhand.design.design import design
 from steadyhand.design.equip import equip
 from steadyhand.design.synthesis.smoothing import smoothed
@@ -37,8 +39,9 @@ def test_an_integrator_keeps_its_best_tuning_through_its_limits(tmp_path):
 
 def test_a_heater_may_start_cold_on_the_face_of_its_box():
     heater = steadyhand.nonlinear_plant(
-        lambda x, u, _: 3 * u - x**1.35, x_point=[1], u_point=[1 / 3], state_min=0, state_max=2,
-        u_min=0, u_max=1, dt=0.05, reference_min=0.8, reference_max=1.2, pi={"kp": 3, "ki": 3},
+        lambda x, u, _: (3 * u - x**1.35) / 10, x_point=[1], u_point=[1 / 3], state_min=0,
+        state_max=2, u_min=0, u_max=1, dt=0.05, reference_min=0.8, reference_max=1.2,
+        pi={"kp": 10, "ki": 10},
     )  # fmt: skip
     summary = steadyhand.certify(heater).summary()
     assert summary["region"]["start_min"] == [0] and summary["keeps_state_box"]
@@ -75,6 +78,5 @@ def test_a_filter_on_the_references_is_two_lags_and_nothing_else():
         states[1], filtered = control.step(np, laws[1], states[1], y, r)
         lags = [lags[0] + 0.2 * (r - lags[0]), lags[1] + 0.2 * (lags[0] - lags[1])]
         assert filtered == pytest.approx(plain)
-    found = design(Task(plant), grow=False, slowest=0.2)
-    assert found.description["reference_filter_time"] == pytest.approx(0.5)
-    assert verify(plant, found.law, found.proof).offset_free.all()
+    proof = prove(plant, laws[1], SlopeBox.around_pi(1, 0.01))
+    assert verify(plant, laws[1], proof).offset_free.all()

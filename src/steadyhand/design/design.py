@@ -39,27 +39,22 @@ from steadyhand.plants.intervals import Interval, around, within
 from steadyhand.plants.models import LinearModel, is_large
 from steadyhand.simulation.task import Task
 
-CHEAP, DEAR = (
-    0.15,
-    0.8,
-)  # of merit: a detuning that needs no second look, and one that needs a third
+CHEAP = 0.15  # of merit: a detuning that is accepted at once
+DEAR = 0.8  # and one at which quieter tunings are tried too
 Given = TypeVar("Given")
 Result = TypeVar("Result")
 
 
-def design(
-    task: Task, grow: bool = True, hurry: bool = False, slowest: float | None = None
-) -> Design:
+def design(task: Task, grow: bool = True, hurry: bool = False) -> Design:
     """Raises NotCertified if no proof is found. Without `grow` the box holds the core alone.
 
-    In a `hurry` it tunes briefly, and tries only for the strongest kinds of claim. With
-    `slowest`, the references pass two lags that close at most this share of their gap in a period.
+    In a `hurry` it tunes briefly, and tries only for the strongest kinds of claim.
     """
     plant = task.plant
     partition = choose_partition(plant)
     if is_large(plant.model):
         return _block_by_block(task, partition)
-    designer, partial = Designer(task, partition, grow, hurry, slowest), []
+    designer, partial = Designer(task, partition, grow, hurry), []
     for found in filter(None, designer.designs()):
         if plant.share_of_references(found.task.reference_radius) == 1:
             return found
@@ -70,16 +65,11 @@ def design(
 
 
 class Designer:
-    def __init__(
-        self,
-        task: Task,
-        partition: Partition,
-        grow: bool,
-        hurry: bool,
-        slowest: float | None = None,
-    ) -> None:
+    """Tunes once, and then offers a design for each kind of proof that it finds."""
+
+    def __init__(self, task: Task, partition: Partition, grow: bool, hurry: bool) -> None:
         self.task, self.plant, self.partition, self.grow = task, task.plant, partition, grow
-        self.search, self.hurry, self.slowest = Search(task.plant, partition, hurry), hurry, slowest
+        self.search, self.hurry = Search(task.plant, partition, hurry), hurry
         self.failures: list[NotCertified] = []
         given = task.plant.controller
         self.own = self.search.judge(own_structure(task.plant, given)) if given else None
@@ -186,8 +176,6 @@ class Designer:
         return max(choice.merit - self._best.merit, 0.0) if self._best else 0.0
 
     def finished(self, choice: Choice) -> Design:
-        if self.slowest is not None:
-            choice = choice._replace(rate=min(choice.rate or 1.0, self.slowest))
         plant, law = self.plant, choice.law
         assessment = Assessment(plant, law)
         assessment.search(assessment.unit)

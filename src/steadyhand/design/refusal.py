@@ -58,19 +58,19 @@ class Refusal(NotCertified):
 
 
 @threadpool_limits.wrap(1, "blas")  # on matrices this small, threads only wait for each other
-def design_or_explain(task: Task, grow: bool = True, slowest: float | None = None) -> Design:
+def design_or_explain(task: Task, grow: bool = True) -> Design:
     """A design that covers all that was asked, or a Refusal."""
     # A search tries hopeless candidates too, and the checker judges whatever it finds.
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        return _design_or_explain(task, grow, slowest)
+        return _design_or_explain(task, grow)
 
 
-def _design_or_explain(task: Task, grow: bool, slowest: float | None) -> Design:
+def _design_or_explain(task: Task, grow: bool) -> Design:
     plant = task.plant
     if reason := impossibility(plant):
         raise Refusal("impossible", reason, _remedies(task, ("all uncertainty",)))
     try:
-        found = design(task, grow, slowest=slowest)
+        found = design(task, grow)
     except Unmet as unmet:
         raise _not_met(plant, unmet) from None
     except Unstable as unstable:
@@ -81,7 +81,11 @@ def _design_or_explain(task: Task, grow: bool, slowest: float | None) -> Design:
         reason = f"{cause}; {failure}" if (cause := hindrance(plant)) else str(failure)
         raise Refusal("not proved", reason, _remedies(task)) from None
     if plant.share_of_references(found.task.reference_radius) < 1:
-        raise _partly_proved(plant, found.task.reference_radius)
+        refusal = _partly_proved(plant, found.task.reference_radius)
+        if plant.has_output_limits:
+            reason = f"inside y_min and y_max, {refusal.reason}"
+            raise Refusal(refusal.verdict, reason, refusal.remedies | _remedies(task, (OUTPUTS,)))
+        raise refusal
     return found
 
 
@@ -124,10 +128,10 @@ def _remedies(task: Task, only: tuple[str, ...] = ()) -> dict[str, str]:
         try:
             if impossibility(plant):
                 return False
-            design(dataclasses.replace(task, plant=plant), grow=False, hurry=True)
+            eased = design(dataclasses.replace(task, plant=plant), grow=False, hurry=True)
         except NotCertified:
             return False
-        return True
+        return plant.share_of_references(eased.task.reference_radius) == 1
 
     for name, ease, words in slow(list(_suspects(task.plant)), "seeking what would pass"):
         part = name not in ("all uncertainty", "delay", "dt", "pi", OUTPUTS, *ALL_OR_NOTHING)

@@ -79,7 +79,7 @@ class Confiner:
         self.active = list(dict.fromkeys([self.spans[-1], self.spans[0]]))
 
     def _cut(self, law: Law) -> Confined:
-        """Each level of the tree halves one constant: that which narrows the last cell's bounds most."""
+        """Each level of the tree halves the constant that narrows the last cell's bounds most."""
         search, span, order = self._search, self._search.whole, list[int]()
 
         def width(span: Span, correlated: bool = may_correlate(self.plant.model)) -> float:

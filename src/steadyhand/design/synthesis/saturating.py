@@ -44,15 +44,11 @@ class Choice(NamedTuple):
     """A core, and the cells of the scope in which it is to be proved."""
 
     tuned: Tuned
-    unfiltered: Law
+    law: Law
     active: ActiveCells
     confiner: Confiner | None = None
     rate: float | None = None  # of the filter on the references
     slower: float = 0.0  # what that filter adds to the merit
-
-    @property
-    def law(self) -> Law:
-        return self.unfiltered if self.rate is None else smoothed(self.unfiltered, self.rate)
 
     @property
     def merit(self) -> float:
@@ -114,7 +110,7 @@ def confine(tuned: Tuned, laws: list[Law], confiner: Confiner, seed: Confined) -
             if active := attempt.proved(law := smoothed(attempt.law, rate)):
                 slower = step_costs(plant, model, law) - step_costs(plant, model, laws[0])
                 slower = SET_POINT_WEIGHT * np.fmax(slower, 0).mean()
-                results.append(Choice(tuned, attempt.law, active, confiner, rate, slower))
+                results.append(Choice(tuned, law, active, confiner, rate, slower))
                 break
     return min(results, key=lambda one: one.merit, default=None)
 

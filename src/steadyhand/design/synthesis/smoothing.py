@@ -44,7 +44,7 @@ def smoothed(law: Law, rate: float) -> Law:
 
 @np.errstate(all="ignore")
 def step_costs(plant: Plant, model: SampledPlant, law: Law) -> np.ndarray:
-    """The log of the IAE after each of some steps from the operating point, with the limits in force."""
+    """The log of the IAE of each of some steps from the operating point, through the limits."""
     ends, m = np.array([plant.reference_min, plant.reference_max]), len(plant.inputs)
     moves = np.kron(STEPS[:, None], ends - plant.y_point[plant.tracked])
     moves = moves[moves.any(axis=1)] / plant.reference_span
