@@ -1,8 +1,11 @@
 """A chain of funnels in closed loop: under a hostile agent, through a retry, and exported."""
 
+import subprocess
+
+import fmpy
 import numpy as np
 import pytest
-from export.conftest import InC, InNumPy, InOnnx
+from export.conftest import STRICT, InC, InNumPy, InOnnx
 from msgspec.structs import replace
 
 import steadyhand
@@ -82,6 +85,21 @@ def test_c_and_onnx_give_the_same_commands_and_statuses(run, pendulum, tmp_path)
         x = following(pendulum, x, u, 1.05)
         statuses.add(status)
     assert statuses == {0, 1}
+
+
+def test_float32_is_not_certified_and_an_fmu_is(run, pendulum, tmp_path):
+    with pytest.raises(steadyhand.NotCertified, match="rounding does not cover"):
+        steadyhand.export(run, tmp_path, precision="float32")
+    header, *sources = steadyhand.export(run, tmp_path, precision="float32", force=True)
+    assert "NOT CERTIFIED" in header.read_text() and "Proved" not in header.read_text()
+    build = [*STRICT, "-DCONTROLLER_SELF_TEST_MAIN", *sources, "-lm", "-o", tmp_path / "test"]
+    subprocess.run(build, check=True)
+    subprocess.run(tmp_path / "test", check=True)
+    unit, python = str(steadyhand.export(run, tmp_path, "fmu")[0]), steadyhand.load(run)
+    name = fmpy.read_model_description(unit).modelVariables[2].name  # the reference
+    result = fmpy.simulate_fmu(unit, stop_time=20 * pendulum.dt, start_values={name: 0.1})
+    commands = [python.step([0, 0], [0.1])[0] for _ in range(20)]
+    assert result[result.dtype.names[1]][1:] == pytest.approx(commands, abs=1e-8)
 
 
 def test_funnels_and_their_proof_go_only_together(design, pendulum):

@@ -4,31 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from steadyhand.exports.c_text import FLOAT64, initialiser
+from steadyhand.exports.c_text import FLOAT64, Tables
 from steadyhand.exports.program import Function
 from steadyhand.plants.scalars import FOLDS
 from steadyhand.plants.tape import REDUCTIONS, Operation, collapsed, is_slots
 
 _UNROLLED = 2  # results of up to this many numbers get no loop
-
-
-class Tables:
-    """The constant arrays of one source file."""
-
-    def __init__(self) -> None:
-        self._names: dict[tuple[str, bytes], str] = {}
-        self.definitions: list[str] = []
-        self.bytes = 0  # where a long has 32 bits
-
-    def name(self, values: np.ndarray) -> str:
-        key = "long" if is_slots(values) else "double", values.tobytes()
-        if key not in self._names:
-            self._names[key] = name = f"table{len(self._names)}"
-            spelled = str if is_slots(values) else FLOAT64.number
-            items = initialiser(map(spelled, values.ravel().tolist()))
-            self.definitions.append(f"static const {key[0]} {name}[{values.size}] = {items};")
-            self.bytes += values.size * (4 if is_slots(values) else 8)
-        return self._names[key]
 
 
 class Body:
@@ -63,6 +44,10 @@ class Body:
             self._loop([len(left), 1, result.shape[1]], f"{target} = 0.0;")
             term = f"{self._value(left, 'ij')} * {self._value(weights, 'jk')}"
             self._loop([*left.shape, result.shape[1]], f"{target} += {term};")
+        elif kind == "look_up":  # each column is stored in one piece
+            table, index = self._tables.name(operands[1].T), self._value(operands[0], "i")
+            entry = f"{table}[{len(result)} * (long){index} + j]"
+            self._loop(result.T.shape, f"{self._value(result.T, 'ij')} = {entry};")
         elif kind in REDUCTIONS:
             first, rest = operands[0][..., 0], operands[0][..., 1:]
             self._operation(Operation("copy", (first,), result))
@@ -83,7 +68,7 @@ class Body:
         heads = [
             f"for (long {counter} = 0; {counter} < {size}; ++{counter})"
             for counter, size in zip("ijklmn", shape, strict=False)
-            if size > 1 or f"[{counter}]" in statement
+            if size > 1 or f"{counter}]" in statement
         ]
         self.lines += ["    " * depth + line for depth, line in enumerate([*heads, statement])]
 

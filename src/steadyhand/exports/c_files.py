@@ -5,9 +5,17 @@ from __future__ import annotations
 import math
 
 from steadyhand.errors import InputError
-from steadyhand.exports.c_body import Body, Tables
+from steadyhand.exports.c_body import Body
 from steadyhand.exports.c_self_test import self_test
-from steadyhand.exports.c_text import FLOAT32, FLOAT64, Precision, comment, initialiser, string
+from steadyhand.exports.c_text import (
+    FLOAT32,
+    FLOAT64,
+    Precision,
+    Tables,
+    comment,
+    initialiser,
+    string,
+)
 from steadyhand.exports.c_unrolled import Unrolled
 from steadyhand.exports.footprint import Footprint, footprint
 from steadyhand.exports.program import Function, Interface, Label, describe_state
@@ -52,10 +60,10 @@ def c_files(name: str, interface: Interface, label: Label, test: bool = False) -
     """With `test`, there is a third file for the self-test."""
     if test and not interface.examples():
         raise InputError("only a loop's controller has a self-test")
-    tables, functions, needs = Tables(), interface.calls(), c_footprint(interface)
     precision = FLOAT32 if interface.step.float32 else FLOAT64
+    tables, functions, needs = Tables(precision), interface.calls(), c_footprint(interface)
     unrolled = _is_unrolled(interface)
-    bodies = [Unrolled(f, precision) if unrolled else Body(f, tables) for f in functions]
+    bodies = [Unrolled(f, tables, precision) if unrolled else Body(f, tables) for f in functions]
     header = [
         comment([label.title, "", *label.statement.split("\n"), "", *str(needs).split("\n")]),
         f"#ifndef STEADYHAND_{name.upper()}_H\n#define STEADYHAND_{name.upper()}_H",

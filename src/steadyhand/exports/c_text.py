@@ -78,3 +78,24 @@ def comment(paragraphs: Iterable[str]) -> str:
     if len(lines) == 1:
         return f"/* {lines[0]} */"
     return "\n".join(["/*", *(f" * {line}".rstrip() for line in lines), " */"])
+
+
+class Tables:
+    """The constant arrays of one source file."""
+
+    def __init__(self, precision: Precision = FLOAT64) -> None:
+        self._precision = precision
+        self._names: dict[tuple[str, bytes], str] = {}
+        self.definitions: list[str] = []
+        self.bytes = 0  # where a long has 32 bits
+
+    def name(self, values: np.ndarray) -> str:
+        whole = values.dtype.kind == "i"
+        key = "long" if whole else self._precision.type, values.tobytes()
+        if key not in self._names:
+            self._names[key] = name = f"table{len(self._names)}"
+            spelled = str if whole else self._precision.number
+            items = initialiser(map(spelled, values.ravel().tolist()))
+            self.definitions.append(f"static const {key[0]} {name}[{values.size}] = {items};")
+            self.bytes += values.size * (4 if whole else self._precision.dtype.itemsize)
+        return self._names[key]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from steadyhand.exports.c_text import Precision, initialiser
+from steadyhand.exports.c_text import Precision, Tables, initialiser
 from steadyhand.exports.program import Function
 from steadyhand.exports.schedule import Branch, flattened, schedule
 from steadyhand.plants.scalars import TESTS
@@ -14,12 +14,13 @@ const volatile {type} *const bound = bounds;"""
 
 
 class Unrolled:
-    def __init__(self, function: Function, precision: Precision) -> None:
-        self._program, self._precision = function.program, precision
+    def __init__(self, function: Function, tables: Tables, precision: Precision) -> None:
+        self._program, self._tables, self._precision = function.program, tables, precision
         self._optional = {port.name for port in function.inputs if port.optional}
         plan = schedule(self._program, [port.name for port in function.outputs])
         read = {self._program.nodes[index].port[0] for index in flattened(plan.block)}
-        self.lines = [f"(void){port.name};" for port in function.inputs if port.name not in read]
+        given = ["state", *(port.name for port in function.inputs)]
+        self.lines = [f"(void){name};" for name in given if name not in read]
         self._bounds: dict[float, int] = {}
         block = self._block(plan.block)
         if self._bounds:
@@ -70,6 +71,10 @@ class Unrolled:
 
     def _expression(self, index: int) -> str:
         kind, arguments, _, (name, place) = self._program.nodes[index]
+        if kind == "look_up":
+            return (
+                f"{self._tables.name(self._program.rows[place])}[(long){self._value(arguments[0])}]"
+            )
         if kind != "input":
             return self._precision.form(kind, *map(self._value, arguments))
         if self._is_test(index):

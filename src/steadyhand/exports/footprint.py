@@ -18,7 +18,7 @@ from steadyhand.plants.scalars import TESTS, Program
 # Instructions for each operation that is not one, with its share of the constants to load.
 _ARITHMETIC = dict.fromkeys(("maximum", "minimum"), 6.0) | dict.fromkeys(TESTS, 3.6)
 _ARITHMETIC |= dict.fromkeys(("sin", "cos", "exp"), 150) | dict.fromkeys(("floor", "rint"), 45)
-_OVERHEAD = {"call": 40, "input": 1.2, "store": 1, "branch": 1.75, "spill": 0.44}
+_OVERHEAD = {"call": 40, "input": 1.2, "store": 1, "look_up": 5, "branch": 1.75, "spill": 0.44}
 _CROWDED = 32, 48  # past each of these counts of live values, an operation is likelier to spill
 _BYTES = 4.6  # of flash for an instruction, with its share of the constants
 
@@ -48,14 +48,17 @@ def footprint(interface: Interface) -> Footprint:
     step, functions = interface.step, interface.calls()
     width, longest = 4 if step.float32 else 8, _work(step, longest=True)
     nodes = (node for function in functions for node in function.program.nodes)
+    read = map(step.program.nodes.__getitem__, flattened(_plan(step).block))
+    rows = {node.port[1] for node in read if node.kind == "look_up"}
+    tables = width * sum(len(step.program.rows[row]) for row in rows)
     alive = max(_alive(step.program, _plan(step)).values())
     whole = sum(_instructions(_work(function, longest=False)) for function in functions)
     return Footprint(
         width * sum(interface.state.values()),
         width * (12 + alive + 3 * max(alive - _CROWDED[-1], 0)),
         sum(count for kind, count in longest.items() if kind not in _OVERHEAD),
-        width * len({node.value for node in nodes if node.kind == "constant"}),
-        math.ceil(_BYTES * whole / 100) * 100 if step.float32 else None,
+        width * len({node.value for node in nodes if node.kind == "constant"}) + tables,
+        math.ceil((_BYTES * whole + tables) / 100) * 100 if step.float32 else None,
         _instructions(longest) if step.float32 else None,
     )
 

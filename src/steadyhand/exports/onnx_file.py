@@ -92,6 +92,9 @@ class _Nodes:
             return self.read(operands[0])
         if kind == "matmul":
             return self.add("MatMul", *map(self.read, operands))
+        if kind == "look_up":
+            indices = self.add("Cast", self.read(operands[0]), to=types.INT64)
+            return self.add("Gather", self.read(operands[1]), indices, axis=1)
         if kind in REDUCTIONS:
             whole = self.read(operands[0])
             if kind == "sum":

@@ -52,7 +52,7 @@ class Function:
         """About how many operations it has."""
         steps = (self.tape.operations[i] for i in self.tape.needed(self.writes.values()))
         return sum(
-            2 * len(x[0]) * x[1].size if kind == "matmul" else max(a.size for a in (*x, result))
+            2 * len(x[0]) * x[1].size if kind == "matmul" else max(a.size for a in (*x[:1], result))
             for kind, x, result in steps
         )
 

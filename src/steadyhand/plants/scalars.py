@@ -25,12 +25,12 @@ _TANH_Q = 0.000144656935, 0.0211839911, 0.456629265, 1.0
 
 
 class Node(NamedTuple):
-    """`kind` is "constant", "input", "where", or the name of a NumPy ufunc."""
+    """`kind` is "constant", "input", "look_up", "where", or the name of a NumPy ufunc."""
 
     kind: str
     arguments: tuple[int, ...] = ()  # earlier nodes
     value: float = 0.0  # of a constant
-    port: tuple[str, int] = ("", 0)  # of an input: its name and its place there
+    port: tuple[str, int] = ("", 0)  # an input's name and place; a look-up's place in `rows`
 
 
 class Program:
@@ -45,6 +45,8 @@ class Program:
     ) -> None:
         self.float32 = float32
         self.nodes: list[Node] = []
+        self.rows: list[np.ndarray] = []  # of constants, which a look-up reads
+        self._places: dict[bytes, int] = {}
         self._seen: dict[Node, int] = {}
         self._of_slot = np.full(len(tape.owners), -1)
         for name, slots in reads.items():
@@ -85,6 +87,8 @@ class Program:
                 values[index] = number(forced[index])
             elif kind == "input":
                 values[index] = number(np.asarray(inputs[name])[..., place])
+            elif kind == "look_up":
+                values[index] = number(self.rows[place][values[arguments[0]].astype(int)])
             elif kind == "constant":
                 values[index] = number(value)
             else:
@@ -96,6 +100,9 @@ class Program:
         }
 
     def _lowered(self, operation: Operation) -> list[int]:
+        if operation.kind == "look_up":
+            indices = self._nodes_of(operation.operands[0]).tolist()
+            return [self._look_up(row, index) for row in operation.operands[1] for index in indices]
         kind, operands = operation.kind, [*map(self._nodes_of, operation.operands)]
         if kind == "copy":
             return operands[0].ravel().tolist()
@@ -113,6 +120,13 @@ class Program:
         if is_slots(operand):
             return self._of_slot[operand]
         return np.reshape([*map(self._constant, operand.flat)], operand.shape)
+
+    def _look_up(self, row: np.ndarray, index: int) -> int:
+        if (node := self.nodes[index]).kind == "constant" or (row == row[0]).all():
+            return self._constant(row[int(node.value)])
+        if (place := self._places.setdefault(row.tobytes(), len(self.rows))) == len(self.rows):
+            self.rows.append(row)
+        return self._add(Node("look_up", (index,), port=("", place)))
 
     def _dot(self, left: list[int], right: list[int]) -> int:
         total = self._constant(0)

@@ -56,9 +56,15 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return self @ other
 
     def look_up(self, table: np.ndarray) -> Symbol:
-        """`table[..., self]`, for a constant table and a vector of whole numbers."""
-        hot = self[:, None] == np.arange(float(table.shape[-1]))
-        return (hot @ table.reshape(-1, table.shape[-1]).T).T.reshape((*table.shape[:-1], -1))
+        """`table[..., self]`, for a constant table and a vector of whole numbers.
+
+        An index outside the table, or a NaN, reads one of its ends.
+        """
+        lowered = self._elementwise("minimum", self, table.shape[-1] - 1)
+        inside = self._elementwise("where", self > 0, lowered, 0)
+        rows = np.asarray(table, float).reshape(-1, table.shape[-1])
+        found = self.tape.look_up(operand(inside), rows)
+        return self._holding(found.reshape(*table.shape[:-1], self.size))
 
     def sum(self, axis: int | None = None, keepdims: bool = False) -> Symbol:
         return self._reduce("sum", axis, keepdims)

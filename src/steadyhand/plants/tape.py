@@ -19,7 +19,7 @@ _NEUTRAL |= {"divide": (None, 1.0), "maximum": (-np.inf, -np.inf), "minimum": (n
 
 
 class Operation(NamedTuple):
-    """`kind` is "input", "copy", "matmul", "where", a reduction, or the name of a NumPy ufunc."""
+    """`kind` is "input", "copy", "matmul", "look_up", "where", a reduction, or a NumPy ufunc."""
 
     kind: str
     operands: tuple[np.ndarray, ...]  # those of an elementwise kind have the result's shape
@@ -100,6 +100,13 @@ class Tape:
         operands = left.reshape(-1, len(weights)), weights
         result = self._shared("matmul", operands, (len(operands[0]), weights.shape[1]))
         return result.reshape(*left.shape[:-1], -1)
+
+    def look_up(self, indices: np.ndarray, table: np.ndarray) -> np.ndarray:
+        """These columns of a constant matrix. Each index must be a whole number inside it."""
+        if not is_slots(indices := self.folded(indices)):
+            return table[:, indices.astype(int)]
+        shape = len(table), len(indices)
+        return self._shared("look_up", (indices, table), shape) if table.size else np.zeros(shape)
 
     def sources(self, operands: Iterable[np.ndarray]) -> list[int]:
         """The operations whose results `operands` read, in order."""
