@@ -21,6 +21,7 @@ from steadyhand.exports.footprint import Footprint, footprint
 from steadyhand.exports.program import Function, Interface, Label, describe_state
 
 MOST_UNROLLED = 1500  # operations of a step in float64: beyond that, loops compile far sooner
+FOR_FUNNELS = 20  # times as many: unrolled, their step skips half of its operations
 _GUARDS = """\
 #include <float.h>
 #include <math.h>
@@ -105,7 +106,9 @@ def c_files(name: str, interface: Interface, label: Label, test: bool = False) -
 
 
 def _is_unrolled(interface: Interface) -> bool:
-    return interface.step.float32 or interface.step.size <= MOST_UNROLLED
+    step = interface.step
+    looks_up = any(operation.kind == "look_up" for operation in step.tape.operations)
+    return step.float32 or step.size <= MOST_UNROLLED * (FOR_FUNNELS if looks_up else 1)
 
 
 def _constants(
