@@ -114,8 +114,7 @@ def _residual(task: Task, law: Law, proof: Proof, full: float, periods: int) -> 
     return Residual(
         cap=cap,
         to_integral=min(
-            TO_INTEGRAL[Global if proof.scope.name == "global" else type(proof.scope)]
-            / task.response,
+            TO_INTEGRAL.get(type(proof.scope), TO_INTEGRAL[Global]) / task.response,
             1,
         )
         * law.linear.bias,
