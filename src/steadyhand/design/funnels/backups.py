@@ -136,6 +136,13 @@ class Cell:
         ]
         return _defined(np.hstack(shares))
 
+    def like(self, funnel: Funnel, other: Rests) -> Funnel:
+        """The `other` cell's funnel, with the gain that comes nearest to the same closed loop."""
+        (_, m, d, _, _), metric = self.at, np.linalg.inv(funnel.shape)
+        theirs, own = (metric @ rests.local.step[0, :, : d + m] for rests in (other, self.rests))
+        wanted = theirs[:, :d] + theirs[:, d:] @ funnel.gain - own[:, :d]
+        return funnel._replace(gain=np.linalg.lstsq(own[:, d:], wanted)[0])
+
     def first(self) -> Funnel:
         """The best of some optimal regulators, each with an invariant ellipsoid at many sizes."""
         (n, m, d, _, held), step, plant = self.at, self.rests.local.step[0], self.plant

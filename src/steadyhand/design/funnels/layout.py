@@ -87,7 +87,8 @@ def lay_out(plant: Plant, probes: Laid, finer: float) -> Laid:
         touching = zip(pairs.second[pairs.first == k], pairs.gap[pairs.first == k], strict=True)
         others = [Neighbour(*done[j], gap) for j, gap in touching if j in done]
         cell = Cell(plant, rests.take([k]), observer, others)
-        starts = [found[j] for j in near] or [probes.funnels.take(hardest)]
+        starts = [found[j] for j in near] + [cell.like(found[j], rests.take([j])) for j in near]
+        starts = starts or [probes.funnels.take(hardest)]
         found[k] = _solved(cell, starts, not near, keep=len(found) % REFRESH > 0)
         backup = cell.backup(one := Funnel.of([found[k]]))
         done[k] = backup.metric[0], Spread(*(part[0] for part in backup.attractor(one.decay)))
