@@ -85,16 +85,20 @@ def advance(
     """
     before, last, (y, r, _, d) = ready(law, memory, sensed), _last_command(law, memory), sensed
     given = [signal for signal in (*sensed, action) if signal is not None]
-    if action is None:
-        stepped = control.step(np, law, before, y, r, d)[0]
-    else:
-        signals = control.sense(np, law, before, y, r, d)
-        command = control.core(law.core, signals.proportional, signals.integral)
-        stepped = control.act(np, law, before, signals, command, np.clip(action, -1, 1))[0]
-    # An input with no integrator of its own cannot be matched by the state alone.
-    after = branch(
-        memory.phase == TAKE_OVER, lambda: control.override(law, stepped, last), lambda: stepped
-    )
+    signals = control.sense(np, law, before, y, r, d)
+    command = control.core(law.core, signals.proportional, signals.integral)
+    if action is not None:
+        action = np.clip(action, -1, 1)
+    elif law.residual is not None:
+        action = law.residual.action(np, control.features(np, law, before, signals))
+    taking_over = memory.phase == TAKE_OVER
+    if law.chain is None:
+        stepped = control.act(np, law, before, signals, command, action)[0]
+        # An input with no integrator of its own cannot be matched by the state alone.
+        after = branch(taking_over, lambda: control.override(law, stepped, last), lambda: stepped)
+    else:  # the shield judges the command that is taken over, as it does any other
+        held = branch(taking_over, lambda: last - law.frame.command_point, lambda: command)
+        after = control.act(np, law, before, signals, held, action)[0]
     good = sound(*given, after.command, after.linear)
     kept = branch(good, lambda: (Memory(RUNNING, after), after.command), lambda: (memory, last))
     return *kept, good

@@ -27,6 +27,7 @@ import numpy as np
 
 from steadyhand.controller.arrays import Array, Namespace, clip, columns
 
+LARGEST = 1e30  # of s: nothing proves that the anti-windup bounds it, and it must not overflow
 NEVER = -1e9  # the score of a funnel that cannot be taken
 
 
@@ -157,7 +158,9 @@ def plan(
     offset = xp.where(free, offset - offset / xp.maximum(retry, 1.0), seen)
 
     inside = _within(_times(home.metric, away), core.window)
-    s = xp.where(free, s[..., None] + _times(core.shift, r - last), 0.0)
+    s = xp.where(
+        free, clip(xp, s[..., None] + _times(core.shift, r - last), -LARGEST, LARGEST), 0.0
+    )
     v = xp.concatenate([s, (seen - offset)[..., :-m, :]], axis=-2)
     push = offset[..., -m:, :] + _times(core.output, v)
     inside = inside & free & (index == cell) & (_sum(abs(r - w)) == 0)

@@ -36,7 +36,10 @@ class Controller:
         self._begin(cycle.RESET, self.law.frame.command_point if command is None else command)
 
     def take_over(self, command: Any) -> None:
-        """Replace another controller: the next step returns `command`, with no residual."""
+        """Replace another controller: the next step returns `command`, with no residual.
+
+        With funnels, the shield may change it.
+        """
         self._begin(cycle.TAKE_OVER, command)
 
     @np.errstate(all="ignore")
