@@ -12,17 +12,12 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import torch
-from pendulum import plant
+from pendulum import measurement, plant
 from stable_baselines3 import PPO, SAC
 
 import steadyhand
 
 EPISODE_STEPS, EPISODES = 60, 200
-
-
-def measurement(observation):
-    cosine, sine, speed = observation
-    return [np.arctan2(sine, cosine), speed]
 
 
 class NearUpright(gymnasium.Wrapper):

@@ -1,6 +1,7 @@
 """The wrapper, on a first-order plant: stable for a global proof, unstable for a regional one."""
 
 import gymnasium
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import reacher
@@ -236,3 +237,17 @@ def test_a_gentle_core_is_asked_for_by_name_or_by_a_price_on_effort():
     assert peak(True) == peak(cost={"effort": 1}) < 0.9 * peak()
     with pytest.raises(InputError, match="its own controller"):
         wrap(Tank(), gentle=True)
+
+
+def test_with_an_observer_a_start_in_funnels_counts_from_its_own_rest():
+    plant = steadyhand.nonlinear_plant(
+        lambda x, u, p: x + DT * jnp.array([0.5 * jnp.sin(x[0]) + x[1], 10 * (u[0] - x[1])]),
+        measure=lambda x, p: x[:1],
+        **{"x_point": [0, 0], "u_point": [0], "dt": DT, "discrete": True, "load": 0.01},
+        **{"u_min": -2, "u_max": 2, "reference_min": -1, "reference_max": 1},
+    )
+    for push, covered in ((-0.5 * np.sin(0.9), True), (0.0, False)):
+        hidden = lambda seen, push=push: [seen[0], push]  # noqa: E731
+        env = wrap(Tank(0.5, 0.9), plant, state=hidden, first_command=lambda _, push=push: push)
+        assert env.certificate.summary()["scope"] == "funnels"
+        assert env.reset()[1]["in_region"] is covered

@@ -123,6 +123,12 @@ def start(xp: Namespace, chain: Chain, output: Array) -> Governor:
     return Governor(rest, zero + index[..., 0], w[..., 0], zero + 1, zero, zero, zero, offset)
 
 
+def rest_at(xp: Namespace, chain: Chain, output: Array) -> Array:
+    """[X; u] of the middle plant, at rest on the reference that is nearest to `output`."""
+    w = _in_range(xp, chain.funnels, output[..., None])
+    return _rest(_picked(chain.funnels, _cell_of(xp, chain.funnels, w)), w)[..., 0]
+
+
 def plan(
     xp: Namespace,
     chain: Chain,

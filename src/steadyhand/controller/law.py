@@ -21,6 +21,7 @@ from typing import NamedTuple
 from steadyhand.controller import funnels
 from steadyhand.controller.arrays import Array, LinearMap, Namespace, clip
 from steadyhand.controller.funnels import Chain, Governor, Plan
+from steadyhand.controller.recovery import Recovery
 from steadyhand.controller.residual import Budget, Residual, TimedResidual
 
 
@@ -86,6 +87,7 @@ class Law(NamedTuple):
     features: LinearMap | None = None  # of [w; the last y]: seen where there is no `Residual`
     wrap: Wrap | None = None
     chain: Chain | None = None  # with funnels, `linear` is one cell's core, and does not run
+    recovery: Recovery | None = None  # it acts while no funnel holds the state
 
 
 class Layout(NamedTuple):
@@ -186,7 +188,10 @@ def sense(
     frame, linear, budget = law.frame, law.linear, state.budget
     y = measurement - frame.measurement_point
     if law.wrap is not None:
-        y = _nearest(xp, y, state.measurement, law.wrap.measurement)
+        near = state.measurement
+        if law.recovery is not None and state.governor is not None:  # it may come over the top
+            near = xp.where(state.governor.lost > 0, law.wrap.centre, near)
+        y = _nearest(xp, y, near, law.wrap.measurement)
     r = _reference(xp, law, reference, state.reference)
     d, last = _measured(xp, frame, y, disturbance), state.command - frame.command_point
     w = xp.concatenate([state.linear, y, r, *d, last, state.earlier], axis=-1)
@@ -242,6 +247,10 @@ def act(
         after = after + (limited - wanted).dot(linear.antiwindup.T)
     else:
         wanted = xp.where(plan.free > 0, wanted, plan.proposal + point)
+        if law.recovery is not None:
+            ends = frame.command_min, frame.command_max
+            back = law.recovery.command(xp, signals.measurement, *ends)
+            wanted = xp.where(plan.governor.lost > 0, back, wanted)
         bold, safe = (_limited(xp, law, u, state.command) for u in (wanted, plan.backup + point))
         changed = abs(command + push - plan.proposal)
         if law.rate_limit is not None:
@@ -251,6 +260,8 @@ def act(
         governor, u = funnels.shield(xp, law.chain, plan, bold - point, safe - point, alone)
         limited = clip(xp, u + point, frame.command_min, frame.command_max)  # against rounding
         after = after + (plan.antiwindup * (u - plan.wanted - push)[..., None, :]).sum(axis=-1)
+        if law.recovery is not None:  # the core takes over afresh
+            after = xp.where(plan.governor.lost > 0, 0.0, after)
     earlier, m = state.earlier, point.shape[-1]
     if earlier.shape[-1]:
         earlier = w[..., -earlier.shape[-1] - m : -m]

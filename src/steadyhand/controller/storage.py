@@ -14,6 +14,7 @@ from steadyhand.controller.arrays import LinearMap
 from steadyhand.controller.build import feature_layout
 from steadyhand.controller.funnels import Chain, Cores, Funnels, Settings
 from steadyhand.controller.law import Core, Frame, Law, Linear, RateLimit, Wrap
+from steadyhand.controller.recovery import Recovery
 from steadyhand.controller.residual import Residual, TimedResidual
 from steadyhand.errors import InputError
 from steadyhand.signals import Signal
@@ -22,13 +23,14 @@ NAME = "controller"
 UNCERTIFIED = "uncertified"  # the key in the settings of a controller that was saved with no proof
 _PARTS: dict[str, Any] = {"frame": Frame, "linear": Linear, "core": Core}
 _PARTS |= {"rate_limit": RateLimit, "residual": Residual, "features": LinearMap, "wrap": Wrap}
+_PARTS |= {"recovery": Recovery}
 _CHAIN: dict[str, Any] = {"funnels": Funnels, "cores": Cores, "settings": Settings}
 _CHAIN_AXES = (
     "tN tN UN UtN XXN mXN IN SN tXN mN mN XUN XN SN KN",
     "nVN mVN nmN ntN IN mN",
     "pS Sp t   ",  # the last three are numbers
 )
-_LAYERS = ("residual.weights", "residual.biases")
+_LAYERS = ("residual.weights", "residual.biases", "recovery.weights", "recovery.biases")
 
 
 class Monitor(msgspec.Struct, frozen=True, eq=False):
@@ -165,6 +167,16 @@ def _require_fit(law: Law) -> None:
         fitting = (sizes["U"], sizes["V"]) == (sizes["X"] + m, n + p + past)
         if not (fitting and past in range(0, periods * m + 1, m)):
             raise InputError("the controller's funnels do not fit its signals")
+    if (recovery := law.recovery) is not None:
+        ends, depth = frame.command_max - frame.command_min, len(recovery.weights)
+        if law.chain is None or np.isinf(ends).any() or depth != len(recovery.biases):
+            raise InputError("the controller's recovery needs funnels, limits and whole layers")
+        sizes |= {"layer 0": 2 * p, f"layer {depth}": m, "both": 2}
+        for array, axis in zip(recovery[:3], ("p", "p", "both"), strict=True):
+            fit("of the recovery", array, [axis])
+        for index, (weight, bias) in enumerate(zip(*recovery[3:], strict=True)):
+            fit("of the recovery", weight, [f"layer {index}", f"layer {index + 1}"])
+            fit("of the recovery", bias, [f"layer {index + 1}"])
     if (residual := law.residual) is None:
         return
     if isinstance(residual, Residual):

@@ -45,7 +45,7 @@ class CertifiedLoop(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     A `gentle` core weighs its commands against its error, for a reward that charges for them. That
     is the default for a linear plant that has limits and does not settle by itself.
 
-    `info["guarantee"]` is "contraction", "bounded", "bounded tracking" or "none".
+    `info["guarantee"]` is "contraction", "convergence", "bounded", "bounded tracking" or "none".
     """
 
     def __init__(

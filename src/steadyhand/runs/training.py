@@ -16,6 +16,7 @@ from steadyhand.design.equip import equip
 from steadyhand.design.refusal import design_or_explain
 from steadyhand.design.result import Design
 from steadyhand.errors import InputError, NotCertified
+from steadyhand.learning.loop.recovery import with_recovery
 from steadyhand.learning.loop.selection import LoopJob, guarded
 from steadyhand.learning.loop.trainers import CHUNKS, trainer_for
 from steadyhand.learning.policy import Policy
@@ -64,7 +65,7 @@ def train_loop(
 def for_training(start: Design) -> Design:
     """What a learner should simulate. Its weights then serve `start` as they are."""
     task, law = decimated(start.task, start.law, training_decimation(start.task, start.law))
-    return dataclasses.replace(start, task=task, law=law)
+    return dataclasses.replace(start, task=task, law=law._replace(recovery=None))
 
 
 @contextlib.contextmanager
@@ -102,6 +103,8 @@ def opened(
             try:
                 if core is None:
                     design = equip(design_or_explain(task), config.residual)
+                    law = with_recovery(design.task, design.law, config.seed)
+                    design = dataclasses.replace(design, law=law)
                     core = within_budget(design, config.instructions)
                 saved.save_pi(out, core)
             except (NotCertified, InputError):

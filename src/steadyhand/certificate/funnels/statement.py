@@ -41,7 +41,7 @@ def proved(plant: Plant, law: Law, claims: Claims) -> list[str]:
         f"{allowed(plant.measurements, plant.noise)}, and any weights or outside agent, so at "
         "every step of training. An input may reach its limit."
     ]
-    if _sees_all(law):
+    if sees_state(law):
         sentences.append(
             "From any other start, the same holds from the first step that is in_region."
         )
@@ -72,7 +72,14 @@ def not_proved(plant: Plant, law: Law) -> list[str]:
     lost = (
         "Anything outside the funnels: there in_region is false, and the controller does its best."
     )
-    if not _sees_all(law):
+    if law.recovery is not None:
+        learned, plain = law.recovery.success
+        lost += (
+            f" A learned recovery acts there. Measured, not proved: {learned:.1%} of simulated "
+            f"starts at any angle end inside, and {plain:.1%} without it. It takes a whole turn to "
+            "leave the plant as it was, and may cross any limit on states or outputs."
+        )
+    if not sees_state(law):
         lost += " Nor is a return to them proved, because the observer may then be wrong."
     return [
         "Cost, overshoot in a step response, and how soon a set-point is reached.",
@@ -93,7 +100,7 @@ def region(plant: Plant, claims: Claims) -> dict[str, np.ndarray]:
     return {"start_radius": start, "state_min": state.low, "state_max": state.high}
 
 
-def _sees_all(law: Law) -> bool:
+def sees_state(law: Law) -> bool:
     assert law.chain is not None
     return sees_all(
         law.chain.settings.correction,
