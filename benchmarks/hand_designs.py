@@ -7,8 +7,11 @@ import time
 
 import control
 import numpy as np
+from range_plants import PLANTS
 
 import steadyhand
+from steadyhand.controller.law import start as start_law
+from steadyhand.controller.law import step
 from steadyhand.design.analysis.linearised import sampled_system
 
 WOOD_BERRY = {
@@ -61,6 +64,29 @@ def load_error(certificate, periods):
     return abs(control.step_response(response, plant.dt * np.arange(periods)).y).sum() * plant.dt
 
 
+def settling_time(certificate, start, reference, seconds=3.0):
+    """To within 2% of the step, with the real law and its limits. The first state is the output."""
+    plant, law = certificate.cases[0].plant, certificate.law
+    model = sampled_system(control, plant)
+    x, late = start * np.eye(model.nstates)[0], 0.0
+    state = start_law(np, law, model.C @ x, plant.u_point)
+    for k in range(round(seconds / plant.dt)):
+        state, command = step(np, law, state, model.C @ x, np.array([reference]))
+        x = model.A @ x + model.B @ command
+        late = (k + 2) * plant.dt if abs(x[0] - reference) > 0.02 * abs(start - reference) else late
+    return late
+
+
+def through_the_limits():
+    """Integrators whose inputs saturate."""
+    level, servo = (steadyhand.certify(PLANTS[name]()) for name in ("level", "servo"))
+    textbook = steadyhand.certify(PLANTS["level_simc"]())
+    print(f"level, against SIMC: {load_error(level, 3000) / load_error(textbook, 3000):.2f}")
+    print(f"servo: a load of 2 N gives an IAE of {2 * load_error(servo, 3000):.2g} m s")
+    joint = steadyhand.certify(PLANTS["joint"]())
+    print(f"joint: a quarter of a turn settles in {settling_time(joint, np.pi / 2, 0.0):.2f} s")
+
+
 if __name__ == "__main__":
     for name, (keys, pi, periods) in CASES.items():
         start = time.process_time()
@@ -74,3 +100,4 @@ if __name__ == "__main__":
             f"({ours.design['structure']})",
             flush=True,
         )
+    through_the_limits()

@@ -10,10 +10,12 @@ from msgspec.structs import replace
 from small_loops import changed, pi_law, ring, times
 
 import steadyhand
+from steadyhand.certificate.cells import whole_span
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.proof import LEAF, SlopeBox
 from steadyhand.certificate.reach import Reach, reach, sector
 from steadyhand.certificate.response import Response
+from steadyhand.certificate.sampling import motion
 from steadyhand.certificate.scope import Confined, Global, Regional
 from steadyhand.controller.build import rate_limit
 from steadyhand.design.analysis.blocks import whole_partition
@@ -141,6 +143,75 @@ def test_an_output_must_keep_its_limit_between_samples_too(delay):
         bounds(lag(**keys, y_max=1.9), **two)
 
 
+def test_the_bounds_of_the_input_and_the_measurement_hold_the_load_and_the_noise():
+    found = bounds(lag(u_min=-1, u_max=1, load=0.5, noise=0.25), gains=(0, 1))
+    assert ends(found.input) == pytest.approx([-1.5, 1.5])
+    assert ends(found.measurement) == pytest.approx([-1.75, 1.75], abs=1e-3)
+
+
+def test_a_limit_passes_the_most_at_its_corner():
+    """With a gain of a half, what is left is 0.5 at v = 1, and less beyond."""
+    plant = lag(u_min=-1, u_max=1, reference_min=0, reference_max=2.5)
+    assert bounds(plant, kp=0.8, gains=(0.5, 1)).state.high >= 1
+
+
+def test_doubt_in_the_gain_acts_on_the_load_too():
+    plant = lag(u_min=-1, u_max=1, load=1, B_error=0.5)
+    assert bounds(plant, gains=(0, 1)).state.high == pytest.approx(3, abs=1e-2)
+
+
+def test_a_rate_limit_may_be_asked_for_the_whole_range():
+    assert bounds(lag(u_min=-1, u_max=1, rate_limit=1), gains=(0, 0.01)).move.high >= 2
+
+
+def test_slopes_in_a_box_leave_the_reset_in_doubt():
+    plant = lag(reference_min=0, reference_max=0)
+    law = changed(
+        pi_law(plant, [[0.0]], [[0.01]]), "linear.reset", np.array([[0, 0, 0], [1.0, 0, 0]])
+    )
+    assert bounds(plant, law=law, start=(0, 1), share=0.2).wanted.high >= 0.5
+
+
+def test_a_start_may_outlast_the_response_that_is_summed(monkeypatch):
+    monkeypatch.setattr("steadyhand.certificate.response.MOST_ENTRIES", 1)
+    # The start takes 70 steps along a line to show.
+    a, shown = np.eye(71, k=-1) * 0.98, np.eye(1, 72, 70)
+    response = Response(np.pad(a, ((0, 0), (0, 1))), shown, np.eye(71, 1))
+    assert response.bounds(point(0 * ONE), around(ONE)).high >= 0.98**70
+
+
+@pytest.mark.parametrize(
+    ("keys", "sizes", "jumps", "rate", "expected"),
+    [
+        ({}, (0, 0), 0, 1, 0.1**2 / 8),
+        ({"A_error": 0.5}, (2, 0), 0, 0, 1.5 * 0.1**2 / 8),
+        ({"E": 1, "disturbance": 1}, (0, 0), 0, 0, 0.1**2 / 8),
+        ({}, (0, 0), 1, 0, 1 - np.exp(-0.1)),
+        ({}, (0, 0), 1, 100, 100 * 0.1**2 / 8 + 2 * (1 - np.exp(-0.1))),
+    ],
+)
+def test_each_cause_of_motion_between_samples_is_counted(keys, sizes, jumps, rate, expected):
+    plant = lag(**keys)
+    span = whole_span(plant, whole_partition(plant, pi_law(plant, [[1]], [[0]])).members(0))
+    found = motion(plant, span, Global()).creep(
+        plant, np.array(sizes), jumps * ONE, around(rate * ONE)
+    )
+    assert (expected <= found * (1 + 1e-9)).all() and (found <= 1.06 * expected).all()
+
+
+def test_a_state_between_samples_feels_each_command_of_a_split_period():
+    keys = {"u_min": -1, "u_max": 1, "y_max": 50, "dt": 1}
+    whole, split = (bounds(lag(**keys, delay=d), gains=(0, 1)).state.high for d in (1, 0.5))
+    assert 1.2 < whole < split - 1
+
+
+def test_a_face_of_a_linear_plant_feels_its_disturbances():
+    how = {"state": (-9, 2.2), "gains": (0, 1), "kp": 20}
+    assert bounds(lag(u_min=-1, u_max=2, dt=1), **how).state.high == 2.2
+    with pytest.raises(steadyhand.NotCertified, match="the state can leave"):
+        bounds(lag(u_min=-1, u_max=2, dt=1, E=1, disturbance=0.3), **how)
+
+
 def test_the_sector_is_measured_from_the_worst_rest():
     plant = lag(u_min=-2, u_max=4, rate_limit=10)
     law, none = pi_law(plant, [[1]], [[1]]), point(ONE)
@@ -179,6 +250,8 @@ def tank(box, **keys):
         ((-1.3, 3.21), {}, 0, True),
         ((-3.21, 2.3), {"discrete": True}, 0, False),
         ((-3.21, 2.3), {"delay": 1}, 0, False),  # too late
+        ((-3.21, 2.3), {"dt": 1}, 0, False),
+        ((-3.1, 3.21), {"reference_min": -4}, 0, False),  # the load pushes it through
         ((-3.21, 2.3), {"rate_limit": 0.1}, 0, False),
         ((-3.21, 2.01), {"noise": 0.5}, 0, False),
         ((-4.6, 1), {"reference_max": -0.9, "delay": 0.1, "load": 1.5}, 0, True),

@@ -41,6 +41,7 @@ class Response:
         decays = np.isfinite(left).all() and abs(np.linalg.eigvals(left)).max() < 0.5
         require(decays, "reach: the loop decays too slowly to sum its response")
         later = abs(np.linalg.solve(np.eye(size) - left, left)) @ abs(columns).sum(axis=0)
+        later *= 1 + ALLOWANCE
         later = np.hsplit(abs(rows).reshape(-1, count, size).sum(axis=0) @ later, [len(b.T)])
         # Each is (steps, signals, inputs).
         pulse, free = np.dsplit((rows @ columns).reshape(-1, count, columns.shape[-1]), [len(b.T)])

@@ -136,8 +136,9 @@ def _proved(case: ProvedCase, law: Law) -> list[str]:
     ]
     if claims.only_converges:
         sentences = [
-            f"Convergence: with constant references and load, every run of the core loop {where}"
-            f"converges, through any limit, to one rest with no input at a limit, {speed}",
+            "Convergence: with constant references and load and no noise, every run of the core "
+            f"loop {where}converges, through any limit, to one rest with no input at a limit, "
+            + speed,
             "Contraction: two such runs, with any references, converge to each other at that rate "
             "for as long as neither meets a limit.",
         ]
