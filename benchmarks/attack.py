@@ -398,7 +398,7 @@ class Attack:
 def _each(function, tree):
     if isinstance(tree, tuple):
         return tree._make(_each(function, part) for part in tree)
-    return function(tree)
+    return None if tree is None else function(tree)
 
 
 def _widened(tree, choices):
