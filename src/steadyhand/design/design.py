@@ -92,6 +92,10 @@ class Designer:
             kept = self._confined(free, plant.state_box, everywhere=True)
             if kept and self._detuning(kept) < CHEAP:
                 yield attempt(self.finished, kept)
+        if isinstance(plant.model, LinearModel) and not (
+            plant.limited.any() or plant.has_output_limits
+        ):
+            return  # a region would need the same cells
         chained = functools.cache(lambda: attempt(chain_design, self.task))
         funnels = self.own is None and not self.hurry and not beyond_funnels(plant)
         if funnels and needs_governor(plant):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.proof import Proof
-from steadyhand.certificate.scope import Confined, Global, Regional
+from steadyhand.certificate.scope import Confined, Regional
 from steadyhand.controller.build import (
     feature_layout,
     life_of,
@@ -33,10 +33,9 @@ from steadyhand.simulation.task import Task
 GAIN = 12.0  # the most that the residual can add for a step, over the core's own peak command
 MEMORY = 3.0  # the budget's time constant, in the core's responses
 RATES = 4
-# A residual held for one response moves the integral by this many times itself. An ellipsoid has
-# little room for a push on the command, and far more for one that the integral smooths. Through a
-# limit the response is long, and a ramp needs the integral moved many times the command's range.
-TO_INTEGRAL = {Global: 1.5, Regional: 6.0, Confined: 12.0}
+# A residual held for one response moves the integral by this many times itself. A region that
+# meets no limit has little room for a push on the command, and far more for one on the integral.
+TO_INTEGRAL = {False: 1.5, True: 6.0}
 FLOOR, CEILING = 1e-6, 8.0  # of the budget, in reference scales
 LEAST_CAP = 0.002  # of the full one: a region with less room than this gets no residual
 
@@ -111,13 +110,10 @@ def _residual(task: Task, law: Law, proof: Proof, full: float, periods: int) -> 
     )
     first = np.pad(outputs[frame.tracked], (0, len(frame.disturbance_scale)))
     keep = np.exp(-1 / np.geomspace(max(periods, task.response / 12), memory, RATES))
+    clear = proof.scope.name == Regional.name and not task.saturates
     return Residual(
         cap=cap,
-        to_integral=min(
-            TO_INTEGRAL.get(type(proof.scope), TO_INTEGRAL[Global]) / task.response,
-            1,
-        )
-        * law.linear.bias,
+        to_integral=min(TO_INTEGRAL[clear] / task.response, 1) * law.linear.bias,
         fade=np.array(np.exp(-1 / memory)),
         floor=np.array(FLOOR / full),
         ceiling=np.array(CEILING / full),

@@ -6,6 +6,7 @@ against a load. `provable` detunes the feedback, where even that is not enough.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -27,6 +28,7 @@ from steadyhand.design.synthesis.optimise import Tuned
 from steadyhand.design.synthesis.problem import costly
 from steadyhand.design.synthesis.search import Search
 from steadyhand.design.synthesis.smoothing import smoothed, step_costs
+from steadyhand.design.synthesis.structures import PID
 from steadyhand.design.synthesis.trial import SET_POINT_WEIGHT, UNSTABLE
 from steadyhand.plants.analysis import default_disturbances
 from steadyhand.plants.intervals import Interval, meet, point
@@ -37,6 +39,7 @@ from steadyhand.plants.plant import Plant
 COMMAND_ROOM, STATE_ROOM = (2.5, 1.5, SPARE), (2.0, 1.3, 1.0)
 LAGS = 2.0 ** -np.arange(0, 9.1, 0.25)  # the filter's rates, over the loop's bandwidth
 MOST_TUNINGS, MOST_RECIPES, ALIKE = 3, 10, 0.03
+DEEP = 0.05  # a limit's gain below which nearly every step saturates
 QUIETER = (0.25, 0.06)  # shares of the best tuning's ripple
 
 
@@ -48,7 +51,7 @@ class Choice(NamedTuple):
     active: ActiveCells
     confiner: Confiner | None = None
     rate: float | None = None  # of the filter on the references
-    slower: float = 0.0  # what that filter adds to the merit
+    slower: float = 0.0  # what the references' path adds to the tuning's merit
 
     @property
     def merit(self) -> float:
@@ -58,19 +61,50 @@ class Choice(NamedTuple):
 def confined_core(
     plant: Plant, tunings: Iterable[Tuned], outer: Interval, hurry: bool
 ) -> Choice | None:
-    """`tunings` come best first. Of each, the anti-windup that is best on large steps."""
+    """`tunings` come best first."""
     best, confiner = None, None
     for tuned in islice(tunings, 1 if hurry or costly(plant) else MOST_TUNINGS):
         if tuned.merit > (best.merit - ALIKE if best else UNSTABLE - 1):
             break
-        model, each = tuned.trial.problem.plants[0], recipes(tuned.trial, True)
-        laws = [one.law(tuned.trial) for one in islice(each, None if plant.limited.any() else 1)]
-        if len(laws) > 1:
-            laws.sort(key=lambda law: round(min(step_costs(plant, model, law).mean(), 1e3) / ALIKE))
+        laws = _laws(plant, tuned)
         confiner = confiner or Confiner(plant, laws[0], outer, hurry=hurry)
-        found = confine(tuned, laws[:MOST_RECIPES], confiner, confiner.seed)
+        found = confine(tuned, laws, confiner, confiner.seed)
         best = min(filter(None, (best, found)), key=lambda one: one.merit, default=None)
-    return best
+    return best and (best if hurry else _following(plant, best) or best)
+
+
+def _following(plant: Plant, found: Choice) -> Choice | None:
+    """The same PID with a set-point weight of 1, which follows a ramp with no lag.
+
+    A lower weight spares only the steps that meet no limit an overshoot. Where those are tiny, the
+    residual can do that, and it could not follow a ramp. So this counts as no detuning.
+    """
+    pid, scope, problem = found.tuned.structure, found.active.scope, found.tuned.trial.problem
+    assert isinstance(scope, Confined) and found.confiner is not None
+    free = plant.controller is None and plant.structure is None and found.rate is None
+    if not (
+        free
+        and isinstance(pid, PID)
+        and (scope.gains[0] > 0).all()
+        and (scope.gains[0] < DEEP).all()
+    ):
+        return None
+    weighted = np.where(plant.integrate, pid.kp @ problem.steady, pid.kr)
+    tuned = Tuned.of(problem, dataclasses.replace(pid, kr=weighted))
+    seed = replace(found.confiner.seed, start=scope.start, state=scope.state)
+    for law in _laws(plant, tuned)[:3] if tuned.merit < UNSTABLE else ():
+        if active := _Attempt(law, found.confiner, seed).proved(law):
+            return Choice(tuned, law, active, found.confiner, None, found.merit - tuned.merit)
+    return None
+
+
+def _laws(plant: Plant, tuned: Tuned) -> list[Law]:
+    """With each anti-windup, from the best on large steps."""
+    model, each = tuned.trial.problem.plants[0], recipes(tuned.trial, True)
+    laws = [one.law(tuned.trial) for one in islice(each, None if plant.limited.any() else 1)]
+    if len(laws) > 1:
+        laws.sort(key=lambda law: round(min(step_costs(plant, model, law).mean(), 1e3) / ALIKE))
+    return laws[:MOST_RECIPES]
 
 
 def quieter(search: Search) -> Iterator[Iterable[Tuned]]:
