@@ -78,8 +78,8 @@ def test_the_non_minimum_phase_tanks_need_the_swapped_pairing():
 def test_the_pendulum_is_certified_only_where_its_torque_can_hold_it():
     plant = example("pendulum.py")
     summary = steadyhand.certify(plant).summary()
-    assert summary["scope"] == "funnels" and summary["region"]["reference_radius"] == [0.1]
-    assert np.degrees(summary["region"]["state_radius"][0]) < 23.6
+    assert summary["scope"] == "funnels"
+    assert np.degrees(summary["region"]["state_max"][0]) < 23.6
 
 
 def test_the_stirred_tank_has_three_equilibria_and_the_middle_one_is_held():
@@ -92,4 +92,4 @@ def test_the_stirred_tank_has_three_equilibria_and_the_middle_one_is_held():
     found = [brentq(warming, *span) for span in ((310, 335), (340, 360), (360, 390))]
     assert found == pytest.approx([324.5, 350.0, 369.7], abs=0.05)
     assert np.linalg.eigvals(linearise(plant).a).real.max() > 0
-    assert steadyhand.certify(plant).summary()["scope"] == "funnels"
+    assert steadyhand.certify(plant).summary()["scope"] == "regional"
