@@ -1,4 +1,6 @@
-"""PC-Gym's exothermic stirred tank, held at its unstable equilibrium: 350 K with coolant at 300 K.
+"""PC-Gym's exothermic stirred tank, anywhere from 325 to 365 K and never above 385 K.
+
+Most of that range is unstable, and its certificate is a chain of funnels.
 
 python examples/stirred_tank.py [OUT]
 """
@@ -12,7 +14,7 @@ import steadyhand
 
 def rates(state, coolant, parameters):
     concentration, temperature = state
-    reaction = 7.2e10 * jnp.exp(-8750 / temperature) * concentration
+    reaction = parameters["k0"] * jnp.exp(-8750 / temperature) * concentration
     heat_capacity = 1000 * 0.239
     cooling = parameters["UA"] / (100 * heat_capacity) * (coolant[0] - temperature)
     warming = 350 - temperature + 5e4 / heat_capacity * reaction + cooling
@@ -24,17 +26,16 @@ plant = steadyhand.nonlinear_plant(
     name="stirred tank",
     time_unit="min",
     dt=0.01,
-    parameters={"UA": (4.9e4, 5.1e4)},
+    parameters={"UA": (4.75e4, 5.25e4), "k0": (6.84e10, 7.56e10)},
     x_point=[0.5, 350],
     u_point=[300],
-    state_min=[0.3, 342],
-    state_max=[0.7, 358],
+    y_max=[jnp.inf, 385],
     u_min=270,
     u_max=330,
     tracked=["temperature"],
-    reference_min=349,
-    reference_max=351,
-    load=0.3,
+    reference_min=325,
+    reference_max=365,
+    load=0.5,
     input_names=["coolant"],
     input_units=["K"],
     measurement_names=["concentration", "temperature"],

@@ -174,7 +174,7 @@ def load(
 
     Args:
         dt: Your loop's period. One that the certificate does not cover is refused.
-        residual: With False only the core runs, which contracts at every instant. A six-axis
+        residual: With False only the core runs. A six-axis
             arm then runs with no planner.
         force: Load a run that was saved with no proof, which otherwise raises NotCertified.
             A proof is not derived again here: `check` does that.

@@ -36,6 +36,7 @@ RATES = 4
 # A residual held for one response moves the integral by this many times itself. A region that
 # meets no limit has little room for a push on the command, and far more for one on the integral.
 TO_INTEGRAL = {False: 1.5, True: 6.0}
+IN_FUNNELS = 12.0  # there the response is that of a governed move, and far longer than the core's
 FLOOR, CEILING = 1e-6, 8.0  # of the budget, in reference scales
 LEAST_CAP = 0.002  # of the full one: a region with less room than this gets no residual
 
@@ -111,9 +112,10 @@ def _residual(task: Task, law: Law, proof: Proof, full: float, periods: int) -> 
     first = np.pad(outputs[frame.tracked], (0, len(frame.disturbance_scale)))
     keep = np.exp(-1 / np.geomspace(max(periods, task.response / 12), memory, RATES))
     clear = proof.scope.name == Regional.name and not task.saturates
+    kept = TO_INTEGRAL[clear] if law.chain is None else IN_FUNNELS
     return Residual(
         cap=cap,
-        to_integral=min(TO_INTEGRAL[clear] / task.response, 1) * law.linear.bias,
+        to_integral=min(kept / task.response, 1) * law.linear.bias,
         fade=np.array(np.exp(-1 / memory)),
         floor=np.array(FLOOR / full),
         ceiling=np.array(CEILING / full),

@@ -12,6 +12,7 @@ from steadyhand.design.summary import described
 from steadyhand.runs.evaluation import beside_pi, compare
 from steadyhand.runs.figures import LoopEvaluation
 from steadyhand.runs.report.design import design_sections
+from steadyhand.runs.report.funnels import funnel_section
 from steadyhand.runs.report.page import Section, write_page
 from steadyhand.runs.report.plots import draw_responses, draw_slopes, plot_learning
 from steadyhand.runs.report.table import comparison_table, coverage, kinds_table
@@ -36,16 +37,21 @@ def write_report(folder: Path, start: Design, verdict: str) -> LoopEvaluation:
             plot_learning(folder),
         ),
         *measured,
-        Section(
-            "Slopes",
-            "Every slope of an input's network is a mixture of the slopes of its pieces, so it "
-            "lies in the box too.",
-            draw_slopes(dataclasses.replace(start, law=certificate.law)),
-        ),
+        _slopes(dataclasses.replace(start, law=certificate.law))
+        if certificate.law.chain is None
+        else funnel_section(start.task, certificate.law),
     ]
     title = f"steadyhand: {start.task.plant.name}"
     write_page(folder, title, described(certificate, start.description), sections)
     return result
+
+
+def _slopes(trained: Design) -> Section:
+    text = (
+        "Every slope of an input's network is a mixture of the slopes of its pieces, so it lies in "
+        "the box too."
+    )
+    return Section("Slopes", text, draw_slopes(trained))
 
 
 def measurements(

@@ -65,7 +65,7 @@ def draw_responses(task: Task, laws: dict[str, Law], seed: int, shifted: bool) -
         if row < len(outputs):
             axes.plot(time, run.reference[shown, column, row], "k--", lw=0.8, label="reference")
         if column == 0:
-            axes.set_ylabel(_label(signals[row]), parse_math=False)
+            axes.set_ylabel(label_of(signals[row]), parse_math=False)
     figure.supxlabel(f"time ({plant.time_unit})", fontsize="medium", parse_math=False)
     figure.legend(*grid[0, 0].get_legend_handles_labels(), ncols=3, loc="outside upper center")
     return figure
@@ -87,5 +87,5 @@ def draw_slopes(design: Design) -> Figure:
     return figure
 
 
-def _label(signal: Signal) -> str:
+def label_of(signal: Signal) -> str:
     return f"{signal.name} ({signal.unit})" if signal.unit else signal.name
