@@ -82,14 +82,15 @@ def test_the_pendulum_is_certified_only_where_its_torque_can_hold_it():
     assert np.degrees(summary["region"]["state_max"][0]) < 23.6
 
 
-def test_the_stirred_tank_has_three_equilibria_and_the_middle_one_is_held():
+def test_the_stirred_tank_has_three_equilibria_and_is_held_over_its_range():
     plant = example("stirred_tank.py")
 
     def warming(temperature):
         concentration = 1 / (1 + 7.2e10 * np.exp(-8750 / temperature))
-        return plant.model.graph.evaluate(np, [concentration, temperature, 300, 5e4])[1]
+        return plant.model.graph.evaluate(np, [concentration, temperature, 300, 5e4, 7.2e10])[1]
 
     found = [brentq(warming, *span) for span in ((310, 335), (340, 360), (360, 390))]
     assert found == pytest.approx([324.5, 350.0, 369.7], abs=0.05)
     assert np.linalg.eigvals(linearise(plant).a).real.max() > 0
-    assert steadyhand.certify(plant).summary()["scope"] == "regional"
+    summary = steadyhand.certify(plant).summary()
+    assert summary["scope"] == "funnels" and 365 < summary["region"]["state_max"][1] < 385

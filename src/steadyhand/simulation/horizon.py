@@ -48,6 +48,7 @@ def timed(task: Task, law: Law) -> tuple[Task, StepResponse]:
     if settled and not task.segment:
         unsettled = np.flatnonzero(excess > SETTLED * excess[0]).max(initial=0)
         segment = int(np.clip(2 * unsettled * each, SHORTEST, looked.segment))
+        segment *= 1 if law.chain is None else 2  # in funnels, a longer move takes longer
         looked = dataclasses.replace(looked, segment=segment)
     elif not task.segment:
         warnings.warn(

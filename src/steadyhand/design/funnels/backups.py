@@ -7,6 +7,7 @@ gradient by finite differences costs about as much as one value.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -26,9 +27,10 @@ from steadyhand.design.analysis.doubling import lyapunov
 from steadyhand.design.funnels.rests import Rests
 from steadyhand.plants.plant import Plant
 
-ATTRACTED = 0.7  # the share of a funnel that its backup's attractor should take at most
+ATTRACTED = 0.8  # the share of a funnel that its backup's attractor should take at most
 RESERVE = 0.03  # of each condition: the search aims this far inside it
-SPEED_WEIGHT = 0.3  # of the log of the backup's speed, beside that of the funnel's mean radius
+TRAVEL_WEIGHT = 0.6
+SPEED_WEIGHT = 0.15  # of the log of the backup's speed, beside that of the funnel's mean radius
 LEAST_REACH = 1.25  # the shield's commands go at least this many times as far as the backup's
 PRICES = np.array([4.0, 8.0, 20.0])  # of exceeding each of `Cell._groups`
 SOFTNESS = 0.02  # of the maximum over eigenvalues
@@ -42,11 +44,6 @@ class Funnel(NamedTuple):
     shape: np.ndarray  # the metric's inverse
     gain: np.ndarray
     decay: np.ndarray
-
-    @property
-    def merit(self) -> np.ndarray:
-        radius = np.linalg.slogdet(self.shape)[1] / self.shape.shape[-1]
-        return -radius - SPEED_WEIGHT * np.log(1 - self.decay)
 
     @classmethod
     def of(cls, each: Sequence[Funnel], sizes: Sequence[float] = (1.0,)) -> Funnel:
@@ -83,6 +80,31 @@ class Cell:
     def backup(self, funnel: Funnel) -> Backup:
         metric, rests = np.linalg.inv(funnel.shape), self.rests
         return Backup(self.at, rests.local, metric, funnel.gain, rests.slide, self.observer.unseen)
+
+    def merit(self, funnel: Funnel) -> np.ndarray:
+        """Less is better: a wide funnel, a quick backup, and above all room to travel in.
+
+        While w moves steadily, X lags its rest by L times that speed, where (A - I) L + B U is the
+        rest's slope. The part of L along the slope costs nothing, since another w can be chosen.
+        """
+        d, metric = self.at.d, np.linalg.inv(funnel.shape)
+        along, lag = metric @ self.rests.slope[0, :d], metric @ self._lag
+        across = lag - along @ np.linalg.solve(along.mT @ along, along.mT @ lag)
+        radius = np.linalg.slogdet(funnel.shape)[1] / d
+        # With no lag to spare, as in a first-order plant, a long funnel is a quick one.
+        slow = np.linalg.norm(across, axis=-2) + np.linalg.norm(along, axis=-2)
+        return (
+            TRAVEL_WEIGHT * np.log(slow).mean(axis=-1)
+            - (1 - TRAVEL_WEIGHT) * radius
+            - SPEED_WEIGHT * np.log(1 - funnel.decay)
+        )
+
+    @functools.cached_property
+    def _lag(self) -> np.ndarray:
+        d, m = self.at.d, self.at.m
+        system = self.rests.local.step[0, :, : d + m] - np.eye(d, d + m)
+        sizes = abs(system).max(axis=0).clip(1e-300)
+        return (np.linalg.lstsq(system / sizes, self.rests.slope[0, :d])[0] / sizes[:, None])[:d]
 
     def commands(self, backup: Backup, times: np.ndarray | float) -> np.ndarray:
         """How far the shield's commands go: `times` as far as the backup's, or to the limits."""
@@ -202,7 +224,7 @@ class Cell:
             if len(seen.get(key := x[:size].tobytes(), ())) <= nudged:
                 batch = funnels(x[:size] + NUDGE * np.eye(1 + size * nudged, size, -1))
                 shares = self.shares(batch)
-                seen[key] = np.column_stack([batch.merit, shares])
+                seen[key] = np.column_stack([self.merit(batch), shares])
                 if (rank := self._ranks(batch, shares)[0]) < best[0]:
                     best = rank, batch.take(0), shares[0, 1:].max()
             return seen[key]
@@ -237,12 +259,12 @@ class Cell:
     def _ranks(self, batch: Funnel, shares: np.ndarray, broken: float = 5.0) -> np.ndarray:
         over = ((shares - 1 + RESERVE)[..., None] * self._groups(shares.shape[1])).max(axis=1)
         ranks = (
-            batch.merit
+            self.merit(batch)
             + np.log1p(over) @ PRICES
             + broken * (over[:, 1:] > RESERVE * 0.7).sum(axis=1)
         )
         return np.where(
-            shares.max(axis=1) < UNDEFINED, ranks, 1e3 - np.nan_to_num(batch.merit, nan=-1e3)
+            shares.max(axis=1) < UNDEFINED, ranks, 1e3 - np.nan_to_num(self.merit(batch), nan=-1e3)
         )
 
 

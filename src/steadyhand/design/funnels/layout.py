@@ -23,7 +23,7 @@ from steadyhand.progress import slow
 
 CELL_PRICE = 0.004  # of one more cell, in the log of a funnel's radius
 COUNTS = np.array([1, 3, 5, 7, 9, 13, 17, 23, 31, 39, 47, 63, 85])  # of cells along an axis
-SHIELD_ERROR = 0.3  # the share of a funnel that one step's prediction may be out by
+SHIELD_ERROR = 0.1  # the share of a funnel that wider commands may add to a prediction's error
 REFRESH = 4  # at least one funnel in this many is optimised afresh
 MOST_NEARBY = 25  # funnels that a step looks at
 PASSING = 1 - RESERVE / 4
@@ -135,7 +135,10 @@ def _solved(cell: Cell, starts: list[Funnel], thorough: bool = False, keep: bool
     """A start that fills its conditions, at nearly its own size, may be kept as it is."""
     if starts:
         best, used = cell.best_of(Funnel.of(starts, (1.0, 1.08, 0.96, 0.9, 0.8, 0.65, 0.5, 0.3)))
-        fits = 0.9 < used < PASSING and best.merit < min(start.merit for start in starts) + 0.05
+        fits = (
+            0.9 < used < PASSING
+            and cell.merit(best) < min(cell.merit(start) for start in starts) + 0.05
+        )
         if fits and keep:
             return best
     else:
@@ -144,10 +147,10 @@ def _solved(cell: Cell, starts: list[Funnel], thorough: bool = False, keep: bool
         found = rescue(best) if rescue else best
         for attempt in range(4):
             before, (found, used) = (
-                found.merit,
+                cell.merit(found),
                 cell.improved(found, 30 if thorough or attempt else 10),
             )
-            if abs(found.merit - before) < 0.015 or (used < PASSING and not thorough):
+            if abs(cell.merit(found) - before) < 0.015 or (used < PASSING and not thorough):
                 break
         best, used = cell.best_of(Funnel.of([best, found]))
         if used < 0.999 and (rescue or not thorough):
@@ -160,9 +163,10 @@ def _shielded(plant: Plant, rests: Rests, each: list[Funnel], observer: Observer
     cells, funnels = Cell(plant, rests, observer), Funnel.of(each)
     backup = cells.backup(funnels)
     reach = cells.commands(backup, LEAST_REACH)
+    least = cells.shielding(backup, reach)[1]
     for factor in np.geomspace(1.5, 12, 10):
         shares, error = cells.shielding(backup, wider := cells.commands(backup, factor))
-        fits = (shares < PASSING).all(axis=1) & (error < SHIELD_ERROR)
+        fits = (shares < PASSING).all(axis=1) & (error < least + SHIELD_ERROR)
         reach = np.where(fits[:, None], wider, reach)
     return Laid(rests, funnels, observer, reach)
 
