@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from steadyhand.certificate.funnels.backup import Backup, farthest
+from steadyhand.certificate.funnels.backup import Backup
 from steadyhand.certificate.funnels.checker import MAX_FUNNELS
-from steadyhand.certificate.funnels.conditions import Observer, Pairs, estimate_margin
+from steadyhand.certificate.funnels.conditions import Observer, Pairs
 from steadyhand.certificate.funnels.expansion import Spread
 from steadyhand.certificate.funnels.local import Layout
-from steadyhand.design.funnels.backups import LEAST_REACH, RESERVE, Cell, Funnel, Neighbour
+from steadyhand.design.funnels.grid import outward
 from steadyhand.design.funnels.observer import direct, observer_for
 from steadyhand.design.funnels.rests import Rests, named, rests_of
+from steadyhand.design.funnels.search import LEAST_REACH, RESERVE, Cell, Funnel, Neighbour
 from steadyhand.errors import NotCertified
 from steadyhand.plants.intervals import Interval, point
 from steadyhand.plants.plant import Plant
 from steadyhand.progress import slow
 
-CELL_PRICE = 0.004  # of one more cell, in the log of a funnel's radius
 COUNTS = np.array([1, 3, 5, 7, 9, 13, 17, 23, 31, 39, 47, 63, 85])  # of cells along an axis
 SHIELD_ERROR = 0.1  # the share of a funnel that wider commands may add to a prediction's error
 REFRESH = 4  # at least one funnel in this many is optimised afresh
-MOST_NEARBY = 25  # funnels that a step looks at
 PASSING = 1 - RESERVE / 4
 
 
@@ -55,35 +53,34 @@ def probe(plant: Plant) -> Laid:
         first = _solved(each[0], starts[:1], True)
         return [first, *(_solved(c, [*starts[k:][:1], first]) for k, c in enumerate(each[1:], 1))]
 
-    def observing(funnels: list[Funnel], size: float, more: float) -> tuple[float, Observer]:
+    def observing(funnels: list[Funnel], size: float) -> tuple[float, Observer]:
         cell = Cell(plant, rests, direct(rests))
         backup = cell.backup(scaled := Funnel.of(funnels, [size]))
-        errors = more * backup.misprediction(cell.commands(backup, LEAST_REACH))[0]
+        errors = backup.misprediction(cell.commands(backup, LEAST_REACH))[0]
         observer = observer_for(rests, backup, errors)
         return float(Cell(plant, rests, observer).shares(scaled)[:, 0].max()), observer
 
     funnels = solved(direct(rests), [])
     if np.linalg.matrix_rank(rests.sensor) == rests.sensor.shape[1]:
-        observer = observing(funnels, 1.0, 1.0)[1]  # any bound on its prediction will do
+        observer = observing(funnels, 1.0)[1]  # any bound on its prediction will do
         return _shielded(plant, rests, funnels, observer._replace(shape=1e3 * observer.shape))
     for _ in range(2):  # a smaller funnel is more nearly linear, so its state is easier to estimate
-        tried = (observing(funnels, size, 1.1) for size in (1.0, 0.8, 0.6, 0.45, 0.3))
+        tried = (observing(funnels, size) for size in (1.0, 0.8, 0.6, 0.45, 0.3))
         observer = min(tried, key=lambda pair: pair[0])[1]
         funnels = solved(observer, funnels)
     return _shielded(plant, rests, funnels, observer)
 
 
-def lay_out(plant: Plant, probes: Laid, finer: float) -> Laid:
+def lay_out(plant: Plant, probes: Laid, cells: Interval) -> Laid:
     """From the hardest probe out: each starts from its neighbours, and must agree with them."""
-    rests, observer = rests_of(plant, _cells(plant, probes, finer)), probes.observer
+    rests, observer = rests_of(plant, cells), probes.observer
     d = Layout.of(plant).d
     pairs = Pairs.of(rests.cells, rests.centre[:, :d], rests.slope[:, :d])
     found: dict[int, Funnel] = {}
     done: dict[int, tuple[np.ndarray, Spread]] = {}
     hardest = int(Cell(plant, probes.rests, observer).shares(probes.funnels)[:, 0].argmax())
-    for k, near in slow(
-        list(outward(rests, probes.rests.cells.centre[hardest])), "laying out funnels"
-    ):
+    order = list(outward(cells, probes.rests.cells.centre[hardest]))
+    for k, near in slow(order, "laying out the funnels"):
         touching = zip(pairs.second[pairs.first == k], pairs.gap[pairs.first == k], strict=True)
         others = [Neighbour(*done[j], gap) for j, gap in touching if j in done]
         cell = Cell(plant, rests.take([k]), observer, others)
@@ -95,61 +92,20 @@ def lay_out(plant: Plant, probes: Laid, finer: float) -> Laid:
     return _shielded(plant, rests, [found[k] for k in range(len(found))], observer)
 
 
-def handing_on(plant: Plant, laid: Laid) -> tuple[Pairs, np.ndarray]:
-    """How much of each touching funnel a cell's attractor takes, with the observer's error."""
-    backup, rests = laid.backup(plant), laid.rests
-    pairs = Pairs.of(rests.cells, rests.centre[:, : backup.at.d], rests.slope[:, : backup.at.d])
-    arriving = pairs.arriving(backup.attractor(laid.funnels.decay), backup.unseen)
-    metric = backup.metric[pairs.second]
-    return pairs, farthest(metric, arriving) + estimate_margin(metric, backup.unseen)
-
-
-def outward(rests: Rests, start: np.ndarray) -> Iterator[tuple[int, list[int]]]:
-    """Each cell, from the one at `start` out, with those before it that share a face with it."""
-    places = _places(rests)
-    first = places[abs(rests.cells.centre - start).sum(axis=1).argmin()]
-    order = np.argsort(abs(places - first).sum(axis=1), kind="stable")
-    for count, k in enumerate(order):
-        yield (
-            int(k),
-            order[:count][abs(places[order[:count]] - places[k]).sum(axis=1) == 1].tolist(),
-        )
-
-
-def nearby(rests: Rests, radii: np.ndarray) -> np.ndarray:
-    """(cells, k): a block of cells round each, as far as a funnel of these radii reaches."""
-    places = _places(rests)
-    counts, widths = places.max(axis=0) + 1, 2 * rests.cells.radius[0]
-    most = MOST_NEARBY ** (1 / max((counts > 1).sum(), 1)) // 2
-    reach = np.ceil(radii / widths.clip(1e-300)).clip(1, max(most, 1)).astype(int)
-    sizes = np.minimum(2 * reach + 1, counts)
-    block = (places - reach).clip(0, counts - sizes)[:, None] + np.array([*np.ndindex(*sizes)])
-    return np.ravel_multi_index(tuple(np.moveaxis(block, -1, 0)), tuple(counts)).astype(float)
-
-
-def _places(rests: Rests) -> np.ndarray:
-    return np.transpose([np.unique(axis, return_inverse=True)[1] for axis in rests.cells.low.T])
-
-
 def _solved(cell: Cell, starts: list[Funnel], thorough: bool = False, keep: bool = False) -> Funnel:
     """A start that fills its conditions, at nearly its own size, may be kept as it is."""
     if starts:
         best, used = cell.best_of(Funnel.of(starts, (1.0, 1.08, 0.96, 0.9, 0.8, 0.65, 0.5, 0.3)))
-        fits = (
-            0.9 < used < PASSING
-            and cell.merit(best) < min(cell.merit(start) for start in starts) + 0.05
-        )
-        if fits and keep:
+        alike = cell.merit(best) < cell.merit(Funnel.of(starts)).min() + 0.05
+        if keep and alike and 0.9 < used < PASSING:
             return best
     else:
         best = cell.first()
     for rescue in (None, cell.evolved, lambda _: cell.evolved(cell.first())):
         found = rescue(best) if rescue else best
         for attempt in range(4):
-            before, (found, used) = (
-                cell.merit(found),
-                cell.improved(found, 30 if thorough or attempt else 10),
-            )
+            before = cell.merit(found)
+            found, used = cell.improved(found, 30 if thorough or attempt else 10)
             if abs(cell.merit(found) - before) < 0.015 or (used < PASSING and not thorough):
                 break
         best, used = cell.best_of(Funnel.of([best, found]))
@@ -171,7 +127,7 @@ def _shielded(plant: Plant, rests: Rests, each: list[Funnel], observer: Observer
     return Laid(rests, funnels, observer, reach)
 
 
-def _cells(plant: Plant, probes: Laid, finer: float) -> Interval:
+def cells_for(plant: Plant, probes: Laid, price: float) -> Interval:
     """More cells cost time, and fewer make the funnels shrink."""
     (low, high), t = _range(plant), len(plant.tracked)
     costs, count = np.zeros((t, len(COUNTS))), len(probes.reach)
@@ -185,9 +141,7 @@ def _cells(plant: Plant, probes: Laid, finer: float) -> Interval:
         costs[axis, index] = (over.clip(0) - np.log(sizes)).min(axis=1).max()
     choices = np.array([*itertools.product(range(len(COUNTS)), repeat=t)])
     totals = COUNTS[choices].prod(axis=1)
-    prices = costs.clip(0, 10)[np.arange(t), choices].sum(
-        axis=1
-    ) + totals * CELL_PRICE / finer / 4 ** (t - 1)
+    prices = costs.clip(0, 10)[np.arange(t), choices].sum(axis=1) + totals * price / 4 ** (t - 1)
     counts = COUNTS[choices[np.where(totals <= MAX_FUNNELS, prices, np.inf).argmin()]]
     edges = [
         np.linspace(a, b, 2 if a == b else count + 1)

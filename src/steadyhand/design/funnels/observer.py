@@ -14,7 +14,7 @@ from steadyhand.design.analysis.doubling import lyapunov
 from steadyhand.design.funnels.rests import Rests
 from steadyhand.errors import NotCertified
 
-ROOM = 1.3  # on the probes' errors, for the cells between them
+ROOM = 1.4  # on the probes' errors, for the cells between them
 
 
 def direct(rests: Rests) -> Observer:

@@ -44,11 +44,9 @@ def widest(region: Region, attractor: Spread, near: Window | None) -> Window | N
             command_window=least[1] + share * (FULL * room - least[1]),
         )
         states, commands = trial.rests(attractor)
-        fits = (states < FULL * trial.window).all() and (
-            commands < FULL * trial.command_window
-        ).all()
-        fits &= (trial.window < most).all()
-        if not (fits and (trial.command_window < room).all() and trial.following() < FULL):
+        holds = (states < FULL * trial.window) & (commands < FULL * trial.command_window)
+        fits = (trial.window < most) & (trial.command_window < room)
+        if not ((holds & fits).all() and trial.following() < FULL):
             continue
         if found := _proved(trial, near and near.ellipsoid):
             return Window(share, trial.window[0], trial.command_window[0], *found)
