@@ -57,13 +57,15 @@ def _verify(plant: Plant, law: Law, proof: Chained) -> Claims:
     at, settings = Layout.of(plant), law.chain.settings
     (n, m, d), funnels, cores = at[:3], by_cell(law.chain.funnels), by_cell(law.chain.cores)
     _require_premises(plant, at, funnels, proof)
+    finite = all(np.isfinite(table).all() for tables in law.chain for table in tables)
+    require(finite, "tables: one holds a NaN or an infinity")
     cells, own = Interval(funnels.low, funnels.high), np.r_[:n, d : d + m]
     found = tangent(plant, funnels.centre[:, own])
     noise = conditions.linear_sensor(plant, found, funnels.centre[:, :n], settings.sensor)
-    _require_rests(plant, funnels, settings.sensor[plant.tracked])
     observer = Observer(settings.sensor, settings.correction, noise, proof.observer)
     local, slide = sampled(plant, found), funnels.slope * cells.radius[:, None]
     backup = Backup(at, local, funnels.metric, funnels.gain, slide, observer.unseen)
+    _require_rests(plant, funnels, backup, settings.sensor[plant.tracked])
 
     growth = backup.growth(proof.backup_decay)
     require(growth <= FULL, "invariance: the backup can leave its funnel")
@@ -73,13 +75,19 @@ def _verify(plant: Plant, law: Law, proof: Chained) -> Claims:
         knee = np.where(law.rate_limit.leak < 1, law.rate_limit.knee, np.inf)
         move = conditions.command_reach(at, spread)[1]
         require(move <= FULL * knee, "backup: its command can reach the rate limit")
-    reach = _require_shield(plant, funnels, backup, observer)
+    unlike = _model_error(funnels, backup)
+    moved = _require_shield(funnels, backup, observer, unlike)
+    reach = conditions.state_reach(backup, observer.sensor, moved)
+    room = conditions.state_room(plant, observer.sensor, funnels.centre[:, :n])
+    require(reach <= FULL * room, "limits: a funnel crosses a limit on the states or the outputs")
+    starts = _starts(funnels, backup, None if conditions.measures_all(law.chain) else observer)
+    require(starts > 0, "starts: the governor's margin leaves none")
 
     attractor = backup.attractor(proof.backup_decay)
     _require_governor(funnels, settings, backup, attractor)
     growth, errors = backup.drift(attractor, proof.backup_decay)
     require(growth <= FULL, "backup: it may not come to rest")
-    growth = observer._replace(noise=0 * noise).growth(backup, errors)
+    growth = observer._replace(noise=0 * noise).growth(backup, joined([errors, unlike]))
     require(growth <= FULL, "observer: it may not come to rest")
 
     windows = cores.window, cores.command_window
@@ -94,7 +102,7 @@ def _verify(plant: Plant, law: Law, proof: Chained) -> Claims:
 
     middle = np.hstack([funnels.centre[:, :n], funnels.centre[:, :n] @ settings.sensor.T])
     reach = np.array([reach - middle, reach + middle]).max(axis=1)
-    extent = Extent(_starts(funnels, backup, observer), reach[:, :n], reach[:, n:])
+    extent = Extent(starts, reach[:, :n], reach[:, n:])
     free = _offset_free(plant, cores)
     return Claims(
         rate, overshoot, tube["x"], tube["y"], tube["u"], extent, free, only_converges=True
@@ -105,13 +113,13 @@ def _require_governor(
     funnels: Funnels, settings: Settings, backup: Backup, attractor: Spread
 ) -> None:
     """From where the backup leads, w can take a stride in any cell that touches its own."""
-    times = settings.stride > 0, settings.patience >= 0, settings.retry >= 1
-    require(all(times) and (settings.weights > 0).all(), "governor: a setting is not positive")
-    require(settings.retry % 1 == 0, "governor: a retry must last a whole number of periods")
+    require(np.append(settings.weights, settings.stride) > 0, "governor: its stride has no length")
+    require(settings.patience >= 0 and settings.retry >= 1, "retry: its times are not positive")
     d, cells = backup.at.d, Interval(funnels.low, funnels.high)
     pairs = Pairs.of(cells, funnels.centre[:, :d], funnels.slope[:, :d])
     listed = (funnels.nearby[pairs.first] == pairs.second[:, None]).any(axis=1)
-    require(listed.all() and not (funnels.nearby % 1).any(), "governor: it overlooks a cell")
+    require(listed, "governor: it overlooks a cell")
+    require(np.isin(funnels.nearby, range(len(funnels.low))), "governor: it lists an unknown cell")
     strides = np.linalg.norm(funnels.metric @ funnels.slope[:, :d], axis=1) / settings.weights
     room = 1 - funnels.margin[:, 0] - settings.stride * strides.max(axis=1)
     used = farthest(funnels.metric[pairs.second], pairs.arriving(attractor, backup.unseen))
@@ -147,13 +155,16 @@ def _require_premises(plant: Plant, at: Layout, funnels: Funnels, proof: Chained
     require(all(resting), "rest: the past commands differ from the present one")
 
 
-def _require_rests(plant: Plant, funnels: Funnels, tracked: np.ndarray) -> None:
-    """At the rest for w, the `tracked` rows of C give w."""
+def _require_rests(plant: Plant, funnels: Funnels, backup: Backup, tracked: np.ndarray) -> None:
+    """c(w) is the tangent to the middle plant's rests, and the `tracked` rows of C give w there."""
     n, middle = tracked.shape[1], (funnels.low + funnels.high) / 2
     slope = tracked @ funnels.slope[:, :n] - np.eye(len(tracked))
     wrong = abs(funnels.centre[:, :n] @ tracked.T - middle)
     wrong += times(abs(slope), funnels.high - funnels.low)
     require(wrong <= 1e-7 * plant.reference_span, "rest: its output is not its reference")
+    columns = [*range(len(tracked)), -1]  # the slide's and the drift's
+    unrest = farthest(funnels.metric, box_of(backup.constant_pushes()[..., columns]))
+    require(unrest <= 1e-6, "rest: the middle plant does not stay there")
 
 
 def _require_commands(plant: Plant, funnels: Funnels, spread: Spread, who: str) -> None:
@@ -167,37 +178,40 @@ def _require_commands(plant: Plant, funnels: Funnels, spread: Spread, who: str) 
     require(reach <= FULL * room, f"{who}: its command can reach a limit")
 
 
-def _require_shield(
-    plant: Plant, funnels: Funnels, backup: Backup, observer: Observer
-) -> np.ndarray:
-    """The bounds on which the tests at run time rest. Returns the reach of [x; y]."""
+def _shield_reach(funnels: Funnels) -> np.ndarray:
+    """How far the shield's commands go from each cell's middle one."""
+    middle = funnels.centre[:, funnels.metric.shape[-1] :]
+    return np.maximum(funnels.command_max - middle, middle - funnels.command_min)
+
+
+def _model_error(funnels: Funnels, backup: Backup) -> np.ndarray:
+    """Columns by which the law's prediction of x differs from the tangent's, as by rounding."""
     (n, m, d), local = backup.at[:3], backup.local
-    middle = funnels.centre[:, d:]
-    reach = np.maximum(funnels.command_max - middle, middle - funnels.command_min)
-    errors, left = backup.misprediction(reach)
-    # The law's model may differ from this one in its rounding.
-    spread, gap = backup.under_any(reach), funnels.model - local.step[..., : d + m]
+    spread = backup.under_any(_shield_reach(funnels))
+    gap = funnels.model - local.step[..., : d + m]
     wrong = Spread(spread.ball[:, : d + m], spread.box[:, : d + m]).reach(gap)
-    wrong += abs(gap[..., :n] @ observer.unseen).sum(axis=-1)
+    wrong += abs(gap[..., :n] @ backup.unseen).sum(axis=-1)
     wrong += abs(funnels.following - (funnels.centre[:, :d] + local.offset))
     require(wrong[:, n:] == 0, "shield: it misplaces the past commands")
-    errors = joined([errors, wrong[:, :n, None] * np.eye(n)])
-    growth = observer.growth(backup, errors)
-    require(growth <= FULL, "observer: its error can exceed its bound")
-    margin = estimate_margin(funnels.metric, observer.unseen)
-    require(
-        margin <= FULL * funnels.margin[:, 0], "governor: its test forgets the observer's error"
-    )
-    total = abs(joined([errors, local.step[:, :n, :n] @ observer.unseen])).sum(axis=-1)
+    return wrong[:, :n, None] * np.eye(n)
+
+
+def _require_shield(
+    funnels: Funnels, backup: Backup, observer: Observer, unlike: np.ndarray
+) -> np.ndarray:
+    """The bounds on which the tests at run time rest. Returns how far x goes within a period."""
+    n, (errors, left) = backup.at.n, backup.misprediction(_shield_reach(funnels))
+    errors = joined([errors, unlike])
+    require(observer.growth(backup, errors) <= FULL, "observer: its error can exceed its bound")
+    margin = estimate_margin(funnels.metric, observer.unseen)[:, None]
+    require(margin <= FULL * funnels.margin, "governor: its test forgets the observer's error")
+    total = abs(joined([errors, backup.local.step[:, :n, :n] @ observer.unseen])).sum(axis=-1)
     require(
         total <= FULL * funnels.error, "shield: its prediction can be further out than it allows"
     )
     sizes = np.linalg.norm(funnels.metric[..., :n], axis=1)
     require(sizes <= FULL * funnels.sizes, "shield: it underrates an error")
-    states = conditions.state_reach(backup, observer.sensor, left.moved)
-    room = conditions.state_room(plant, observer.sensor, funnels.centre[:, :n])
-    require(states <= FULL * room, "limits: a funnel crosses a limit on the states or the outputs")
-    return states
+    return left.moved
 
 
 def _contraction(region: Region, proof: Chained) -> tuple[float, float, dict[str, np.ndarray]]:
@@ -216,16 +230,16 @@ def _contraction(region: Region, proof: Chained) -> tuple[float, float, dict[str
     return float(np.sqrt(max(rates))), float(farthest(proof.metric[..., :n], starts).max()), tube
 
 
-def _starts(funnels: Funnels, backup: Backup, observer: Observer) -> np.ndarray:
+def _starts(funnels: Funnels, backup: Backup, observer: Observer | None) -> np.ndarray:
     """How far X may be from the rest at its first measured output, and be found in a funnel.
 
-    An observer that does not see all must also start within its bound.
+    An `observer` must also start within its bound. There is none if all is measured.
     """
     n, d = backup.at.n, backup.at.d
     radii = np.linalg.norm(backup.funnel.ball, axis=-1).min(axis=0)
     box = Spread(np.zeros((d, 0)), np.diag(radii))
     shares = (1 - 2 * funnels.margin[:, 0]) / farthest(funnels.metric, box)
-    if not observer.sees_all:
+    if observer is not None:
         shares = np.append(shares, 1 / farthest(np.linalg.inv(observer.shape) @ np.eye(n, d), box))
     return FULL * shares.min() * radii
 

@@ -10,6 +10,7 @@ from steadyhand.certificate.condition import require
 from steadyhand.certificate.funnels.backup import Backup, box_of, farthest, image, joined
 from steadyhand.certificate.funnels.expansion import Spread
 from steadyhand.certificate.funnels.local import Layout, Tangent
+from steadyhand.controller.funnels import Chain, by_cell
 from steadyhand.plants.intervals import Interval
 from steadyhand.plants.plant import Plant
 
@@ -79,13 +80,22 @@ def sees_all(correction: np.ndarray, sensor: np.ndarray, sizes: np.ndarray) -> b
     return bool((abs(np.eye(len(sizes)) - correction @ sensor) @ sizes <= 1e-11 * sizes).all())
 
 
+def measures_all(chain: Chain) -> bool:
+    """`sees_all`, for errors of the funnels' own size."""
+    sensor, correction = chain.settings.sensor, chain.settings.correction
+    shapes = np.linalg.inv(by_cell(chain.funnels).metric)[:, : len(correction)]
+    return sees_all(correction, sensor, np.linalg.norm(shapes, axis=-1).min(axis=0))
+
+
 def linear_sensor(plant: Plant, found: Tangent, x: np.ndarray, c: np.ndarray) -> np.ndarray:
     """Requires y = C x round each rest `x`. Returns the noise, with the rounding of that."""
     (value, rows, error), n = found.sensed, c.shape[1]
     linear = np.allclose(rows[..., :n], c, rtol=1e-13, atol=0) and not rows[..., n:].any()
     wrong = (abs(value - x @ c.T) + error).max(axis=0)
+    size = (abs(x) + abs(plant.x_point)).max(axis=0) @ abs(c).T + abs(plant.y_point)
+    exact = (abs(value - x @ c.T) <= 1e-9 * size + 4 * error).all()
     require(
-        linear and (wrong[plant.tracked] <= 1e-7 * plant.reference_span).all(),
+        linear and exact and (wrong[plant.tracked] <= 1e-7 * plant.reference_span).all(),
         "sensor: funnels need measurements that are a known linear map of the state",
     )
     return plant.noise + wrong

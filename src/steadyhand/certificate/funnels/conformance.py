@@ -1,143 +1,215 @@
 """That the code which runs keeps to the rules on which the proof of a chain rests.
 
-It takes random steps of the real law, from states in and round the funnels, with any action.
+It takes random steps of the real law, from states in the funnels, with any action. The first axis
+of each array runs over those steps, and a truth is a column.
 """
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
 from steadyhand.certificate.condition import require
 from steadyhand.certificate.funnels.expansion import times
 from steadyhand.controller import law as control
-from steadyhand.controller.funnels import Cores, Funnels, Governor, by_cell
-from steadyhand.controller.law import Law
+from steadyhand.controller.funnels import Chain, Cores, Funnels, Governor, Table, by_cell
+from steadyhand.controller.law import Law, State
 
 STEPS = 96
 TOLERANCE = 1e-8
-_FAILURE = "law: the code that runs does not do what the proof of its funnels assumes"
+_FAILURE = "law: the code that runs does not do what the proof of its funnels assumes: "
+
+
+class Place(NamedTuple):
+    """Where the governor stands: a funnel, and a w in its cell."""
+
+    memory: Governor
+    funnel: Funnels
+    core: Cores
+    centre: np.ndarray  # X at the rest for w
+    command: np.ndarray  # and u
+
+    @classmethod
+    def of(cls, chain: Chain, memory: Governor | None) -> Place:
+        assert memory is not None
+        funnel, w = _rows(chain.funnels, memory.funnel), memory.governed
+        require((funnel.low <= w) & (w <= funnel.high), _FAILURE + "w is outside its cell")
+        rest = funnel.centre + times(funnel.slope, w - (funnel.low + funnel.high) / 2)
+        parts = np.split(rest, [funnel.metric.shape[-1]], axis=1)
+        return cls(memory, funnel, _rows(chain.cores, memory.funnel), *parts)
+
+    @property
+    def radii(self) -> np.ndarray:
+        """The scale of X."""
+        return np.linalg.norm(np.linalg.inv(self.funnel.metric), axis=-1)
+
+    @property
+    def width(self) -> np.ndarray:
+        """The scale of u."""
+        return self.funnel.command_max - self.funnel.command_min
+
+    def holds(self, state: np.ndarray, level: np.ndarray) -> np.ndarray:
+        gap = times(self.funnel.metric, state - self.centre)
+        return np.linalg.norm(gap, axis=-1, keepdims=True) <= level + TOLERANCE
+
+    def same_as(self, other: Place) -> np.ndarray:
+        mine, theirs = self.memory, other.memory
+        return (mine.funnel == theirs.funnel) & _every(mine.governed == theirs.governed)
+
+    def seen(self, sensor: np.ndarray, state: np.ndarray) -> np.ndarray:
+        """y and the past commands, less their rests."""
+        x, past = np.split(state - self.centre, [sensor.shape[1]], axis=1)
+        return np.hstack([x @ sensor.T, past])
+
+
+class Steps(NamedTuple):
+    """Signals are less the operating point."""
+
+    state: np.ndarray  # X
+    reference: np.ndarray
+    command: np.ndarray
+    before: State
+    after: State
+    first: Place  # before the step,
+    governed: Place  # after the governor,
+    last: Place  # and after the shield
 
 
 def require_conformance(law: Law) -> None:
     assert law.chain is not None
-    (funnels, cores, settings), frame, rng = law.chain, law.frame, np.random.default_rng(0)
-    funnels, cores = by_cell(funnels), by_cell(cores)
-    (n, _), (count, m, d) = settings.correction.shape, funnels.gain.shape
+    steps = _random_steps(law, law.chain, np.random.default_rng(0))
+    _require_governor(law.chain, steps)
+    backing, calm = _is_backup(steps), _is_calm(law.chain, steps)
+    require(backing | calm | _leads_into_funnel(steps), _FAILURE + "the shield")
+    expected = _prediction(steps)[:, : (n := len(law.chain.settings.correction))]
+    predicts = _close(steps.last.memory.predicted, expected, steps.first.radii[:, :n])
+    require(predicts, _FAILURE + "the observer")
+    _require_retries(law.chain, steps, backing, calm)
 
-    def at(index: np.ndarray, w: np.ndarray) -> tuple[Funnels, np.ndarray]:
-        """These funnels, and their rests for w."""
-        own = Funnels(*(table[index.astype(int).ravel()] for table in funnels))
-        require((own.low <= w) & (w <= own.high), _FAILURE + ": w is outside its cell")
-        return own, own.centre + times(own.slope, w - (own.low + own.high) / 2)
 
-    def level(own: Funnels, rest: np.ndarray, state: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(times(own.metric, state - rest[:, :d]), axis=-1, keepdims=True)
-
-    def same(a: np.ndarray, b: np.ndarray, size: np.ndarray) -> np.ndarray:
-        return (abs(a - b) <= TOLERANCE * (size + abs(a))).all(axis=-1, keepdims=True)
-
-    # Half have rested on w and are near its rest. The others have far to go.
-    first, near = rng.integers(count, size=(STEPS, 1)), np.arange(STEPS)[:, None] % 2 == 0
-    w = rng.uniform(funnels.low[first[:, 0]], funnels.high[first[:, 0]])
-    r = np.where(near, w, rng.uniform(funnels.low[0], funnels.high[-1], w.shape))
-    (held, rest), away = at(first, w), rng.normal(size=(STEPS, d))
-    away *= rng.random((STEPS, 1)) ** (1 + 5 * near) / np.linalg.norm(away, axis=1, keepdims=True)
-    state = rest[:, :d] + times(np.linalg.inv(held.metric), away)
-    y, zero = state[:, :n] @ settings.sensor.T, np.zeros((STEPS, 1))
-    before = control.start(np, law, frame.measurement_point + y, frame.command_point + rest[:, d:])
-    assert before.governor is not None
-    past = np.hstack([state[:, n:], rest[:, d:]])[:, : m + before.earlier.shape[-1]]
-    strikes = rng.choice([0, settings.patience + 1], (STEPS, 1), p=[0.8, 0.2])
-    waiting, retry = (
-        3.0 * (rng.random((STEPS, 1)) < 0.2),
-        settings.retry * rng.integers(1, 4, (STEPS, 1)),
-    )
-    offset = 0 * before.governor.offset + 1e-3 * abs(rest[:, d:] - held.command_max).min()
-    offset[:, :-m] = 1e-2 * np.hstack(
-        [y - rest[:, :n] @ settings.sensor.T, (state - rest[:, :d])[:, n:]]
-    )
-    memory = Governor(state[:, :n], 1.0 * first, w, zero, strikes, retry, waiting, offset)
-    s = 1e-3 * before.linear
+def _random_steps(law: Law, chain: Chain, rng: np.random.Generator) -> Steps:
+    frame, (n, _), m = law.frame, chain.settings.correction.shape, len(chain.funnels.gain)
+    first, state, r = _random_starts(chain, rng)
+    measurement = frame.measurement_point + state[:, :n] @ chain.settings.sensor.T
+    before = control.start(np, law, measurement, frame.command_point + first.command)
+    past = np.hstack([state[:, n:], first.command])
     before = before._replace(
-        linear=s,
+        linear=1e-3 * before.linear,
         command=frame.command_point + past[:, :m],
-        earlier=past[:, m:],
+        earlier=past[:, m : m + before.earlier.shape[-1]],
         reference=r,
-        governor=memory,
+        governor=first.memory,
     )
-
-    signals = control.sense(
-        np, law, before, frame.measurement_point + y, r + frame.measurement_point[frame.tracked]
-    )
-    plan, r = signals.plan, signals.reference
-    require(plan is not None, _FAILURE)
-    assert plan is not None
-    width = held.command_max - held.command_min
-    stirred = rng.random((STEPS, 1)) < 0.6
-    wanted = control.core(law.core, signals.proportional, signals.integral)
-    wanted = wanted + stirred * width * rng.normal(size=width.shape)
+    reference = r + frame.measurement_point[frame.tracked]
+    signals = control.sense(np, law, before, measurement, reference)
+    assert signals.plan is not None
+    require(_close(signals.plan.state, state, first.radii), _FAILURE + "it misreads the state")
+    action = (rng.random((STEPS, 1)) < 0.6) * first.width * rng.normal(size=(STEPS, m))
+    wanted = control.core(law.core, signals.proportional, signals.integral) + action
     after, u = control.act(np, law, before, signals, wanted, None)
-    now, then, u, radii = (
-        plan.governor,
-        after.governor,
-        u - frame.command_point,
-        abs(np.linalg.inv(held.metric)).sum(axis=-1),
-    )
-    assert then is not None
-    require(same(plan.state, state, radii) & (now.lost == 0), _FAILURE + ": it loses the state")
+    places = Place.of(chain, signals.plan.governor), Place.of(chain, after.governor)
+    return Steps(state, signals.reference, u - frame.command_point, before, after, first, *places)
 
-    # The governor keeps its funnel, or takes one that holds the state and is nearer to r.
-    own, rest = at(now.funnel, now.governed)
-    kept = (now.funnel == first) & (now.governed == w).all(axis=-1, keepdims=True)
-    distances = abs(r - np.array([w, now.governed])) @ settings.weights[:, None]
-    nearer = distances[1] <= distances[0] + TOLERANCE
-    holds = level(own, rest, state) <= 1 - own.margin + TOLERANCE
-    require(kept | (holds & nearer), _FAILURE + ": the governor")
 
-    # The command is the backup's, or the core's on a calm step, or leads into a funnel.
-    same_place = (then.funnel == now.funnel) & (then.governed == now.governed).all(
-        axis=-1, keepdims=True
+def _random_starts(chain: Chain, rng: np.random.Generator) -> tuple[Place, np.ndarray, np.ndarray]:
+    """With X and r. Half have r = w and are near its rest. The others have far to go."""
+    funnels, settings = by_cell(chain.funnels), chain.settings
+    index, near = rng.integers(len(funnels.low), size=STEPS), np.arange(STEPS)[:, None] % 2 == 0
+    w = rng.uniform(funnels.low[index], funnels.high[index])
+    r = np.where(near, w, rng.uniform(funnels.low[0], funnels.high[-1], w.shape))
+    memory = Governor(
+        predicted=None,
+        funnel=index[:, None] * 1.0,
+        governed=w,
+        lost=np.zeros((STEPS, 1)),
+        strikes=(settings.patience + 1) * (rng.random((STEPS, 1)) < 0.2),
+        retry=settings.retry * rng.integers(1, 4, (STEPS, 1)),
+        waiting=3.0 * (rng.random((STEPS, 1)) < 0.2),
+        offset=None,
     )
-    backing = same(u, rest[:, d:] + times(own.gain, state - rest[:, :d]), width) & same_place
-    following = own.following + times(own.model, np.hstack([state, u]) - own.centre)
-    require(same(then.predicted, following[:, :n], radii[:, :n]), _FAILURE + ": the observer")
-    other, there = at(then.funnel, then.governed)
-    room = 1 - (other.sizes * own.error).sum(axis=-1, keepdims=True)
-    inside = (own.command_min - TOLERANCE * width <= u) & (u <= own.command_max + TOLERANCE * width)
-    shielded = (level(other, there, following) <= room + TOLERANCE) & inside.all(
-        axis=-1, keepdims=True
-    )
-    core = Cores(*(table[now.funnel.astype(int).ravel()] for table in cores))
-    seen = np.hstack([y - rest[:, :n] @ settings.sensor.T, (state - rest[:, :d])[:, n:]])
-    v = np.hstack([s, seen - now.offset[:, :-m]])
-    push = now.offset[:, -m:] + times(core.output, v)
-    calm = (
-        same(u, rest[:, d:] + push, width)
-        & same_place
-        & same(now.governed, r, 1 / settings.weights)
-    )
-    calm &= same(
-        after.linear,
-        s + times(core.dynamics, v),
-        times(abs(core.dynamics), abs(v)) + times(abs(core.antiwindup), width),
-    )
-    calm &= level(own, rest, state) <= core.window + TOLERANCE
-    calm &= (abs(push) <= core.command_window + TOLERANCE * width).all(axis=-1, keepdims=True)
-    require(backing | shielded | calm, _FAILURE + ": the shield")
+    place = Place.of(chain, memory)
+    away = rng.normal(size=place.centre.shape)
+    away *= rng.random((STEPS, 1)) ** (1 + 5 * near) / np.linalg.norm(away, axis=1, keepdims=True)
+    state = place.centre + times(np.linalg.inv(place.funnel.metric), away)
+    offset = 1e-2 * np.hstack([place.seen(settings.sensor, state), place.core.command_window])
+    memory = memory._replace(predicted=state[:, : len(settings.correction)], offset=offset)
+    return place._replace(memory=memory), state, r
 
-    # Each step that is not calm counts, and too many bring a retry that is twice as long.
-    restless, due = (r != before.reference).any(axis=-1, keepdims=True), strikes > settings.patience
-    waits = np.where(due, 2 * retry, np.maximum(waiting - 1, 0))
-    counted = calm | (then.strikes == np.where(due, 0, strikes) + 1)
-    fading = same(then.offset, offset * (1 - 1 / retry), abs(offset))
-    resting = (
-        backing & (after.linear == 0).all(axis=-1, keepdims=True)
-        | same(after.linear, 0 * s, times(abs(core.antiwindup), width)) & backing
+
+def _require_governor(chain: Chain, steps: Steps) -> None:
+    """It keeps its place, or takes one that holds the state and is no further from r."""
+    first, new = steps.first, steps.governed
+    distance = abs(steps.reference - np.array([first.memory.governed, new.memory.governed]))
+    distance = distance @ chain.settings.weights[:, None]
+    moves = new.holds(steps.state, 1 - new.funnel.margin) & (distance[1] <= distance[0] + TOLERANCE)
+    require((new.same_as(first) | moves) & (new.memory.lost == 0), _FAILURE + "the governor")
+
+
+def _prediction(steps: Steps) -> np.ndarray:
+    own = steps.governed.funnel
+    return own.following + times(own.model, np.hstack([steps.state, steps.command]) - own.centre)
+
+
+def _is_backup(steps: Steps) -> np.ndarray:
+    place = steps.governed
+    backup = place.command + times(place.funnel.gain, steps.state - place.centre)
+    return _close(steps.command, backup, place.width) & steps.last.same_as(place)
+
+
+def _leads_into_funnel(steps: Steps) -> np.ndarray:
+    """With room for the prediction's error, whose bound must cover the command."""
+    own, u, spare = steps.governed.funnel, steps.command, TOLERANCE * steps.governed.width
+    room = 1 - (steps.last.funnel.sizes * own.error).sum(axis=-1, keepdims=True)
+    covered = _every((own.command_min - spare <= u) & (u <= own.command_max + spare))
+    return covered & steps.last.holds(_prediction(steps), room)
+
+
+def _is_calm(chain: Chain, steps: Steps) -> np.ndarray:
+    """Whether r's own core acted alone, inside its window."""
+    place, core, s = steps.governed, steps.governed.core, steps.before.linear
+    aim, bias = np.split(place.memory.offset, [-place.command.shape[1]], axis=1)
+    v = np.hstack([s, place.seen(chain.settings.sensor, steps.state) - aim])
+    push = bias + times(core.output, v)
+    scale = times(abs(core.dynamics), abs(v)) + times(abs(core.antiwindup), place.width)
+    return (
+        steps.last.same_as(place)
+        & _close(place.memory.governed, steps.reference, 1 / chain.settings.weights)
+        & _close(steps.command, place.command + push, place.width)
+        & _close(steps.after.linear, s + times(core.dynamics, v), scale)
+        & place.holds(steps.state, core.window)
+        & _every(abs(push) <= core.command_window + TOLERANCE * place.width)
     )
-    resting &= same(
-        then.offset, np.hstack([seen, u - rest[:, d:]]), abs(then.offset).max()
-    ) | ~same(now.governed, r, 0 * r)
-    rules = (then.waiting == waits) & (then.retry == np.where(due, 2, 1) * retry)
-    require(
-        restless | (rules & np.where(waits > 0, resting, counted & fading)), _FAILURE + ": a retry"
-    )
+
+
+def _require_retries(chain: Chain, steps: Steps, backing: np.ndarray, calm: np.ndarray) -> None:
+    """Each step that is not calm counts, and too many bring a retry that is twice as long."""
+    place, old, new = steps.governed, steps.first.memory, steps.last.memory
+    due = old.strikes > chain.settings.patience
+    waiting = np.where(due, 2 * old.retry, np.maximum(old.waiting - 1, 0))
+    timed = (new.waiting == waiting) & (new.retry == np.where(due, 2, 1) * old.retry)
+
+    # While the backup acts, the core is kept at rest with the signals as they are.
+    seen = place.seen(chain.settings.sensor, steps.state)
+    signals = np.hstack([seen, steps.command - place.command])
+    arrived = _every(place.memory.governed == steps.reference)
+    scale = abs(chain.cores.antiwindup).max(axis=-1) @ place.width.max(axis=0)
+    resting = backing & _close(steps.after.linear, 0 * steps.after.linear, scale)
+    resting &= _close(new.offset, signals, abs(new.offset).max()) | ~arrived
+
+    counted = calm | (new.strikes == np.where(due, 0, old.strikes) + 1)
+    sliding = counted & _close(new.offset, old.offset * (1 - 1 / old.retry), abs(old.offset))
+    restless = ~_every(steps.reference == steps.before.reference)  # if only by rounding
+    require(restless | (timed & np.where(waiting > 0, resting, sliding)), _FAILURE + "a retry")
+
+
+def _rows(tables: Table, index: np.ndarray) -> Table:
+    return type(tables)(*(table[index[:, 0].astype(int)] for table in by_cell(tables)))
+
+
+def _close(a: np.ndarray, b: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return _every(abs(a - b) <= TOLERANCE * (scale + abs(a)))
+
+
+def _every(holds: np.ndarray) -> np.ndarray:
+    return np.asarray(holds.all(axis=-1, keepdims=True))

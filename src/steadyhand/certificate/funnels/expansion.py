@@ -68,7 +68,8 @@ def _kink(c: np.ndarray, m: np.ndarray) -> Bound:
 
 
 # For `right` = c + dr with |dr| <= m, each gives k, s and t such that |q| <= k |dl dr|, and between
-# two such points |change of q| <= s m |change of dl| + t |dl| |change of dr|.
+# two such points |change of q| <= s m |change of dl| + t |dl| |change of dr|. A kink has no second
+# order, and its k promises only |q| <= k m^2.
 _CURVES: dict[str, Callable[..., Bound]] = {
     "mul": lambda c, m: (1 + 0 * m,) * 3,
     "div": lambda c, m: (1 / _left_of(c, m), 1 / _left_of(c, m), abs(c) / _left_of(c, m) ** 2),

@@ -7,7 +7,8 @@ each less its value at the rest, and T the period,
     x+ = step z + offset + through mean(q) + a remainder within `wobble` max|q|.
 
 A delay that is uncertain, varies, or ends between two samples gives the plant some mixture of the
-commands in its range. Each difference of two such commands enters times a share within 1/2.
+commands in its range. Each difference of two such commands enters times a share within 1/2. Where
+a delay ends between two samples, the share changes within the period.
 """
 
 from __future__ import annotations
@@ -90,21 +91,24 @@ class Local(NamedTuple):
     bends: np.ndarray  # (factors, d, z): the second order of X+ is sum_j (factors z)_j bends_j z
     factors: np.ndarray
     bent: np.ndarray  # (terms,): whether `bends` has each term's second order
+    steady: np.ndarray  # (terms,): whether that order is constant over a period
     terms: Terms
 
     def take(self, cells: np.ndarray | list[int]) -> Local:
         own = Terms(*self.terms[:2], *(part[cells] for part in self.terms[2:]))
-        return Local._make([*(part[cells] for part in self[:-3]), *self[-3:-1], own])
+        return Local._make([*(part[cells] for part in self[:-4]), *self[-4:-1], own])
 
     def pushes(self, terms: np.ndarray, second: np.ndarray, beyond_bends: bool) -> np.ndarray:
         """Columns whose sum, each times a number within 1, is what the terms add to X+.
 
-        Their `second` order at the sample is constant over the period.
+        `terms` and their `second` order are as in `Sizes`. With `beyond_bends` the columns leave
+        out what `bends` holds.
         """
-        unsteady, (d, n) = abs(terms - second), (self.step.shape[-2], self.travel.shape[-1])
-        terms = np.where(self.bent & beyond_bends, unsteady, terms)
-        box = np.eye(d, n) * (times(self.wobble, unsteady) + self.rounding)[..., None]
-        return np.concatenate([self.through * terms[..., None, :], box], axis=-1)
+        higher, (d, n) = abs(terms - second), (self.step.shape[-2], self.travel.shape[-1])
+        mean = np.where(self.bent & beyond_bends, higher, terms)
+        changing = np.where(self.steady, higher, terms)
+        box = np.eye(d, n) * (times(self.wobble, changing) + self.rounding)[..., None]
+        return np.concatenate([self.through * mean[..., None, :], box], axis=-1)
 
     def corners(self, spread: Spread) -> np.ndarray:
         """(corners, d, z): what the second order adds to `step`, at each corner of the factors."""
@@ -178,8 +182,10 @@ def sampled(plant: Plant, found: Tangent) -> Local:
     offset, rounding = times(held, drift), times(abs(held) + travel, error + ROUNDING * abs(drift))
     offset, through, wobble, rounding = map(padded, (offset, held @ push, wobble, rounding))
     bends = _bends(terms, through, variables)
+    shared = terms.rows[..., d + 2 * m + len(plant.factors) :].any(axis=(0, 2))
+    steady = plant.whole_delays | ~shared.reshape(2, push.shape[-1]).any(axis=0)
     parts = rate, drift, push, travel, step, offset, through, wobble, rounding
-    return Local._make([*parts, *bends, terms])
+    return Local._make([*parts, *bends, steady, terms])
 
 
 def _bends(terms: Terms, through: np.ndarray, variables: np.ndarray) -> tuple[np.ndarray, ...]:

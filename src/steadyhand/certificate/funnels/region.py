@@ -50,27 +50,15 @@ class Region(NamedTuple):
     def loops(self) -> list[Loop]:
         """Of the gap in [X; s]. One whose bounds were not found has a radius that is not finite.
 
-        Each factor's second order, (F z) M dz + (F dz) M z, acts along M's singular directions.
+        Its unknown terms are the noise, the load, the second order along `_principal` directions,
+        the mean of each term's higher orders, and the terms' movement within a period.
         """
         (n, m, d, _, held), local, spread = self.backup.at, self.backup.local, self.spread
-        size, slopes = d + self.dynamics.shape[1], variation(local, spread)
-        (count, factors, *_), k, noise = (
-            local.bends.shape,
-            local.push.shape[-1],
-            self.observer.noise,
-        )
-        uneven = np.linspace(1, 1.1, d)  # so that no two singular values are equal
-        metric, shape = (
-            uneven[:, None] * self.backup.metric[:, None],
-            self.backup.funnel.ball[:, None] / uneven,
-        )
-        scale = spread.reach(np.eye(spread.ball.shape[1]))[:, None, None]
-        axes, values, _ = np.linalg.svd(metric @ local.bends * scale, full_matrices=False)
-        along = (axes.mT @ metric @ local.bends).reshape(count, factors * d, scale.shape[-1])
-        directions = np.moveaxis(shape @ axes, 1, 2).reshape(count, d, factors * d)
-        faint = (values <= FAINT * values[..., :1]).reshape(count, factors * d, 1)
+        size, noise = d + self.dynamics.shape[1], self.observer.noise
+        directions, along, faint = self._principal()
+        slopes, factors, terms = variation(local, spread), len(local.factors), len(local.bent)
 
-        parts = slices(noise=len(noise), load=m, bends=factors * d, terms=k, rest=n)
+        parts = slices(noise=len(noise), load=m, bends=factors * d, terms=terms, rest=n)
         basis = np.eye(size + parts["rest"].stop)
         q = {name: basis[size:][part] for name, part in parts.items()}
         v = self._sensed(basis, q["noise"])
@@ -81,28 +69,25 @@ class Region(NamedTuple):
         signals = {"forms": slopes.signals @ z, "along": along @ z, "factors": local.factors @ z}
         signals |= {"x": basis[:n], "y": self.observer.sensor @ basis[:n], "u": u}
         names = slices(**{name: rows.shape[-2] for name, rows in signals.items()})
+        rows = joined([*signals.values()], -2)
 
-        radius, each = (
-            np.zeros((count, parts["rest"].stop, names["u"].stop)),
-            np.repeat(np.eye(factors), d, 0),
-        )
-        radius[:, parts["bends"], names["along"]] = (spread.reach(local.factors) @ each.T)[
-            ..., None
-        ] * np.eye(factors * d)
-        radius[:, parts["bends"], names["factors"]] = spread.reach(along)[..., None] * each
-        unsteady, rows = (
-            abs(slopes.whole - slopes.second) + FAINT * slopes.whole,
-            joined([*signals.values()], -2),
-        )
-        radius[:, parts["terms"], names["forms"]] = np.where(
-            local.bent[:, None], unsteady, slopes.whole
-        )
-        radius[:, parts["rest"], names["forms"]] = local.wobble[:, :n] @ unsteady
+        # The gap in a factor's second order is (F z) M dz + (F dz) M z, with z midway.
+        radius = np.zeros((len(step), parts["rest"].stop, names["u"].stop))
+        owner = np.repeat(np.eye(factors), d, axis=0)
+        sizes = spread.reach(local.factors) @ owner.T
+        radius[:, parts["bends"], names["along"]] = sizes[..., None] * np.eye(factors * d)
+        radius[:, parts["bends"], names["factors"]] = spread.reach(along)[..., None] * owner
+        higher = abs(slopes.whole - slopes.second) + FAINT * slopes.whole
+        mean = np.where(local.bent[:, None], higher, slopes.whole)
+        changing = np.where(local.steady[:, None], higher, slopes.whole)
+        radius[:, parts["terms"], names["forms"]] = mean
+        radius[:, parts["rest"], names["forms"]] = local.wobble[:, :n] @ changing
+
         # A direction that is mere rounding gets no multiplier: another machine's would differ.
         rounding = np.zeros_like(step)
         rounding[:, :d] = abs(directions) @ (faint * radius[:, parts["bends"]]) @ abs(rows)
         radius[:, parts["bends"]] *= ~faint
-        outside = np.concatenate([noise, held[:m], np.zeros(factors * d + k + n)])
+        outside = np.concatenate([noise, held[:m], np.zeros(factors * d + terms + n)])
         own = zip(step, rows, radius, rounding, strict=True)
         return [Loop(a, c, r, 0 * outside, outside, outside, names, e, parts) for a, c, r, e in own]
 
@@ -112,49 +97,77 @@ class Region(NamedTuple):
         With no noise, a controller rests at [X; u] = G f, where f is what pushes X+. The backup's
         rest is G_b f_b. With the share k of the offset, the core's is G f + k (G_b - G) f_b. In f
         and f_b only the remainder differs. The bounds are convex in k, so 0 and 1 are enough.
+
+        The bound on f holds only inside the window. So the backup's rest, where the way begins,
+        is bounded apart from it.
         """
         backup, (n, m, d, _, _) = self.backup, self.backup.at
-        step, unseen = backup.local.step, self.observer.kept @ self.observer.shape
-        size = d + self.dynamics.shape[1]
-        v = self._sensed(np.eye(size), 0.0)
-        both = joined([np.eye(d, size), self.output @ v], -2)
-        closed = joined([step[..., : d + m] @ both - np.eye(d, size), self.dynamics @ v], -2)
-        by_core = -both @ np.linalg.solve(closed, np.eye(size, d))
-        both = joined([np.eye(d), backup.gain], -2)
-        by_backup = both @ np.linalg.inv(np.eye(d) - step[..., : d + m] @ both)
-        misled = np.eye(d + m, m, -d) @ backup.gain[..., :n] @ unseen
-        misled = misled + by_backup @ step[..., : d + m] @ misled
-        fixed = backup.constant_pushes()
+        by_core, by_backup = self._gains_at_rest()
+        fixed, unseen = backup.constant_pushes(), self.observer.kept @ self.observer.shape
+        misled = np.eye(d + m, m, -d) @ backup.gain[..., :n] @ unseen  # by the estimate's error
+        misled = misled + by_backup @ backup.local.step[..., : d + m] @ misled
 
-        def left(spread: Spread) -> np.ndarray:
+        def remainder_in(spread: Spread) -> np.ndarray:
             return backup.local.pushes(*remainder(backup.local, spread).sizes[:2], False)
 
-        def spread_of(gain: np.ndarray, others: np.ndarray) -> Spread:
-            """z. The slide and the held entries are in the same columns as their effects."""
+        def narrowed(bound: np.ndarray, columns: np.ndarray) -> np.ndarray:
+            new = remainder_in(box_of(columns))
+            return np.where(abs(new) < abs(bound), new, bound)
+
+        def z_at(gain: np.ndarray, others: np.ndarray) -> np.ndarray:
+            """Columns. The slide and the held entries are in the same ones as their effects."""
             own = with_held(backup.at, others[..., :0], backup.slide).box
             moved = np.eye(backup.at.size, d + m) @ joined([gain @ fixed, others])
             moved[..., : own.shape[-1]] += own
-            return box_of(moved)
+            return moved
 
-        found = left(backup.under_backup(attractor))
+        of_backup = remainder_in(backup.under_backup(attractor))
         for _ in range(ROUNDS):
-            found = np.where(
-                abs(new := left(spread_of(by_backup, joined([misled, by_backup @ found]))))
-                < abs(found),
-                new,
-                found,
-            )
-        carried, own = joined([misled, (by_backup - by_core) @ found]), left(self.spread)
+            start = by_backup, joined([misled, by_backup @ of_backup])
+            of_backup = narrowed(of_backup, z_at(*start))
+        carried = joined([misled, (by_backup - by_core) @ of_backup])
+        of_core = remainder_in(self.spread)
         for _ in range(ROUNDS):
-            ends = (by_core, by_core @ own), (by_backup, joined([by_core @ own, carried]))
-            first, last = (spread_of(*end).box for end in ends)
+            ends = (by_core, by_core @ of_core), (by_backup, joined([by_core @ of_core, carried]))
+            first, last = (z_at(*end) for end in ends)
             first = np.pad(first, ((0, 0), (0, 0), (0, last.shape[-1] - first.shape[-1])))
             # Between the ends is their mean, plus half their difference times a number within 1.
-            new = left(box_of(joined([(first + last) / 2, (first - last) / 2])))
-            own = np.where(abs(new) < abs(own), new, own)
-        sets = [joined([gain @ fixed, others, np.eye(d + m, n) @ unseen]) for gain, others in ends]
+            of_core = narrowed(of_core, joined([(first + last) / 2, (first - last) / 2]))
+        error = np.eye(d + m, n) @ unseen
+        sets = [joined([gain @ fixed, others, error]) for gain, others in (start, *ends)]
         states = [farthest(backup.metric, box_of(each[:, :d])) for each in sets]
-        return np.maximum(*states), np.maximum(*(abs(each[:, d:]).sum(axis=-1) for each in sets))
+        commands = [abs(each[:, d:]).sum(axis=-1) for each in sets]
+        return np.max(states, axis=0), np.max(commands, axis=0)
+
+    def _gains_at_rest(self) -> tuple[np.ndarray, np.ndarray]:
+        """G and G_b: from a constant push on X+ to [X; u], under the core and under the backup."""
+        _, m, d, _, _ = self.backup.at
+        step, size = self.backup.local.step[..., : d + m], d + self.dynamics.shape[1]
+        v = self._sensed(np.eye(size), 0.0)
+        core = joined([np.eye(d, size), self.output @ v], -2)
+        change = joined([step @ core - np.eye(d, size), self.dynamics @ v], -2)
+        backup = joined([np.eye(d), self.backup.gain], -2)
+        return (
+            -core @ np.linalg.solve(change, np.eye(size, d)),
+            backup @ np.linalg.inv(np.eye(d) - step @ backup),
+        )
+
+    def _principal(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each factor's M as `directions` times `along`, by its singular vectors in the metric.
+
+        And which of those directions are too faint to tell from rounding.
+        """
+        bends, (count, factors, d, size) = self.backup.local.bends, self.backup.local.bends.shape
+        uneven = np.linspace(1, 1.1, d)  # so that no two singular values are equal
+        metric = uneven[:, None] * self.backup.metric[:, None]
+        shape = self.backup.funnel.ball[:, None] / uneven
+        scale = self.spread.reach(np.eye(size))[:, None, None]
+        axes, values, _ = np.linalg.svd(metric @ bends * scale, full_matrices=False)
+        return (
+            np.moveaxis(shape @ axes, 1, 2).reshape(count, d, factors * d),
+            (axes.mT @ metric @ bends).reshape(count, factors * d, size),
+            (values <= FAINT * values[..., :1]).reshape(count, factors * d, 1),
+        )
 
     def _sensed(self, basis: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
         """v, from rows that begin with X and s."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from steadyhand.certificate.funnels.conditions import sees_all
+from steadyhand.certificate.funnels.conditions import measures_all
 from steadyhand.certificate.proof import Claims, sides
 from steadyhand.certificate.wording import (
     allowed,
@@ -23,20 +23,15 @@ from steadyhand.plants.plant import Plant, listing
 
 def proved(plant: Plant, law: Law, claims: Claims) -> list[str]:
     assert law.chain is not None and claims.region is not None
-    (n, m, _), unit, extent = plant.model.shape, plant.time_unit, claims.region
+    unit, extent, count = plant.time_unit, claims.region, law.chain.funnels.low.shape[-1]
     tracked = [plant.measurements[i] for i in plant.tracked]
-    starts = f"with the state within {allowed(states_of(plant), extent.start[:n])}"
-    if len(extent.start) > n:
-        commands = allowed(plant.inputs, extent.start[n:].reshape(-1, m).min(axis=0))
-        starts += f" and the last commands within {commands}"
     references = between(tracked, Interval(plant.reference_min, plant.reference_max), premise=True)
     stays = between(
         tracked, (point(plant.y_point) + sides(extent.measurement))[plant.tracked], False
     )
     sentences = [
-        f"Funnels: after reset() or take_over(), {starts} of the middle plant's rest for the first "
-        "measured output, or for the nearest reference, the state never leaves a chain of "
-        f"{law.chain.funnels.low.shape[-1]} funnels, and it stays within {stays}. That holds for "
+        f"Funnels: after reset() or take_over(), {_starts(plant, extent.start)}, the state never "
+        f"leaves a chain of {count} funnels, and it stays within {stays}. That holds for "
         f"any references, a load within {allowed(plant.inputs, plant.load)}, noise within "
         f"{allowed(plant.measurements, plant.noise)}, and any weights or outside agent, so at "
         "every step of training. An input may reach its limit."
@@ -44,6 +39,10 @@ def proved(plant: Plant, law: Law, claims: Claims) -> list[str]:
     if sees_state(law):
         sentences.append(
             "From any other start, the same holds from the first step that is in_region."
+        )
+    if plant.delay_line.any():
+        sentences.append(
+            "At any such start, each command that is still on its way must equal the one given."
         )
     if kept := limits_kept(plant, states=True):
         sentences.append(f"Limits: in the funnels, {kept} are never crossed, even between samples.")
@@ -54,9 +53,10 @@ def proved(plant: Plant, law: Law, claims: Claims) -> list[str]:
         + f", with no error on {listing(names)}" * bool(names)
         + ". No time is proved for that. A reference outside the range is cut to it.",
         "Contraction: near the rest, on calm steps, the reference's own linear core acts alone. "
-        "While two runs with the same reference are both calm, they converge to each other, "
+        "While two runs with the same reference, load and noise are both calm, and neither has "
+        "retried since that reference last moved, they converge to each other, "
         + pace(plant, claims.rate, claims.overshoot),
-        "Tube: that load and noise move a calm run by at most "
+        "Tube: that load and noise move such a run from one without them by at most "
         f"{reached(tracked, claims.measurement_tube[plant.tracked])}.",
     ]
     if law.residual is not None:
@@ -100,10 +100,18 @@ def region(plant: Plant, claims: Claims) -> dict[str, np.ndarray]:
     return {"start_radius": start, "state_min": state.low, "state_max": state.high}
 
 
+def _starts(plant: Plant, radii: np.ndarray) -> str:
+    n, m, _ = plant.model.shape
+    words = f"with the state within {allowed(states_of(plant), radii[:n])}"
+    if len(radii) > n:
+        commands = allowed(plant.inputs, radii[n:].reshape(-1, m).min(axis=0))
+        words += f" and the command given within {commands}"
+    return (
+        f"{words} of the middle plant's rest (along its tangent in each funnel) for the first "
+        "measured output, or for the nearest reference"
+    )
+
+
 def sees_state(law: Law) -> bool:
     assert law.chain is not None
-    return sees_all(
-        law.chain.settings.correction,
-        law.chain.settings.sensor,
-        law.chain.funnels.error.max(axis=-1),
-    )
+    return measures_all(law.chain)
