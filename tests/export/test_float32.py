@@ -38,6 +38,7 @@ PLANTS = {
     "integral": lambda: first_order(pi={"kp": 0, "ki": 0.3}, u_min=-2, u_max=2),
     "slow": lambda: first_order(**EXACT, dt=1e-5, pi={"kp": 0.5, "ki": 1}),
     "unstable": lambda: first_order(A=1, u_min=-20, u_max=20, pi={"kp": 6, "ki": 6}),
+    "one_sided": lambda: first_order(u_point=0.7, u_min=0.7, u_max=3, reference_min=0),
     "level": lambda: first_order(A=0, A_error=0, u_min=-0.5, u_max=0.8, load=0.1, y_max=3),
     "unmodelled": lambda: first_order(
         u_min=-3, u_max=3, unmodelled_low=0.1, unmodelled_frequency=40, unmodelled_high=2
@@ -213,6 +214,19 @@ def test_a_measured_disturbance_is_covered_and_passed(runs, runners, tmp_path):
         assert compiled.library.controller_step(*signals) == 0
         assert command == pytest.approx(python.step(y, r, disturbance=d), abs=1e-4)
         d += 0.1
+
+
+@pytest.mark.parametrize(
+    "name, words",
+    [
+        ("level", "and no noise, and through any limit"),
+        ("measured", "measured disturbances ±0.5"),
+        ("one_sided", "passes its limit by a rounding"),
+    ],
+)
+def test_a_premise_is_stated_where_it_is_needed(name, words, runs):
+    needs, other = (repr(proved(runs(one))) for one in (name, "integral"))
+    assert words in needs and words not in other
 
 
 def test_blocks_share_an_envelope_that_is_checked(runs):

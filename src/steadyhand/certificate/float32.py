@@ -65,8 +65,8 @@ class Float32Certificate(Certificate):
         ]
         if claims.only_converges:
             sentences.append(
-                "With constant references and load, and through any limit, such a run ends within "
-                f"{far} of the exact loop's rest."
+                "With constant references and load and no noise, and through any limit, such a run "
+                f"ends within {far} of the exact loop's rest."
             )
         if (free := claims.offset_free).any():
             signals = [signal for signal, own in zip(tracked, free, strict=True) if own]
@@ -76,12 +76,14 @@ class Float32Certificate(Certificate):
             )
         if not scope.anchored:
             states = ", ".join(f"{down(size):g}" for size in sizes.state)
+            measured = allowed(plant.measured_signals, sizes.disturbance)
+            measured = f"measured disturbances {measured}, " * bool(measured)
             sentences.append(
                 "Those bounds are for an exact run that stays this near the operating point: "
                 f"measurements {allowed(plant.measurements, sizes.measurement)}, references "
-                f"{allowed(tracked, sizes.reference)}, commands before their limits "
+                f"{allowed(tracked, sizes.reference)}, {measured}commands before their limits "
                 f"{allowed(plant.inputs, sizes.command)}, and the controller's states "
-                f"±({states}). For one that goes k times as far they are k times as large."
+                f"±({states}). For one that goes k > 1 times as far they are k times as large."
             )
         if scope.anchored:
             sentences.append("The region has room for that: a run in float32 reaches no limit.")
@@ -102,6 +104,9 @@ class Float32Certificate(Certificate):
         ]
         if self.law.rate_limit is not None:
             sentences.append("The plant bears a move that exceeds its rate limit by a rounding.")
+        limits = np.array([self.law.frame.command_min, self.law.frame.command_max])
+        if (_nearest(limits) != limits).any():  # one at the operating point cannot move inward
+            sentences.append("The plant bears a command that passes its limit by a rounding.")
         if self.law.wrap is not None:
             sentences.append(
                 "An angle is read within a turn of zero, or with its turns counted. Rounding does "
