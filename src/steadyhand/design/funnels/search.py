@@ -29,7 +29,7 @@ from steadyhand.plants.plant import Plant
 
 ATTRACTED = 0.8  # the share of a funnel that its backup's attractor should take at most
 RESERVE = 0.03  # of each condition: the search aims this far inside it
-TRAVEL_WEIGHT = 0.6
+TRAVEL_WEIGHT = 0.6  # of the log of the speed along the chain
 SPEED_WEIGHT = 0.15  # of the log of the backup's speed, beside that of the funnel's mean radius
 LEAST_REACH = 1.25  # the shield's commands go at least this many times as far as the backup's
 PRICES = np.array([4.0, 8.0, 20.0])  # of exceeding each of `Cell._groups`
@@ -93,11 +93,10 @@ class Cell:
         radius = np.linalg.slogdet(funnel.shape)[1] / d
         # With no lag to spare, as in a first-order plant, a long funnel is a quick one.
         slow = np.linalg.norm(across, axis=-2) + np.linalg.norm(along, axis=-2)
-        return (
-            TRAVEL_WEIGHT * np.log(slow).mean(axis=-1)
-            - (1 - TRAVEL_WEIGHT) * radius
-            - SPEED_WEIGHT * np.log(1 - funnel.decay)
-        )
+        # That thins a funnel, which leaves too little room for an estimate or a delayed command.
+        weight = TRAVEL_WEIGHT * (np.linalg.matrix_rank(self.rests.sensor) == d)
+        size = weight * np.log(slow).mean(axis=-1) - (1 - weight) * radius
+        return size - SPEED_WEIGHT * np.log(1 - funnel.decay)
 
     @functools.cached_property
     def _lag(self) -> np.ndarray:
@@ -133,7 +132,7 @@ class Cell:
         own = held(backup.metric, attractor, unseen[:, :0])
         shares = [
             1 + np.log(own / ATTRACTED) / 2,
-            own,
+            own**8 + 0.2,  # steep, because it stops rising once the attractor is the whole funnel
             1 + np.tanh(_largest(backup.drift(attractor, funnel.decay)[0], funnel.decay) - 1),
             *(held(metric, attractor, gap) for metric, _, gap in self.near),
             self.keeping(funnel, backup),
