@@ -112,7 +112,8 @@ def examine(family, seed, patience=0.0):
     try:
         signal.signal(signal.SIGPROF, give_up)
         signal.setitimer(signal.ITIMER_PROF, patience)
-        found = design(Task(plant))
+        # In a hurry no funnels are tried, and this family is meant for regions.
+        found = design(Task(plant), hurry=family == "saturating")
         found = equip(found, residual=True) if family == "saturating" else found
     except (NotCertified, TimeoutError) as reason:
         return row | {"reason": str(reason), "seconds": time.process_time() - began}
@@ -120,6 +121,8 @@ def examine(family, seed, patience=0.0):
         return row | {"crash": traceback.format_exc(limit=-2)}
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
+    if found.proof.scope.name == "funnels":
+        return row | {"reason": "it has funnels, which this attack does not cover"}
     row |= {"certified": True, "seconds": time.process_time() - began}
     row["features"] += structure(found) + ["a region"] * found.proof.scope.has_region
     row["features"] += ["correlated entries"] * any(b.correlated for b in found.proof.blocks)

@@ -169,7 +169,7 @@ def test_slopes_in_a_box_leave_the_reset_in_doubt():
     law = changed(
         pi_law(plant, [[0.0]], [[0.01]]), "linear.reset", np.array([[0, 0, 0], [1.0, 0, 0]])
     )
-    assert bounds(plant, law=law, start=(0, 1), share=0.2).wanted.high >= 0.5
+    assert bounds(plant, law=law, start=(0, 1), share=0.2).wanted.low <= -1.5 * 1.2
 
 
 def test_a_start_may_outlast_the_response_that_is_summed(monkeypatch):
