@@ -369,3 +369,18 @@ def test_the_attack_breaks_no_claim_and_catches_false_ones(build):
     false = replace(claims, region=region, rate=0.5)
     findings = Attack(plant.replace(y_max=2 * ONE), law, proof, false).findings(steps=20)
     assert {"region", "limits", *["convergence"] * claims.only_converges} <= {*broken(findings)}
+
+
+def test_the_plants_box_is_judged_between_samples_even_if_the_scope_has_none():
+    """It rings once in a period, so the samples of its speed stay near zero."""
+    plant = steadyhand.nonlinear_plant(
+        lambda x, u, p: [6.3 * x[1], 6.3 * (u[0] - x[0]) - x[1]],
+        x_point=[0, 0],
+        u_point=[0],
+        state_min=[-9, -0.3],
+        state_max=[9, 0.3],
+        tracked=[0],
+        **KEYS | {"dt": 1.0, "load": 1},
+    )
+    found = bounds(plant, kp=0.01, start=np.zeros(4), state=np.tile(FREE, 2))
+    assert found.state.high[1] > 0.88  # a quarter of a period after a step of the load

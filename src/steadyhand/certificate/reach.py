@@ -60,7 +60,8 @@ class CellPlant(NamedTuple):
         local = scope.local
         found = sampling.enclose(plant, members, span, local, scope.correlated)
         found = found._replace(radius=found.radius + found.rounding)
-        asked = np.isfinite(scope.state).any() or plant.has_output_limits
+        ends = [*scope.state, plant.state_box.low, plant.state_box.high]
+        asked = np.isfinite(ends).any() or plant.has_output_limits
         moves = asked and not plant.discrete
         return cls(members, span, found, sampling.motion(plant, span, local) if moves else None)
 

@@ -139,8 +139,8 @@ def _proved(case: ProvedCase, law: Law) -> list[str]:
             "Convergence: with constant references and load and no noise, every run of the core "
             f"loop {where}converges, through any limit, to one rest with no input at a limit, "
             + speed,
-            "Contraction: two such runs, with any references, converge to each other at that rate "
-            "for as long as neither meets a limit.",
+            "Contraction: two such runs that share their references, however those move, converge "
+            "to each other at that rate for as long as neither meets a limit.",
         ]
     if np.ptp(proof.box.faces) > 1e-3:
         wider = " (some inputs allow more)" * bool(np.ptp(proof.box.faces, axis=1).any())

@@ -34,9 +34,8 @@ from steadyhand.plants.plant import Plant, ranges
 from steadyhand.simulation.sampled import equilibrium
 
 STEPS = 0.65 ** np.arange(8)  # the gains tried for a limit, over the share that it lets pass
-GROWTHS = 0.1 * 2.0 ** np.arange(
-    10
-)  # the most that a side of a box moves in each try, over its place
+# The most that a side of a box moves in each try, over its distance from the operating point.
+GROWTHS = 0.1 * 2.0 ** np.arange(10)
 BUDGET = 700  # of cells bounded in the search for a scope; a nonlinear plant's are dearer
 LEAST_GAIN = 1e-3
 SPARE = 1.15  # a core leaves the residual at least this much room at its limits
