@@ -45,7 +45,7 @@ def _record(model: Any, data: Any, poses: np.ndarray, path: Path) -> None:
     try:
         with warnings.catch_warnings(action="ignore"):  # GLFW's, about the missing display
             renderer = renderer_class(model, HEIGHT, WIDTH)
-    except (mujoco.FatalError, RuntimeError):
+    except (mujoco.FatalError, RuntimeError, require_extra("OpenGL.error", "video").Error):
         raise InputError(
             "video needs OpenGL: with no display, install libosmesa6 and set MUJOCO_GL=osmesa"
         ) from None
