@@ -167,6 +167,7 @@ def test_a_period_that_is_left_out_or_not_proved_is_refused(run):
         ("gains", 3, 60.0, "decrease"),
         ("gains", 2, -0.003, "positive"),
         ("gains", 8, 1.0, "checksum"),
+        ("joints", 10, [-5.0] * 7, "limits on the torque"),
         ("envelope", "stiffness", -1.0, "stiffness"),
         ("envelope", "slope_share", 1.5, "box"),
         ("envelope", "periods", [], "periods"),

@@ -99,8 +99,8 @@ class ContactCertificate(Certificate):
         mass, spring = 1 / (g.compliance * g.cutoff), g.approach / g.compliance
         return [
             f"The tip moves as a mass of {mass:.3g} kg on a damper of {1 / g.compliance:.3g} N s/m "
-            f"and a spring of {spring:.3g} N/m to a subgoal, which runs at most {g.reach:.3g} m "
-            f"ahead: so at up to {g.speed:.3g} m/s.",
+            f"and a spring of {spring:.3g} N/m to an inner subgoal. That moves toward yours while "
+            f"it is within {g.reach:.3g} m of the tip, which asks for {g.speed:.3g} m/s.",
             f"A radian counts as {g.lever:g} m, and a newton metre as {1 / g.lever:.3g} N.",
             low_level if self.envelope.velocity_lag is None else "The output is that velocity.",
         ]
@@ -108,12 +108,12 @@ class ContactCertificate(Certificate):
     def _proved(self) -> list[str]:
         envelope, (force, factor) = self.envelope, self.resting_force
         sentences = [
-            "For a fixed subgoal and wanted force, the tip converges on all six axes to one rest, "
-            "however often it makes and breaks contact, with a time constant of at most "
-            f"{rounded(1 / self.decay):g} s.",
-            f"If the subgoal is within {rounded(self.gains.reach, -1):g} m of a pose that touches "
-            f"nothing, the resting force is at most {rounded(force):g} N, plus {rounded(factor):g} "
-            "times the wanted force, plus the sensor's bias.",
+            "While the inner subgoal and the wanted force are fixed, the tip converges on all six "
+            "axes to one rest, however often it makes and breaks contact, with a time constant of "
+            f"at most {rounded(1 / self.decay):g} s.",
+            f"If the inner subgoal is within {rounded(self.gains.reach, -1):g} m of a pose that "
+            f"touches nothing, the resting force is at most {rounded(force):g} N, plus "
+            f"{rounded(factor):g} times the wanted force, plus the sensor's bias.",
         ]
         if envelope.velocity_lag is None:
             sentences.append(
@@ -127,9 +127,11 @@ class ContactCertificate(Certificate):
         shortest = "half a period" if envelope.velocity_lag is None else "0"
         contact = (
             "The surroundings are any number of fixed, flat, frictionless, one-sided springs, of "
-            f"up to {envelope.stiffness:g} N/m together in any direction. They share one damping "
-            f"time T, from {shortest} to {MOST_DAMPING_TIME:g} s or one period: each pushes while "
-            "x + T v is inside it."
+            f"up to {envelope.stiffness:g} N/m together in any direction: one at a distance d "
+            f"from the tip counts up to 1 + (d / {self.gains.lever:g} m)^2 times. They share one "
+            f"damping time T, from {shortest} to {MOST_DAMPING_TIME:g} s or one period. Each "
+            "pushes while x + T u is inside it, where u is the mean of the velocities before and "
+            "after the step."
         )
         arm = (
             "Whatever the force, the arm follows each axis's velocity with a constant lag of up to "
@@ -156,9 +158,12 @@ class ContactCertificate(Certificate):
 
     def _not_proved(self) -> list[str]:
         sentences = [
-            "A subgoal that moves, and so a planner's choices. The peak force of an impact.",
+            "An inner subgoal that moves: the way to your subgoal, and a planner's choices. Where "
+            "it stops short of yours, which depends on the motion before.",
+            "The peak force of an impact, and so that no guard stops the arm (status 2).",
             "Friction, in a contact or a joint. Curved or moving surfaces, and edges. Contact that "
-            "the sensor does not feel.",
+            "the sensor does not feel. The change in a force's moment as the tool turns, by which "
+            "a long tool can buckle.",
         ]
         if self.envelope.velocity_lag is None:
             sentences += [

@@ -29,7 +29,7 @@ class ContactRequirements:
         stiffness: N/m, of the stiffest contact, over all its points.
         force_delay: s, at most, beyond the one period that every reading takes.
         speed: m/s, the most that a subgoal asks for.
-        force: N, the most that a subgoal makes a blocked tip rest at. It limits a wanted force too.
+        force: N, with which a distant subgoal pulls a blocked tip. It limits a wanted force too.
         stop_force: N, at which a guard stops the arm. By default 6 times `force`, as impacts peak.
         dt: s, the period of your loop. By default both 0.002 and 0.001 are proved.
         command_delay: s, from a command to its effect: a whole number of periods.

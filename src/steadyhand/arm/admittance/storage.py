@@ -83,11 +83,14 @@ def _require_fit(settings: Settings, core: Core) -> None:
         len(set(map(len, each_joint))) > 1
         or (len(joints.rotation), len(joints.least_mobility)) != (9, TASK_AXES)
         or shapes != {(*core.offset.shape[:2], 1)}
+        or not core.offset.size
         or not np.isfinite(core).all()
     ):
         raise ValueError("its sizes do not fit each other")
     if not (min(*gains, *envelope.inertia) > 0 and envelope.inertia[0] < envelope.inertia[1]):
         raise ValueError("its gains and its range of inertia must be positive")
+    if not all(limit > 0 for limit in (*joints.torque_limit, *joints.torque_rate)):
+        raise ValueError("its limits on the torque must be positive")
     if gains.period not in envelope.periods or len(envelope.periods) > 2:
         raise ValueError("the period of its gains is not among its one or two periods")
     if not 0 <= envelope.slope_share < 1:
