@@ -1,4 +1,4 @@
-"""The scripts that docs/contact.md sets beside a trained planner, on the same low level.
+"""The scripts that docs/arm-tasks.md sets beside a trained planner, on the same low level.
 
 python benchmarks/arm_scripts.py RUN [GENERATIONS] [NAME ...]
 
