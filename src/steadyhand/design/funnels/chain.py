@@ -40,7 +40,7 @@ class Scheduled(NamedTuple):
 class Found(NamedTuple):
     law: Law
     proof: Chained
-    cores: list[Core]  # the middle cell's is first
+    cores: list[Core]  # of each cell
 
 
 @np.errstate(all="ignore")
@@ -83,7 +83,7 @@ def _chain(plant: Plant, laid: Laid) -> Found:
         tables = Cores._make(map(np.array, zip(*rows, strict=True)))
         law = law_of(plant, laid, tables, found[order[0][0]].core.law.linear)
         verify_chain(plant, law, proof)
-        return Found(law, proof, [one.core for one in found.values()])
+        return Found(law, proof, [one.core for one in each])
     raise failure
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from steadyhand.certificate.proof import Proof, SlopeBox
 from steadyhand.design.analysis.margins import Assessment
+from steadyhand.design.funnels.antiwindup import with_antiwindup
 from steadyhand.design.funnels.chain import chain_for
 from steadyhand.design.funnels.schedule import Core, one_block
 from steadyhand.design.result import Design, within_scope
@@ -31,8 +32,9 @@ def chain_design(task: Task) -> Design:
     plant, (n, m, _) = task.plant, task.plant.model.shape
     (law, scope, cores), box = chain_for(plant), SlopeBox.around_pi(m, 0.0)
     partition = one_block(plant, len(law.linear.bias))
-    description = cores[0].tuned.structure.describe(plant)
-    description |= {"funnels": len(cores), "margins": _margins(plant, cores, box)}
+    law, middle = with_antiwindup(task, law, cores), cores[len(cores) // 2]
+    description = middle.tuned.structure.describe(plant)
+    description |= {"funnels": len(cores), "margins": _margins(plant, [middle, *cores], box)}
     proof = Proof(box, partition, scope, np.zeros(n + m), ())
     return Design(within_scope(task, law, scope), law, proof, description)
 

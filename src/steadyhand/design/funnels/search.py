@@ -100,10 +100,13 @@ class Cell:
 
     @functools.cached_property
     def _lag(self) -> np.ndarray:
-        d, m = self.at.d, self.at.m
-        system = self.rests.local.step[0, :, : d + m] - np.eye(d, d + m)
-        sizes = abs(system).max(axis=0).clip(1e-300)
-        return (np.linalg.lstsq(system / sizes, self.rests.slope[0, :d])[0] / sizes[:, None])[:d]
+        """L, with no error on the tracked measurements."""
+        (n, m, d, _, _), tracked = self.at, self.rests.sensor[self.plant.tracked]
+        moving = self.rests.local.step[0, :, : d + m] - np.eye(d, d + m)
+        system = np.vstack([moving, tracked @ np.eye(n, d + m)])
+        sizes = abs(system).max(axis=0) + ~system.any(axis=0)
+        slope = np.pad(self.rests.slope[0, :d], ((0, len(tracked)), (0, 0)))
+        return (np.linalg.lstsq(system / sizes, slope)[0] / sizes[:, None])[:d]
 
     def commands(self, backup: Backup, times: np.ndarray | float) -> np.ndarray:
         """How far the shield's commands go: `times` as far as the backup's, or to the limits."""
@@ -132,7 +135,8 @@ class Cell:
         own = held(backup.metric, attractor, unseen[:, :0])
         shares = [
             1 + np.log(own / ATTRACTED) / 2,
-            own**8 + 0.2,  # steep, because it stops rising once the attractor is the whole funnel
+            # Steep near 1, because it stops rising once the attractor is the whole funnel.
+            own + 4 * (own - 0.96).clip(0, 0.06),
             1 + np.tanh(_largest(backup.drift(attractor, funnel.decay)[0], funnel.decay) - 1),
             *(held(metric, attractor, gap) for metric, _, gap in self.near),
             self.keeping(funnel, backup),
