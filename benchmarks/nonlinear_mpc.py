@@ -11,22 +11,19 @@ import warnings
 import casadi
 import cmaes
 import numpy as np
-from loops_export import time_c
 from mpc import advance, sense
-from range_loops import Judge, Robustness
+from range_loops import Judge
 from scipy.linalg import LinAlgError, block_diag, solve_discrete_are
 from scipy.special import expit
 
-import steadyhand
 from steadyhand.plants.plant import ranges
-from steadyhand.runs.evaluation import contenders
 from steadyhand.simulation.scoring import negligible
 
 with warnings.catch_warnings(action="ignore"):  # about its optional parts
     import do_mpc
 
 HORIZON = 30
-EPISODES = 8  # of each kind
+EPISODES = 4  # of each kind
 MARGIN = 0.02  # of each soft limit's distance from the operating point
 
 
@@ -91,8 +88,11 @@ class MPC:
         after = np.vstack([ab @ np.vstack([x, u]) + d, d, u])
         return [part for rows in (after, u) for part in np.hsplit(rows, [2 * n + m])]
 
-    def program(self, low, high):
-        """The do-mpc controller, and its parameters to fill. `low` and `high` limit x, softly."""
+    def program(self, low, high, rests):
+        """The do-mpc controller, and its parameters to fill. `low` and `high` limit x, softly.
+
+        A state that moves with the `rests` is also kept near them, where the model is defined.
+        """
         plant, (n, m, _) = self.task.plant, self.task.plant.model.shape
         model = do_mpc.model.Model("discrete")
         x, last = (model.set_variable("_x", name, (k, 1)) for name, k in (("x", n), ("last", m)))
@@ -116,7 +116,7 @@ class MPC:
         mpc.settings.supress_ipopt_output()
         mpc.settings.nlpsol_opts |= {
             "record_time": True,
-            "ipopt.max_iter": 100,
+            "ipopt.max_iter": 60,
             "ipopt.mu_strategy": "adaptive",
         }
         away = casadi.vertcat(x, last) - target
@@ -127,6 +127,9 @@ class MPC:
         mpc.set_objective(lterm=1e4 * stage, mterm=1e4 * casadi.bilin(terminal, away, away))
         mpc.set_rterm(u=0)
         mpc.bounds["lower", "_u", "u"], mpc.bounds["upper", "_u", "u"] = plant.u_min, plant.u_max
+        span = np.where(np.ptp(rests, axis=0) > 1e-6, np.ptp(rests, axis=0), np.inf)
+        mpc.bounds["lower", "_x", "x"] = rests.min(axis=0) - span
+        mpc.bounds["upper", "_x", "x"] = rests.max(axis=0) + span
         for side, ends in enumerate((low, high)):
             for index in np.flatnonzero(np.isfinite(ends)):
                 share = (x[index] - plant.model.point[index]) / ends[index]
@@ -191,7 +194,7 @@ def scores(mpc, judge, episodes, kind, program):
         if k == 0:  # it takes over from a rest
             predicted, d, targets = y, y - np.array(mpc.model(y.T, u.T)).T, np.hstack([y, u])
         x, d = predicted + mpc.trust * (y - predicted), d + mpc.learning * (y - predicted)
-        for index in range(count):
+        for index in np.flatnonzero(beyond <= 0):  # one that has crossed a limit is over
             targets[index], ab = mpc.target(r[index], d[index], targets[index])
             values = [d[index], targets[index], mpc.regulator(ab)[0].ravel()]
             parameters.master = casadi.DM(np.concatenate(values))
@@ -202,28 +205,26 @@ def scores(mpc, judge, episodes, kind, program):
                 solver.opt_x_num.master = plans[index]
             u[index] = solver.make_step(solver.x0.cat)[:, 0]
             times.append(solver.solver_stats["t_proc_total"])
-            plans[index] = casadi.DM(solver.opt_x_num.master)
+            solved = solver.solver_stats["success"]
+            plans[index] = casadi.DM(solver.opt_x_num.master) if solved else None
         solver.reset_history()
         predicted = np.array(mpc.model(x.T, u.T)).T + d
         signals = np.hstack([sensed.output - task.plant.y_point, now.state])
         past = np.maximum(-signals / abs(judge.low), signals / abs(judge.high)).max(axis=1) - 1
         now, error = advance(simulator, episodes, now, np.array(k), u.copy())
-        cost, beyond = cost + np.array(error) * task.plant.dt, np.maximum(beyond, past)
+        cost, beyond = cost + np.array(error) * task.plant.dt, np.fmax(beyond, past)
     return {"cost": cost.tolist(), "beyond": beyond.tolist()}, times
 
 
-def against_mpc(run, limits, episodes):
+def mpc_figures(task, robustness, limits, episodes):
     """`episodes(task, kind, count)` are those to run."""
-    task = contenders(run)[0]
-    judge, (mpc, peak) = Judge(task), best_mpc(Robustness(task), limits)
+    judge, (mpc, peak) = Judge(task), best_mpc(robustness, limits)
     low, high = (np.reshape(ends, (2, -1)) for ends in (judge.low, judge.high))
-    program = mpc.program(low.max(axis=0), high.min(axis=0))
+    rests = task.plant.x_point + robustness.rests.state
+    program = mpc.program(low.max(axis=0), high.min(axis=0), rests)
     found = {k: scores(mpc, judge, episodes(task, k, EPISODES), k, program) for k in task.kinds}
-    output, reference, *_ = steadyhand.replay(run, 0)
-    ours = time_c(run, list(zip(output.astype(float), reference.astype(float), strict=True)), ["0"])
     return {
         "scores": {kind: one for kind, (one, _) in found.items()},
         "peak": peak,
         "solver_us": 1e6 * np.median([t for _, times in found.values() for t in times]),
-        "our_us": np.median(ours) / 1e3,
     }

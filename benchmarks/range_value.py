@@ -15,11 +15,14 @@ from pathlib import Path
 import jax
 import numpy as np
 from fixed_gains import FixedGains, Gains, Tuning, best_gains, like, regulators, with_ramps
+from loops_export import time_c
 from range_loops import Judge, Ours, Robustness
 from range_plants import PLANTS
 from value import GROUPS, cpu_seconds, kept, table
 
+import steadyhand
 from steadyhand.design.synthesis.requirements import Requirements
+from steadyhand.runs import saved
 from steadyhand.runs.compilation import remember_compilations
 from steadyhand.runs.evaluation import EVALUATION_STREAM, contenders
 from steadyhand.simulation.episodes import Draws
@@ -44,13 +47,41 @@ def scored(judge, controller):
     return {kind: {k: v.tolist() for k, v in one._asdict().items()} for kind, one in found.items()}
 
 
+def own_robustness(robustness, core):
+    """Our feedback, its peaks, and the limits on another's: the design's, or ours if higher."""
+    feedback = robustness.response(*robustness.matrices(Ours(core)))
+    peaks = robustness.peaks(feedback).max(axis=0)
+    return feedback, peaks, np.fmax(np.hstack(Requirements.of(robustness.task.plant)[:2]), peaks)
+
+
+def of_mpc(run):
+    """It depends on the run's core alone, which sets the scenarios' times."""
+    from nonlinear_mpc import mpc_figures
+
+    start = saved.restore(run / saved.PI_FOLDER)
+    robustness = Robustness(start.task)
+    limits = own_robustness(robustness, start.law._replace(residual=None))[2]
+    return mpc_figures(start.task, robustness, limits, held_out)
+
+
+def step_in_c(run):
+    """The median, in microseconds."""
+    output, reference, *_ = steadyhand.replay(run, 0)
+    episode = list(zip(output.astype(float), reference.astype(float), strict=True))
+    return np.median(time_c(run, episode, ["0"])) / 1e3
+
+
+def figures_file(run, part, ending):
+    """Its name changes with the controller in the folder `part`."""
+    files = b"".join(path.read_bytes() for path in sorted(part.glob("controller*")))
+    return run.with_name(f"{run.name}-{hashlib.sha256(files).hexdigest()[:8]}{ending}.json")
+
+
 def against_fixed_gains(run):
     """Gains that were tuned against an earlier run are kept, as a further start."""
     task, laws = contenders(run)
     judge, robustness = Judge(task), Robustness(task)
-    feedback = robustness.response(*robustness.matrices(Ours(laws["pi"])))
-    peaks = robustness.peaks(feedback).max(axis=0)
-    limits = np.fmax(np.hstack(Requirements.of(task.plant)[:2]), peaks)
+    feedback, peaks, limits = own_robustness(robustness, laws["pi"])
     found = {"peaks": peaks.tolist(), "limits": limits.tolist()}
     found |= {"ours": scored(judge, Ours(laws["controller"]))}
     found |= {"core": scored(judge, Ours(laws["pi"]))}
@@ -75,17 +106,13 @@ def measured(folder, name, with_mpc):
     if not (run / "report.html").exists():
         seconds = cpu_seconds("-c", TRAIN, Path(__file__).parent, name, run)
         print(f"{name}: trained in {seconds:.0f} s of CPU", flush=True)
-    files = b"".join(path.read_bytes() for path in sorted(run.glob("controller*")))
-    stem = f"{name}-{hashlib.sha256(files).hexdigest()[:8]}"
     with jax.enable_x64():
-        found = kept(folder / f"{stem}.json", lambda: against_fixed_gains(run))
+        found = kept(figures_file(run, run, ""), lambda: against_fixed_gains(run))
         if with_mpc and name in WITH_MPC:
-            from nonlinear_mpc import against_mpc
-
-            limits = np.array(found["limits"])
             found["mpc"] = kept(
-                folder / f"{stem}-mpc.json", lambda: against_mpc(run, limits, held_out)
+                figures_file(run, run / saved.PI_FOLDER, "-mpc"), lambda: of_mpc(run)
             )
+            found["mpc"]["our_us"] = kept(figures_file(run, run, "-c"), lambda: step_in_c(run))
     return found
 
 
