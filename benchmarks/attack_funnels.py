@@ -182,10 +182,8 @@ def attack(case, law, radii, quiet_steps=MOST_QUIET_STEPS):
     plant, tables, rng = case.plant, law.chain.funnels, np.random.default_rng(0)
     (n, _, p), d, box = plant.model.shape, len(tables.metric), plant.output_box
     x, noise, command = starts(plant, tables, radii, rng)
-    true, state = (
-        TruePlant(case, x, command, rng),
-        control.start(np, law, x[:, :p] + noise, command),
-    )
+    true = TruePlant(case, x, command, rng)
+    state = control.start(np, law, x[:, :p] + noise, command)
     low, high = plant.reference_min - 0.05, plant.reference_max + 0.05
     r, load, worst, broken = extreme(rng, low, high)[:, None], 0, 0.0, set()
     greed, restlessness = rng.choice([0, 0.5, 1, 1], RUNS), rng.choice([0.003, 0.03, 1], RUNS)
@@ -214,11 +212,8 @@ def attack(case, law, radii, quiet_steps=MOST_QUIET_STEPS):
         last, path = true.x, true.step(u, load)
         gradient = outward(state.governor, state)
         if hostile:  # the noise hides how far out the state is, or feigns it
-            noise = (
-                plant.noise
-                * np.sign(gradient[:, :p])
-                * np.where(np.arange(RUNS) % 4, -1, 1)[:, None]
-            )
+            feigns = np.where(np.arange(RUNS) % 4, -1, 1)[:, None]
+            noise = plant.noise * np.sign(gradient[:, :p]) * feigns
             r = np.where(rng.random(RUNS) < restlessness, extreme(rng, low, high), r[:, 0])[:, None]
         checks = {
             "lost": state.governor.lost == 0,

@@ -181,11 +181,13 @@ def test_plants_that_funnels_cannot_cover_are_named():
         assert reason in checker.beyond_funnels(plant)
 
 
-def test_too_many_funnels_and_a_core_that_is_not_linear_are_refused(design, pendulum, monkeypatch):
+def test_a_scaled_core_and_too_few_or_many_funnels_are_refused(design, pendulum, monkeypatch):
     law, core, box = design.law, design.law.core, design.proof.box
     with refused("must pass its command unchanged"):
         wide = replace(design.proof, box=replace(box, proportional_high=2 * box.proportional_high))
         verify(pendulum, law._replace(core=core._replace(proportional=2 * core.proportional)), wide)
+    with refused("the controller has none"):
+        checker.verify_chain(pendulum, law._replace(chain=None), design.proof.scope)
     monkeypatch.setattr(checker, "MAX_FUNNELS", len(design.proof.scope.decay) - 1)
     with refused("size: a chain"):
         verify(pendulum, law, design.proof)
