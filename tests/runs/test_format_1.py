@@ -13,6 +13,7 @@ import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
+from msgspec.structs import replace
 
 import steadyhand
 
@@ -76,6 +77,9 @@ def test_a_finished_run_resumes_to_the_same_controller(name, tmp_path):
     plant = run / "plant.toml"
     if not plant.exists():
         plant = runpy.run_path(str(FIXTURES.parents[1] / "examples" / "pendulum.py"))["plant"]
+        # That version's example had a box of states, and no angle that wraps.
+        model = replace(plant.model, state_box=np.array([[-0.6, -4], [0.6, 4]]))
+        plant = plant.replace(model=model, wrap=None)
     steadyhand.train(plant, run, resume=True, progress=False)
     assert_repeats(steadyhand.load(run), calls_of(name))
     assert steadyhand.evaluate(run, episodes=64)["cost"] == pytest.approx(RUNS[name][2], 1e-4)
