@@ -112,3 +112,17 @@ def test_the_adapted_run_has_the_same_proof_and_trains_on_the_machine(simulate, 
     other = save(STEPS, simulate([1.5], [8, 1], 2, STEPS) + NOISE)
     with pytest.raises(steadyhand.InputError, match="begun with another plant"):
         steadyhand.adapt(run, other, out, resume=True, progress=False)
+
+
+def test_an_integrator_under_a_drifting_load_is_not_called_outside(save):
+    rng, (u, y), total = np.random.default_rng(0), np.zeros((2, 1500)), 0.0
+    references = np.repeat(rng.uniform(-1, 1, 10), 150)
+    load = 0.003 * rng.normal(size=1500).cumsum()
+    for k in range(2, 1499):
+        total += references[k] - y[k]
+        u[k] = 1.5 * (references[k] - y[k]) + 0.05 * total
+        y[k + 1] = y[k] + 0.12 * (u[k - 2] + load[k])
+    plant = steadyhand.linear_plant(**KEYS | LAG | {"denominator": [10, 0]})
+    log = read_log(save(u, y + 0.003 * rng.normal(size=1500)), None, ["u0"], ["y0"])
+    findings = examined(steadyhand.Task(plant, response=8.0), log, False)[1]
+    assert findings[0].value == pytest.approx(1.2, 0.05) and not findings[0].outside

@@ -67,6 +67,8 @@ def examined(task: Task, log: Log, narrow: bool) -> tuple[Location, list[Finding
     near = left.w * plant.dt / log.period < 2 / task.response
     # A gross error passes for drift, and so shows in no band. A plain lag then does better.
     worse = max(one.followed[0] - own for one, own in zip(rough, found.fit.followed, strict=True))
+    # Unless the model is the likelier: through an integrator, any drift spoils a true one's run.
+    worse *= sum(one.cost for one in rough) < found.fit.cost
     if max(errors[near].max(initial=0), worse) > SERIOUS:
         raise OutsideRange(
             f"{alarm}: no values of the model's unknowns explain the log. Nothing is trained. "
