@@ -168,7 +168,12 @@ def check(folder: str | Path) -> Certificate:
 
 
 def load(
-    folder: str | Path, dt: float | None = None, residual: bool = True, *, force: bool = False
+    folder: str | Path,
+    dt: float | None = None,
+    residual: bool = True,
+    *,
+    compiled: bool = False,
+    force: bool = False,
 ) -> Controller | ArmController | AdmittanceController:
     """The controller in a run folder. It needs only NumPy, msgspec and safetensors.
 
@@ -176,6 +181,8 @@ def load(
         dt: Your loop's period. One that the certificate does not cover is refused.
         residual: With False only the core runs. A six-axis
             arm then runs with no planner.
+        compiled: Compile the step to C now, with `cc` or with `$CC`. The controller behaves the
+            same, to within rounding, and a step takes microseconds.
         force: Load a run that was saved with no proof, which otherwise raises NotCertified.
             A proof is not derived again here: `check` does that.
     """
@@ -185,7 +192,8 @@ def load(
     kind = _kind(saved)
     if not force and (UNCERTIFIED in saved.settings or kind.is_baseline(saved)):
         raise NotCertified(f"the run in {folder} has no proof. To load it, pass force=True")
-    return kind.running(saved, dt, residual)
+    controller = kind.running(saved, dt, residual)
+    return kind.compiled(controller) if compiled else controller
 
 
 def evaluate(
@@ -292,6 +300,8 @@ class _Kind(Protocol):
         self, saved: SavedController, dt: float | None, residual: bool
     ) -> Controller | ArmController | AdmittanceController: ...
 
+    def compiled(self, controller: Any) -> Controller | ArmController | AdmittanceController: ...
+
     def interface(self, saved: SavedController, options: Options) -> Interface: ...
 
     def evaluate(
@@ -310,6 +320,11 @@ class _Loop:
         from steadyhand.controller.runtime import running
 
         return running(saved, dt, residual)
+
+    def compiled(self, controller: Controller) -> Controller:
+        from steadyhand.exports.compiled import CompiledController
+
+        return CompiledController(controller)
 
     def interface(self, saved: SavedController, options: Options) -> Interface:
         from steadyhand.exports.loop import loop_interface
@@ -348,6 +363,11 @@ class _Arm:
 
         return ArmController(saved, dt, LOW_LEVELS)
 
+    def compiled(self, controller: Any) -> Any:
+        from steadyhand.arm.compiled import CompiledArmController
+
+        return CompiledArmController(controller)
+
     def interface(self, saved: SavedController, options: Options) -> Interface:
         from steadyhand.arm.export import DEFAULT_PERIOD, arm_interface
         from steadyhand.exports.program import in_float32
@@ -377,6 +397,11 @@ class _SixAxisArm(_Arm):
         from steadyhand.arm.admittance.controller import AdmittanceController
 
         return AdmittanceController(saved, dt, planner=residual)
+
+    def compiled(self, controller: Any) -> Any:
+        from steadyhand.arm.compiled import CompiledAdmittanceController
+
+        return CompiledAdmittanceController(controller)
 
     def interface(self, saved: SavedController, options: Options) -> Interface:
         from steadyhand.arm.admittance.export import admittance_interface

@@ -77,6 +77,7 @@ def test_a_start_outside_is_flagged_and_then_brought_in(run, pendulum):
 
 def test_c_and_onnx_give_the_same_commands_and_statuses(run, pendulum, tmp_path):
     runners = InNumPy(run), InC(run, tmp_path / "c"), InOnnx(run, tmp_path / "onnx")
+    runners += (InNumPy(run, compiled=True),)
     x, statuses = np.array([-0.36, 0.0]), set()
     for k in range(150):
         r = np.array([(-0.1, 0.15, 0.4)[k // 50]])

@@ -27,6 +27,7 @@ from steadyhand.arm.control.task_space import blank_state
 loop, arm = steadyhand.load(sys.argv[1]), steadyhand.load(sys.argv[2])
 bent = blank_state(7)._replace(mass=np.eye(7), joint_position=np.array([0, 0, 0, -1, 0, 1, 0]))
 commands = [*loop.step(0.0, 0.5), *arm.step(bent)]
+assert steadyhand.load(sys.argv[1], compiled=True).step(0.0, 0.5) == commands[0]
 assert dict(os.environ) == before
 print(json.dumps([commands, sorted({name.split(".")[0] for name in sys.modules})]))
 """

@@ -42,7 +42,6 @@ class Controller:
         """
         self._begin(cycle.TAKE_OVER, command)
 
-    @np.errstate(all="ignore")
     def step(
         self,
         measurement: Any,
@@ -60,7 +59,7 @@ class Controller:
         sensed = self._sensed(measurement, reference, applied, disturbance)
         if action is not None:
             action = as_signal("action", action, self.law.frame.command_point.shape)
-        self.memory, command, good = cycle.advance(self.law, self.memory, sensed, action)
+        command, good = self._advance(sensed, action)
         if not good:
             _fault(**sensed._asdict(), action=action)
         return command.copy()
@@ -93,6 +92,11 @@ class Controller:
         )
         period = f"{self.dt:g} {saved.time_unit}"
         return f"Controller {saved.name}: ({measured}) -> ({inputs}) every {period}"
+
+    @np.errstate(all="ignore")
+    def _advance(self, sensed: cycle.Sensed, action: np.ndarray | None) -> tuple[np.ndarray, bool]:
+        self.memory, command, good = cycle.advance(self.law, self.memory, sensed, action)
+        return command, good
 
     @np.errstate(all="ignore")
     def _begin(self, phase: int, command: Any) -> None:

@@ -5,23 +5,18 @@ from __future__ import annotations
 import hashlib
 import io
 import math
-import os
 import re
-import shlex
-import subprocess
 import sys
-import tempfile
 import uuid
 import zipfile
 from importlib import resources
-from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 
-from steadyhand.errors import InputError
 from steadyhand.exports.c_files import c_files
+from steadyhand.exports.c_library import build_library
 from steadyhand.exports.c_text import FLOAT64, initialiser
 from steadyhand.exports.program import Function, Interface, Label, Port
 from steadyhand.signals import Signal
@@ -111,9 +106,10 @@ def fmu_files(name: str, interface: Interface, label: Label) -> dict[str, bytes]
     ).encode("ascii")
     sources["fmu-wrapper.c"] = resources.files(__package__).joinpath("fmu.c").read_bytes()
     compiled = [path for path in sources if path.endswith(".c")]
+    library = build_library(sources, ["-fvisibility=hidden", *compiled], "an FMU")
     contents = {
         "modelDescription.xml": _description(name, guid, interface, label, variables, compiled),
-        f"binaries/{_BINARIES[sys.platform].format(name)}": _library(sources, compiled),
+        f"binaries/{_BINARIES[sys.platform].format(name)}": library,
         "documentation/certificate.txt": f"{label.title}\n\n{label.statement}\n".encode(
             errors="replace"
         ),
@@ -122,23 +118,6 @@ def fmu_files(name: str, interface: Interface, label: Label) -> dict[str, bytes]
         for path, data in contents.items():
             unit.writestr(zipfile.ZipInfo(path), data, zipfile.ZIP_DEFLATED)
     return {f"{name}.fmu": archive.getvalue()}
-
-
-def _library(sources: dict[str, bytes], compiled: list[str]) -> bytes:
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    flags = ["-std=c99", "-O2", "-shared", "-fPIC", "-fvisibility=hidden"]
-    with tempfile.TemporaryDirectory() as folder:
-        for path, data in sources.items():
-            Path(folder, path).write_bytes(data)
-        command = [*compiler, *flags, *compiled, "-lm", "-o", "unit.library"]
-        try:
-            subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
-        except (OSError, subprocess.CalledProcessError) as error:
-            raise InputError(
-                f"an FMU needs a C compiler such as GCC or Clang, and {compiler[0]} failed: "
-                f"install one, or name it in CC. {getattr(error, 'stderr', error)}"
-            ) from None
-        return Path(folder, "unit.library").read_bytes()
 
 
 def _description(

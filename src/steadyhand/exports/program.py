@@ -108,10 +108,10 @@ def trace(
     symbols = {key: Symbol(tape, slots.copy()) for key, slots in reads.items()}
     state = symbols.pop("state")
     after, *results = body(_shaped(memory, iter(state.slots), tape), **symbols)
-    leaves = [tape.slots(operand(leaf)).ravel() for _, leaf in _leaves(after, "")]
+    parts = [tape.slots(operand(leaf)).ravel() for _, leaf in leaves(after, "")]
     names = [*(port.name for port in outputs), "status"]
     writes = {key: tape.slots(operand(value)) for key, value in zip(names, results, strict=True)}
-    writes["next_state"] = np.concatenate(leaves).reshape(state.shape)
+    writes["next_state"] = np.concatenate(parts).reshape(state.shape)
     return Function(name, meaning, tuple(inputs), tuple(outputs), tape, reads, writes)
 
 
@@ -130,7 +130,7 @@ def in_float32(interface: Interface) -> Interface:
 
 
 def layout(memory: Any) -> dict[str, int]:
-    return {path: np.size(leaf) for path, leaf in _leaves(memory, "") if np.size(leaf)}
+    return {path: np.size(leaf) for path, leaf in leaves(memory, "") if np.size(leaf)}
 
 
 def describe_state(parts: dict[str, int]) -> str:
@@ -141,14 +141,14 @@ def describe_state(parts: dict[str, int]) -> str:
     )
 
 
-def _leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
+def leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
     if tree is None:
         return
     if not isinstance(tree, tuple):
         yield path.removeprefix(".").removeprefix("state."), tree
         return
     for name, part in tree._asdict().items():  # type: ignore[attr-defined]
-        yield from _leaves(part, f"{path}.{name}")
+        yield from leaves(part, f"{path}.{name}")
 
 
 def _shaped(like: Any, slots: Iterator[int], tape: Tape) -> Any:

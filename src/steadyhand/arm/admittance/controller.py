@@ -84,18 +84,24 @@ class AdmittanceController:
         """
         arm, subgoal = _read(arm, self.like, ""), _read(subgoal, BLANK_SUBGOAL, "subgoal's ")
         stopped = self.fault
-        with np.errstate(all="ignore"):
-            memory, status, good = cycle.tick(self.parts, self.memory, arm, subgoal)
+        status, good = self._tick(arm, subgoal)
         if not good:
             require_finite(**arm._asdict(), subgoal=np.concatenate(subgoal, axis=None))
             for name, matrix in (("tip_rotation", arm.tip_rotation), ("subgoal", subgoal.rotation)):
                 if not cycle.is_rotation(matrix):
                     raise ControllerFault(f"the {name} holds no rotation matrix: {matrix.tolist()}")
             raise ControllerFault("the signals give no finite command: is the mass matrix right?")
-        self.memory, self.status = memory, int(status)
+        self.status = status
         if self.fault and not stopped:
             logging.getLogger("steadyhand").error("The arm brakes until reset: %s.", self.fault)
-        return memory.command.copy()
+        return self.memory.command.copy()
+
+    @np.errstate(all="ignore")
+    def _tick(self, arm: ArmState | TipState, subgoal: Subgoal) -> tuple[int, bool]:
+        memory, status, good = cycle.tick(self.parts, self.memory, arm, subgoal)
+        if good:
+            self.memory = memory
+        return int(status), bool(good)
 
     def __repr__(self) -> str:
         what = "torques" if isinstance(self.like, ArmState) else "velocities"

@@ -71,15 +71,19 @@ class ArmController:
         arm = ArmState(*(as_signal(name, value, like.shape) for name, value, like in fields))
         objects = as_signal("objects", objects, (self.settings.objects,))
         stopped = self.fault
-        with np.errstate(all="ignore"):
-            self.memory, status, good = arm_cycle.tick(self.constants, self.memory, arm, objects)
+        status, good = self._tick(arm, objects)
         if not good:
             require_finite(**arm._asdict(), objects=objects)
             raise ControllerFault("the signals give no finite torque: is the mass matrix right?")
-        self.status = int(status)
+        self.status = status
         if self.fault and not stopped:
             logging.getLogger("steadyhand").error("The arm brakes until reset: %s.", self.fault)
         return self.memory.torque.copy()
+
+    @np.errstate(all="ignore")
+    def _tick(self, arm: ArmState, objects: np.ndarray) -> tuple[int, bool]:
+        self.memory, status, good = arm_cycle.tick(self.constants, self.memory, arm, objects)
+        return int(status), bool(good)
 
     def __repr__(self) -> str:
         return (
