@@ -43,7 +43,7 @@ class CompiledAdmittanceController(Compiled, AdmittanceController):
         fields = len(controller.like)
 
         def tick(memory: six_axes.Memory, *signals: Array) -> tuple:
-            arm, goal = controller.like._make(signals[:fields]), Subgoal(*signals[fields:])
+            arm, goal = type(controller.like)(*signals[:fields]), Subgoal(*signals[fields:])
             return six_axes.tick(controller.parts, memory, arm, goal)
 
         like = [*controller.like, *BLANK_SUBGOAL]
@@ -61,5 +61,5 @@ def _interface(controller: Any, tick: Callable[..., tuple], like: Sequence[Array
 
     inputs = [Port(f"signal_{index}", signal.shape, "") for index, signal in enumerate(like)]
     calls = [trace("step", "", step, controller.memory, inputs)]
-    parts = layout(controller.memory), {}, {}, lambda: calls, lambda: calls[0]
-    return Interface(controller.dt, "s", *parts)
+    state = layout(controller.memory)
+    return Interface(controller.dt, "s", state, {}, {}, lambda: calls, lambda: calls[0])
