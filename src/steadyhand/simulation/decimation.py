@@ -17,8 +17,10 @@ from steadyhand.plants.analysis import per_unit_time
 from steadyhand.simulation.task import Task
 
 WIDEST_ANGLE = 0.5  # that a step may span at the loop's crossover: the hold then lags by 14 degrees
-TRAINING_STEPS = 150  # in an episode, at the least ...
-RESPONSE_STEPS = 10  # ... and in the core's response
+# The network feeds back its own last command, so what it learns at long steps overshoots at the
+# real period. With 10 steps in a response, the guard scaled some learned parts back to 15%.
+TRAINING_STEPS = 600  # in an episode, at the least ...
+RESPONSE_STEPS = 50  # ... and in the core's response
 
 
 def training_decimation(task: Task, law: Law) -> int:
