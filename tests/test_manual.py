@@ -82,3 +82,8 @@ def test_the_source_files_that_a_page_names_exist(name):
 def test_every_key_of_a_plant_is_listed(path):
     listed = re.findall(r"(?:`|^# |^)\[?(\w+)(?:\]|`| =)", (ROOT / path).read_text(), re.MULTILINE)
     assert set(KEYS) <= set(listed)
+
+
+def test_the_first_examples_report_opens_with_its_condition_of_contact(workplace):
+    page = (workplace / "runs" / "peg" / "report.html").read_text()
+    assert "for as long as the contact lasts" in page.split("The certificate")[0]

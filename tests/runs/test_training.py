@@ -65,13 +65,12 @@ def test_training_beats_the_pi_and_is_no_worse_under_load(run):
     assert json.loads(cli("check", run, "--json").stdout)["certified"]
 
 
-def test_the_report_opens_with_the_proof_and_keeps_names_as_text(run):
+def test_the_report_opens_with_the_verdict_and_keeps_names_as_text(run):
     page = (run / "report.html").read_text()
-    assert (
-        page.index("Proved") < page.index("Assumed") < page.index("Not proved") < page.index("<img")
-    )
+    order = "Certified", "Phase margin", "Cost ratio", "<img", ">Proved", ">Assumed", ">Not proved"
+    assert sorted(order, key=page.index) == list(order)
     assert "<script" not in page and "<b>" not in page and "&lt;script&gt;" in page
-    assert page.count('src="data:image/png') == 4 and "http" not in page.split("<img")[0]
+    assert page.count('src="data:image/png') == 6 and "http" not in page.split("<img")[0]
 
 
 def test_the_reports_figures_are_those_of_evaluate(run):

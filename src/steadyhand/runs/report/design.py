@@ -29,7 +29,7 @@ def design_sections(start: Design) -> list[Section]:
 def draw_frequency_responses(design: Design) -> Figure:
     plant = design.task.plant
     assessment = Assessment(plant, design.law)
-    figure = Figure((8, 6), layout="constrained")
+    figure = Figure((5.6, 5.6), layout="constrained")
     gain, phase, peak = figure.subplots(3, sharex=True)
     for index, shares in enumerate(assessment.shares[:12]):
         angles, (at_input,), *_ = assessment.responses(shares, assessment.unit, worst=False)
@@ -38,7 +38,7 @@ def draw_frequency_responses(design: Design) -> Figure:
         for signal, loop, colour in zip(plant.inputs[:MOST_SIGNALS], loops, COLOURS, strict=False):
             gain.loglog(frequency, abs(loop), colour, label="" if index else signal.name, **style)
             degrees = np.degrees(np.unwrap(np.angle(loop)))
-            crossover = np.argmin(abs(angles - assessment.bandwidth[1]))
+            crossover = np.argmax((abs(loop[:-1]) >= 1) & (abs(loop[1:]) < 1))  # the first
             phase.plot(
                 frequency,
                 degrees - 360 * np.round((degrees[crossover] + 180) / 360),

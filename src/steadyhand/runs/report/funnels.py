@@ -18,8 +18,8 @@ EPISODES, MOST_DRAWN = 3, 60
 
 def funnel_section(task: Task, law: Law) -> Section:
     text = (
-        "Each ellipse is the shadow of one funnel, round the rest for the middle of its cell. The "
-        "lines are the first episodes of the evaluation, and the dashed ones are limits."
+        "The green shapes are the funnels, projected onto the measurements. The solid lines are "
+        "the first episodes of the evaluation, and any dashed ones are limits."
     )
     return Section("Funnels", text, draw_funnels(task, law))
 
@@ -34,7 +34,7 @@ def draw_funnels(task: Task, law: Law) -> Figure:
     shapes = sensor @ np.linalg.inv(funnels.metric[drawn])[:, :n]
     runs = np.asarray(trajectories(task, law, 0, EPISODES, 0, False).output)
     others = [index for index in range(len(sensor)) if index != first][: MOST_SIGNALS - 1]
-    figure = Figure((8, 3.4), layout="constrained")
+    figure = Figure((3.2 + 2.4 * max(len(others), 1), 3.4), layout="constrained")
     panels = figure.subplots(1, max(len(others), 1), squeeze=False, sharey=True)[0]
     angles = np.linspace(0, 2 * np.pi, 65)
     for axes, other in zip(panels, others, strict=False):

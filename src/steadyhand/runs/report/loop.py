@@ -1,4 +1,4 @@
-"""The report of a trained loop."""
+"""The report of a trained loop: the verdict, the margins and the comparison, then the detail."""
 
 from __future__ import annotations
 
@@ -14,59 +14,72 @@ from steadyhand.runs.figures import LoopEvaluation
 from steadyhand.runs.report.design import design_sections
 from steadyhand.runs.report.funnels import funnel_section
 from steadyhand.runs.report.page import Section, write_page
-from steadyhand.runs.report.plots import draw_responses, draw_slopes, plot_learning
-from steadyhand.runs.report.table import comparison_table, coverage, kinds_table
+from steadyhand.runs.report.plots import draw_each_response, draw_slopes, plot_learning
+from steadyhand.runs.report.table import comparison_facts, comparison_table, coverage, kinds_table
+from steadyhand.runs.report.verdict import headline, margin_sections
 from steadyhand.simulation.scoring import in_shapes_of
 from steadyhand.simulation.task import Task
 from steadyhand.simulation.workload import workload
 
+_RATIOS = "A ratio is the trained controller's figure divided by the core's, on the same episode."
+
 
 def write_report(folder: Path, start: Design, verdict: str) -> LoopEvaluation:
     """`start` is where training began. The rest is read from the folder, and checked."""
-    certificate = check(folder)
+    certificate = described(check(folder), start.description)
     laws = beside_pi(certificate.law, start.law)
     if start.task.horizon <= 1000:  # beyond that, running costs more than compiling
         laws["pi"] = laws["pi_with_feedforward"] = in_shapes_of(certificate.law, laws["pi"])
     result, measured = measurements(start.task, laws, certified=True)
+    comparison, kinds, *details = measured
+    learning = "The saved controller comes from the checkpoint with the best held-out cost."
     sections = [
+        *margin_sections(certificate),
+        comparison._replace(text=f"{comparison.text} {verdict}"),
+        kinds,
+        Section("The design", points=certificate.design_words),
         *design_sections(start),
-        Section(
-            "Learning",
-            "All that follows is measured in simulation: it is evidence, not proof. The saved "
-            f"controller is from the best checkpoint on held-out episodes. {verdict}",
-            plot_learning(folder),
-        ),
-        *measured,
         _slopes(dataclasses.replace(start, law=certificate.law))
         if certificate.law.chain is None
         else funnel_section(start.task, certificate.law),
+        Section("Learning", learning, plot_learning(folder)),
+        *details,
     ]
     title = f"steadyhand: {start.task.plant.name}"
-    write_page(folder, title, described(certificate, start.description), sections)
+    write_page(folder, title, certificate, sections, headline(certificate))
     return result
 
 
 def _slopes(trained: Design) -> Section:
     text = (
-        "Every slope of an input's network is a mixture of the slopes of its pieces, so it lies in "
-        "the box too."
+        "The proof covers every pair of slopes in the green box. The learned core is made of "
+        "linear pieces, and each of them lies inside it."
     )
-    return Section("Slopes", text, draw_slopes(trained))
+    return Section("Learned slopes", text, draw_slopes(trained))
 
 
 def measurements(
     task: Task, laws: dict[str, Law], certified: bool
 ) -> tuple[LoopEvaluation, list[Section]]:
-    """The figures on the training range; and as sections, some responses and both ranges."""
-    figure = draw_responses(task, laws, seed=0, shifted=False)
-    sections = [Section("Step responses", "The first three episodes of the evaluation.", figure)]
+    """The figures on the training range; and as sections, the comparison and then its detail."""
     episodes = workload(task).report
-    results = [compare(task, laws, shifted, episodes, seed=0) for shifted in (False, True)]
-    for result in results:
-        heading = f"Cost and failures on the {result['range']} range"
-        text = coverage(result) if certified else ""
-        sections.append(Section(heading, text, table=comparison_table(result)))
-        heading = f"Each kind of scenario on the {result['range']} range"
-        text = "Means, and the worst, of each episode's figure over the core's on that episode."
-        sections.append(Section(heading, text, table=kinds_table(result)))
-    return results[0], sections
+    usual, shifted = (compare(task, laws, wider, episodes, seed=0) for wider in (False, True))
+    text = (
+        "The core is the linear controller from which training began, and cost is the integral of "
+        "the error. These figures are simulated, so they are evidence and not proof."
+    )
+    figures = draw_each_response(task, laws)
+    wider = "The shifted range is wider than the one that training saw."
+
+    def cost_section(result: LoopEvaluation, text: str = "") -> Section:
+        heading = f"Set-point changes on the {result['range']} range"
+        text = f"{text} {coverage(result) * certified}".strip()
+        return Section(heading, text, table=comparison_table(result))
+
+    return usual, [
+        Section("Trained, beside the core", text, figures, facts=comparison_facts(usual)),
+        Section("Each kind of scenario", _RATIOS, table=kinds_table(usual)),
+        cost_section(usual),
+        cost_section(shifted, wider),
+        Section("Each kind of scenario on the shifted range", _RATIOS, table=kinds_table(shifted)),
+    ]

@@ -3,9 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from statistics import fmean
 from typing import Any
 
 MOST_SIGNALS = 4
+
+
+def comparison_facts(result: Mapping[str, Any]) -> list[tuple[str, str]]:
+    ratios = [kind["ratio"] for kind in result["kinds"].values()]
+    diverged = None in ratios
+    failed = f"{result['failures']:,} of {result['episodes']:,}"
+    return [
+        ("Cost ratio, mean of all scenarios", "diverged" if diverged else f"{fmean(ratios):.2f}"),
+        ("Cost ratio, worst kind of scenario", "diverged" if diverged else f"{max(ratios):.2f}"),
+        (f"Set-point episodes failed (core: {result['pi']['failures']:,})", failed),
+    ]
 
 
 def comparison_table(result: Mapping[str, Any]) -> list[list[str]]:
@@ -50,7 +62,7 @@ def kinds_table(result: Mapping[str, Any]) -> list[list[str]]:
     def cell(value: float | None, form: str = ".2f") -> str:
         return "diverged" if value is None else format(value, form)
 
-    rows = [["scenario", "cost / core's", "worst", "travel / core's", "overshoot", "core's"]]
+    rows = [["", "cost ratio", "worst episode", "travel ratio", "overshoot", "the core's"]]
     for name, kind in result.get("kinds", {}).items():
         ratios = [cell(kind[key]) for key in ("ratio", "worst_ratio", "travel_ratio")]
         overshoots = [cell(kind[key], ".1%") for key in ("overshoot", "core_overshoot")]
