@@ -138,6 +138,8 @@ def _with_views(plant: Plant, part: Residual, feedback: bool) -> Residual:
     """
     at, (_, m, p), t = feature_layout(part), plant.model.shape, len(plant.tracked)
     signals = np.split(np.arange(len(part.unit)), np.cumsum([len(part.watch), p, m]))
+    if part.keep[0]:  # trained at long steps, where its own last command is older than it will be
+        del signals[2]
     columns = [(at.sums[:, own], part.group[own]) for own in signals]
     columns += [(at.error[None], part.group[:t]), (at.nearness, part.group[-m:])]
     columns += [(at.reference[None], part.group[:t])] * (not isinstance(plant.model, LinearModel))
