@@ -1,5 +1,6 @@
 """The Panda's speed: beside mujoco.rollout, robosuite, and Stable-Baselines3's TD3."""
 
+import functools
 import json
 import statistics
 import subprocess
@@ -101,13 +102,16 @@ def beside_robosuite():
     return {"ratio": ours / theirs, "target": 20, "steps_per_s": ours, "robosuite": theirs}
 
 
-def training():
-    """Low-level steps a second on peg-maze, learning included and compilation not."""
+@functools.cache
+def sb3_training():
     python("sb3")
-    theirs = _run("sb3", "sb3", *sys.path)["steps_per_s"]
-    ours, library = (run("steadyhand", "arm", way) for way in ("command", "library"))
-    figures = {"command_line": ours, "python": library, "sb3": theirs}
-    return {"ratio": ours["steps_per_s"] / theirs, "target": 10, **figures}
+    return _run("sb3", "sb3", *sys.path)["steps_per_s"]
+
+
+def training(way):
+    """Low-level steps a second on peg-maze, learning included and compilation not."""
+    theirs, ours = sb3_training(), run("steadyhand", "arm", way)
+    return {"ratio": ours["steps_per_s"] / theirs, "target": 10, **ours, "sb3": theirs}
 
 
 def _train(way):
@@ -142,7 +146,8 @@ def _run(peer, *arguments):
 ROWS = {
     "arm-stepping-vs-rollout": stepping,
     "arm-stepping-vs-robosuite": beside_robosuite,
-    "arm-training-vs-sb3": training,
+    "arm-training-vs-sb3-by-command": lambda: training("command"),
+    "arm-training-vs-sb3-from-python": lambda: training("library"),
 }
 
 if __name__ == "__main__":

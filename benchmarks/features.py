@@ -8,17 +8,16 @@ figures show the growth. The ratio is ten over the worst growth of time or of pe
 
 import functools
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+from timing import SCRATCH, cpu_seconds
 
 import steadyhand
 
-SCRATCH = tempfile.TemporaryDirectory()
 SMALL = {"channels": 1, "states": 2, "delay": 4}
 # The fewest channels that are proved block by block.
 RING = {"channels": 13, "states": 1, "delay": 1, "dt": 0.1}
@@ -46,6 +45,10 @@ def plant(channels, states, delay, dt=0.02):
 def along(axis, times):
     sizes = RING if axis == "channels" else SMALL
     return plant(**sizes | {axis: sizes[axis] * times}) if axis else plant(**sizes)
+
+
+def many(times):
+    return plant(**RING | {"channels": 40 * times})
 
 
 def process(*arguments):
@@ -148,6 +151,9 @@ WORK = {
     for feature, work in ALONG_THE_PLANT.items()
     for axis in (SMALL if feature in ("certify", "train", "evaluate") else ["channels"])
 } | {
+    # At 13 channels the fixed costs hide the growth. These begin at 40.
+    "train-many-channels": lambda times: trained(many(times))[1],
+    "evaluate-many-channels": lambda times: both("evaluate", trained(many(times))[0]),
     "train-ppo-steps": lambda times: trained(along(None, 1), "ppo", 160_000 * times)[1],
     "train-td3-steps": lambda times: trained(along(None, 1), "td3", 16_000 * times)[1],
     "evaluate-episodes": lambda times: both("evaluate", run(None, 1), episodes=10_000 * times),
@@ -159,11 +165,6 @@ WORK = {
     "agent-buffer": lambda times: in_python("fill_buffer", 100_000 * times),
 }
 ROWS = {f"feature-{name}": functools.partial(growth, work) for name, work in WORK.items()}
-
-
-def cpu_seconds():
-    whose = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
-    return sum(used.ru_utime + used.ru_stime for used in map(resource.getrusage, whose))
 
 
 if __name__ == "__main__":  # one call from Python, for `in_python`

@@ -31,12 +31,11 @@ def against(work, peers, target):
 
 
 def wide_td3():
-    """Either of two targets will do, so the row is the one that is nearer."""
+    """Also our share of what the matrix products alone would allow."""
     row = against("td3-256", ["rejax"], 1.5)
     ceiling = run("steadyhand", "peers.ceiling")["updates_per_s"]
     share = row["steadyhand"]["steps_per_s"] / ceiling
-    row |= {"over_rejax": row["ratio"], "ceiling_updates_per_s": ceiling, "of_ceiling": share}
-    return row | {"ratio": share, "target": 0.8} if share / 0.8 > row["ratio"] / 1.5 else row
+    return row | {"ceiling_updates_per_s": ceiling, "of_ceiling": share}
 
 
 def large_buffer():
@@ -45,11 +44,11 @@ def large_buffer():
 
 
 ROWS = {
-    "ppo-10-epochs-vs-rejax": lambda: against("ppo-10", ["rejax"], 2),
+    "ppo-10-epochs-vs-rejax": lambda: against("ppo-10", ["rejax"], 3),
     "ppo-10-epochs-vs-sb3": lambda: against("ppo-10", ["sb3"], 10),
-    "ppo-4-epochs-vs-rejax": lambda: against("ppo-4", ["rejax"], 2),
+    "ppo-4-epochs-vs-rejax": lambda: against("ppo-4", ["rejax"], 3),
     "ppo-4-epochs-vs-sb3": lambda: against("ppo-4", ["sb3"], 10),
     "td3-64-vs-rejax-and-sbx": lambda: against("td3-64", ["rejax", "sbx"], 2),
     "td3-64-full-1M-buffer-vs-100k": large_buffer,
-    "td3-256-vs-rejax-or-ceiling": wide_td3,
+    "td3-256-vs-rejax": wide_td3,
 }

@@ -1,66 +1,40 @@
-"""Time limits on loops, as whole processes where that is how people meet them. A ratio is the
-limit over the time taken, so 1 meets it."""
+"""Time limits on a loop's commands, as whole processes where that is how people meet them."""
 
-import functools
-import os
-import runpy
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+from jobs import EXAMPLES, plant_named, trained
+from timing import COMMAND, SCRATCH, process, timed, within
 
 import steadyhand
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
-COMMAND = [sys.executable, "-m", "steadyhand"]
-SCRATCH = tempfile.TemporaryDirectory()
 
-
-def seconds(function, *arguments, **options):
-    began = time.perf_counter()
-    function(*arguments, **options)
-    return time.perf_counter() - began
-
-
-def process(*arguments, cache="cache"):
-    env = os.environ | {"XDG_CACHE_HOME": f"{SCRATCH.name}/{cache}"}
-    return seconds(subprocess.run, arguments, check=True, capture_output=True, env=env)
-
-
-def within(limit, taken, **figures):
-    return {"ratio": limit / taken, "target": 1, "seconds": round(taken, 2), **figures}
-
-
-@functools.cache
 def peg_touch():
-    """A default run with nothing compiled beforehand, and its time."""
-    run = Path(SCRATCH.name) / "peg"
-    return run, process(*COMMAND, "train", "peg-touch", "--out", run)
+    return trained("peg-touch")[0]
 
 
 def second_train():
     def compiled():
-        return set(Path(SCRATCH.name, "cache").rglob("*-cache"))
+        return set(Path(SCRATCH.name, "cache-peg-touch").rglob("*-cache"))
 
-    run, before = peg_touch()[0], compiled()
-    taken = process(*COMMAND, "train", "peg-touch", "--seed", "1", "--out", f"{run}-again")
+    run, before = peg_touch(), compiled()
+    again = "train", "peg-touch", "--seed", "1", "--out", f"{run}-again"
+    taken = process(*COMMAND, *again, cache="cache-peg-touch").wall
     added = len(compiled() - before)
     return {"ratio": len(before) / (len(before) + added), "target": 1, "seconds": round(taken, 2)}
 
 
 def quick(*arguments):
-    return within(0.5, statistics.median(process(*arguments) for _ in range(7)))
+    return within(0.5, sorted(process(*arguments) for _ in range(7))[3])
 
 
 def evaluate():
-    run = peg_touch()[0]
+    run = peg_touch()
     steadyhand.evaluate(run, episodes=1)
     # `evaluate` also runs two baselines, and the load's episodes.
-    return within(2, seconds(steadyhand.evaluate, run))
+    return within(2, timed(steadyhand.evaluate, run))
 
 
 def coupled_plant(states, inputs):
@@ -81,14 +55,13 @@ def certify(limit, path):
 
 
 def certify_grid(buses):
-    grid = runpy.run_path(str(EXAMPLES / "power_grid.py"))["grid"]
-    return within(0.6 * buses, seconds(lambda: steadyhand.certify(grid(buses))))
+    return within(0.6 * buses, timed(lambda: steadyhand.certify(plant_named(f"grid-{buses}"))))
 
 
 def growth(work):
     """Ten times the job over the growth of the time, after compilation."""
     work(1)
-    small, large = seconds(work, 1), seconds(work, 10)
+    small, large = timed(work, 1).wall, timed(work, 10).wall
     return {
         "ratio": 10 * small / large,
         "target": 0.9,
@@ -97,7 +70,7 @@ def growth(work):
 
 
 def more_episodes(times):
-    steadyhand.evaluate(peg_touch()[0], episodes=4000 * times)
+    steadyhand.evaluate(peg_touch(), episodes=4000 * times)
 
 
 def more_steps(times):
@@ -111,16 +84,17 @@ def more_delay(times):
 
 
 ROWS = {
-    "loop-train-peg-touch": lambda: within(60, peg_touch()[1]),
     "loop-second-train-compiles-nothing": second_train,
     "loop-help": lambda: quick(*COMMAND, "--help"),
-    "loop-check": lambda: quick(*COMMAND, "check", peg_touch()[0]),
+    "loop-check": lambda: quick(*COMMAND, "check", peg_touch()),
     "loop-load": lambda: quick(
-        sys.executable, "-c", f"import steadyhand; steadyhand.load({str(peg_touch()[0])!r})"
+        sys.executable, "-c", f"import steadyhand; steadyhand.load({str(peg_touch())!r})"
     ),
     "loop-evaluate-8000": evaluate,
     "loop-certify-4-states": lambda: certify(5, coupled_plant(4, 4)),
     "loop-certify-tanks": lambda: certify(5, EXAMPLES / "tanks_minimum_phase.toml"),
+    "loop-certify-motor": lambda: certify(5, EXAMPLES / "motor.toml"),
+    "loop-certify-column": lambda: certify(5, EXAMPLES / "distillation_column.toml"),
     "loop-certify-10-states": lambda: certify(30, coupled_plant(10, 10)),
     "loop-certify-100-channels": lambda: certify_grid(100),
     "loop-growth-episodes": lambda: growth(more_episodes),
@@ -129,4 +103,4 @@ ROWS = {
 }
 
 if __name__ == "__main__":  # too long for every run: python benchmarks/loops.py 1000
-    print(certify_grid(int(sys.argv[1])) | {"cpu_seconds": round(time.process_time(), 1)})
+    print(certify_grid(int(sys.argv[1])))

@@ -17,6 +17,8 @@ import time
 from pathlib import Path
 
 import numpy as np
+from jobs import trained
+from timing import timed
 
 import steadyhand
 
@@ -51,7 +53,7 @@ WORK = tempfile.TemporaryDirectory()
 @functools.cache
 def peg_touch_run():
     given = sys.argv[1:] if __name__ == "__main__" else []
-    return given[0] if given else steadyhand.train("peg-touch", f"{WORK.name}/run", progress=False)
+    return given[0] if given else trained("peg-touch")[0]
 
 
 @functools.cache
@@ -119,14 +121,41 @@ def peg_touch_in_c():
 
 
 def peg_touch_in_python():
-    controller, episode = steadyhand.load(peg_touch_run()), peg_touch_episode()
-    onnx = figures(time_onnx(peg_touch_run(), episode, STEPS // 5))
-    spent = time_python(controller.step, controller.reset, episode, STEPS)
-    return figures(spent, 50) | {"onnx_runtime": onnx}
+    return in_python(peg_touch_run(), None, peg_touch_episode(), STEPS // 5, 15)
+
+
+def maze_in_python():
+    return in_python(MAZE, 0.001, maze_driven_by_c()[0], 5000, 100)
+
+
+def in_python(run, dt, episode, steps, limit):
+    """The limit is on the compiled step. NumPy and ONNX Runtime stand beside it."""
+    plain = steadyhand.load(run, dt)
+    loading = timed(steadyhand.load, run, dt, compiled=True).cpu
+    compiled, numpy = (
+        time_python(controller.step, controller.reset, calls(episode), steps)
+        for controller in (steadyhand.load(run, dt, compiled=True), plain)
+    )
+    others = {"numpy": figures(numpy), "onnx_runtime": figures(time_onnx(run, episode, steps))}
+    return figures(compiled, limit) | {"load_cpu_seconds": round(loading, 2), **others}
+
+
+def calls(episode):
+    """An arm's `step` takes its signals as one argument."""
+    return [(x,) if isinstance(x, steadyhand.ArmState) else x for x in episode]
 
 
 def maze_in_c():
-    """The evaluation's episodes, with the physics and the controller at 1 kHz."""
+    episode, row = maze_driven_by_c()
+    return row | {"c": figures(time_c(MAZE, episode))}
+
+
+@functools.cache
+def maze_driven_by_c():
+    """The evaluation's episodes, with the physics and the controller at 1 kHz.
+
+    Returns the last one's signals, and the row.
+    """
     import mujoco
 
     from steadyhand.arm.robot.batch import ArmBatch
@@ -134,7 +163,7 @@ def maze_in_c():
     from steadyhand.arm.tasks.episodes import Stream, episode_random
     from steadyhand.arm.tasks.task import EPISODE_SECONDS, arm_task
 
-    folder, task, python = exported(MAZE), arm_task("peg-maze"), steadyhand.load(MAZE, 0.001)
+    folder, task = exported(MAZE), arm_task("peg-maze")
     shared = [*COMPILER, "-shared", "-fPIC", "controller.c", "-lm", "-o", "controller.so"]
     subprocess.run(shared, cwd=folder, check=True)
     library = ctypes.CDLL(str(folder / "controller.so"))
@@ -160,16 +189,12 @@ def maze_in_c():
             if task.goal_zone.contains(batch.tip[0]):
                 seconds.append(len(episode) / 1000)
                 break
-    in_numpy = time_python(python.step, python.reset, [(arm,) for arm in episode], 5000)
-    return {
+    return episode, {
         "ratio": len(seconds) / MAZE_EPISODES,
         "target": 0.95,
         "solved": f"{len(seconds)} of {MAZE_EPISODES}",
         "mean_seconds": float(np.mean(seconds)),
         "peak_force_newtons": peak,
-        "c": figures(time_c(MAZE, episode)),
-        "onnx_runtime": figures(time_onnx(MAZE, episode, 5000)),
-        "numpy": figures(in_numpy),
     }
 
 
@@ -177,6 +202,7 @@ ROWS = {
     "export-peg-touch-c": peg_touch_in_c,
     "export-peg-touch-python": peg_touch_in_python,
     "export-maze-c": maze_in_c,
+    "export-maze-python": maze_in_python,
 }
 
 if __name__ == "__main__":

@@ -112,10 +112,11 @@ class MPC:
         )
         return solver, np.vstack(free), scale
 
-    def costs(self, episodes, kind, every_step=False):
+    def costs(self, episodes, kind, every_step=False, outputs=None):
         """Each episode's integral of the error, and the solver's own time at each step it ran.
 
         Where no limit is met over the horizon the answer is c = 0, so it runs only on request.
+        Each step's true outputs are appended to the list `outputs`, if there is one.
         """
         task, plant, simulator = self.task, self.task.plant, Simulator.of(self.task)
         (solver, free, scale), law, m = self.program(), self.law(), len(self.k)
@@ -123,6 +124,8 @@ class MPC:
         past = np.tile(episodes.command - plant.u_point, self.past.shape[1] // m)
         for k in range(task.length(kind)):
             sensed = sense(simulator, episodes, now, np.array(k))
+            if outputs is not None:
+                outputs.append(sensed.output)
             y, r = np.array(sensed.measurement) - plant.y_point, np.array(sensed.reference)
             r = r - plant.y_point[plant.tracked]
             if k == 0:

@@ -3,6 +3,9 @@
     python benchmarks/run.py                    # a table
     python benchmarks/run.py --json             # a list of rows
     python benchmarks/run.py --only ppo-10      # the rows whose names start so
+    python benchmarks/run.py --list             # the rows' names
+
+All rows together take hours, and need an idle machine.
 
 Each module in MODULES has ROWS, a dict from a row's name to a function of no arguments that returns
 {"ratio": ..., "target": ...} and any figures behind them. Higher ratios are better.
@@ -15,7 +18,7 @@ import sys
 import traceback
 from pathlib import Path
 
-MODULES = ["learners*.py", "loops*.py", "arm*.py", "features.py"]
+MODULES = ["learners*.py", "loops*.py", "arm*.py", "jobs.py", "features.py"]
 
 
 def collect():
@@ -53,8 +56,11 @@ def main():
     )
     parser.add_argument("--json", action="store_true", help="print the rows as JSON")
     parser.add_argument("--only", action="append", metavar="NAME", help="may be repeated")
+    parser.add_argument("--list", action="store_true", help="print the rows' names, and stop")
     options = parser.parse_args()
     known = collect()
+    if options.list:
+        return print(*known, sep="\n")
     for prefix in options.only or ():
         if not any(name.startswith(prefix) for name in known):
             parser.error(f"no row starts with {prefix!r}. The rows: {', '.join(known)}")
