@@ -87,3 +87,13 @@ def test_every_key_of_a_plant_is_listed(path):
 def test_the_first_examples_report_opens_with_its_condition_of_contact(workplace):
     page = (workplace / "runs" / "peg" / "report.html").read_text()
     assert "for as long as the contact lasts" in page.split("The certificate")[0]
+
+
+def test_the_api_page_lists_each_public_name_once():
+    listed = re.findall(r"^::: steadyhand\.(\w+)", (ROOT / "docs" / "api.md").read_text(), re.M)
+    assert sorted(listed) == dir(steadyhand)
+
+
+def test_the_site_has_every_page():
+    listed = re.findall(r"- (docs/.*\.md)", (ROOT / "mkdocs.yml").read_text())
+    assert sorted(ROOT / path for path in listed) == PAGES[1:]

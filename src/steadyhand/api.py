@@ -31,9 +31,18 @@ if TYPE_CHECKING:
 
 
 def certify(plant: str | Path | Plant) -> Certificate:
-    """Design and prove without training; a plant with its own controller has that one judged.
+    """Design a linear controller and prove it, without training.
 
-    Raises `Refusal`, which says why there is no proof and what would pass.
+    If the plant has a controller of your own, that one is judged instead.
+
+    Args:
+        plant: A plant, a plant file, or "peg-touch".
+
+    Returns:
+        The certificate. Print it for the gains, the margins and the claims.
+
+    Raises:
+        Refusal: There is no proof. The message says why, and what would pass.
     """
     from steadyhand.certificate.checker import verify
     from steadyhand.certificate.statement import Certificate, ProvedCase
@@ -70,17 +79,21 @@ def train(
     A setting that is left out has its default, or on `resume` the value that the run began with.
 
     Args:
+        task: A plant, a `Task`, a plant file, an MJCF scene, or the name of a built-in task.
         out: A new folder for the run, or with `resume` the run to continue.
+        seed: Seeds the weights and the episodes. The default is 0.
         algorithm: For a loop "gradient" (the default), "ppo" or "td3". For an arm, a method.
-        steps: Of training. The default depends on the task and the algorithm.
-        residual: For a loop. False trains the core alone.
+        steps: How many steps to simulate. The default depends on the task and the algorithm.
+        resume: Continue the run in `out` from its last checkpoint.
+        progress: Show a progress bar.
+        residual: For a loop. With False the learned part is only a feed-forward.
         instructions: For a loop: the most that a step may take, exported in float32 to a
             Cortex-M4F. The networks are sized to it.
         tip: For an arm: the site at its tip, by default "tip".
         arm: For "peg-insert" and "wipe": an MJCF file of an arm, in place of the Panda.
-        stiffness: Of an arm's contacts, in N/m. 0 keeps the scene's own, as a user's scene does.
+        stiffness: For an arm: that of its contacts, in N/m. 0 keeps the scene's own.
         stop_early: For an arm: stop once every held-out episode succeeds, as by default.
-        validate_every: For an arm, in steps.
+        validate_every: For an arm: the steps between two tests on held-out episodes.
         torque_share: For HIRO: the share of each torque limit that its network may use.
 
     Raises:
@@ -151,7 +164,9 @@ def require_settings(task: object, settings: Mapping[str, object]) -> None:
 def check(folder: str | Path) -> Certificate:
     """Derive the certificate in a run folder again, from its plant and its controller's arrays.
 
-    Raises NotCertified with the condition that fails, and InputError if a file cannot be read.
+    Raises:
+        NotCertified: The proof does not hold. The message names the condition that fails.
+        InputError: A file cannot be read.
     """
     from steadyhand.certificate import storage
     from steadyhand.controller.storage import NAME, SavedController, finished
@@ -175,12 +190,11 @@ def load(
     compiled: bool = False,
     force: bool = False,
 ) -> Controller | ArmController | AdmittanceController:
-    """The controller in a run folder. It needs only NumPy, msgspec and safetensors.
+    """Load a run's controller, ready to step. This needs only NumPy, msgspec and safetensors.
 
     Args:
         dt: Your loop's period. One that the certificate does not cover is refused.
-        residual: With False only the core runs. A six-axis
-            arm then runs with no planner.
+        residual: With False only the core runs. A six-axis arm then runs with no planner.
         compiled: Compile the step to C now, with `cc` or with `$CC`. The controller behaves the
             same, to within rounding, and a step takes microseconds.
         force: Load a run that was saved with no proof, which otherwise raises NotCertified.
@@ -230,8 +244,9 @@ def export(
     """Write a run's controller into the folder `out`, overwriting nothing. Returns the new files.
 
     Args:
-        name: Begins the names of the files and of the C symbols.
-        precision: Of C and of an FMU. In float32 the rounding is proved too.
+        format: C99, an ONNX graph, or an FMI 2.0 co-simulation unit.
+        name: The prefix of the file names and of the C symbols.
+        precision: For C and an FMU. In float32 a loop's rounding is proved too.
         self_test: Add a C file of test vectors to run on the target. The default in float32.
         dt: Your loop's period, which the certificate must cover. An arm's default is 1 ms.
         residual: With False only the core is exported.
@@ -272,7 +287,11 @@ def play(
 
 
 def replay(folder: str | Path, episode: int, *, shifted: bool = False, seed: int = 0) -> Sample:
-    """One episode of a loop's evaluation, by its index: output, reference, command and error."""
+    """Simulate one episode of a loop's `evaluate` again, by its index.
+
+    Returns:
+        The arrays `output`, `reference`, `command` and `error`, with a row for each period.
+    """
     from steadyhand.runs.evaluation import contenders, trajectories
 
     require_count("episode", episode, 0, MAX_EPISODES)

@@ -58,7 +58,11 @@ class ProvedCase(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Certificate:
-    """Every claim in it was derived by the checker. Most controllers have one case."""
+    """What is proved of a controller. Print it for the claims and their assumptions in words.
+
+    Every claim was derived by the checker. `design` holds the gains and margins, which are not
+    proved. Most controllers have one of `cases`; an arm has one for each period.
+    """
 
     law: Law
     cases: tuple[ProvedCase, ...]
@@ -70,9 +74,12 @@ class Certificate:
 
     @property
     def rate(self) -> float:
+        """The proved factor of contraction in one period: see the statement for when it holds."""
         return max(case.claims.rate for case in self.cases)
 
     def statement(self) -> dict[str, list[str]]:
+        """The sentences under each heading, such as "Proved", "Assumed" and "Not proved"."""
+
         def each(sentences: Any) -> list[str]:
             if len(self.cases) == 1:
                 return sentences(self.cases[0])

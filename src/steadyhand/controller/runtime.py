@@ -15,9 +15,10 @@ from steadyhand.errors import ControllerFault, InputError
 
 
 class Controller:
-    """Call `step` once every `dt`. Signals are in physical units.
+    """A loop's running controller, as `load` returns it. Call `step` once every `dt`.
 
-    A bad signal raises ControllerFault and changes nothing: hold the last command.
+    Signals are in physical units. A bad one raises ControllerFault and changes nothing, so hold
+    the last command.
     """
 
     def __init__(self, saved: SavedController, residual: bool = True) -> None:
@@ -28,7 +29,7 @@ class Controller:
 
     @property
     def state(self) -> control.State | None:
-        """None until the first step after a reset or a take-over."""
+        """The controller's state. It is None until the first step after a reset or a take-over."""
         return self.memory.state if self.memory.phase == cycle.RUNNING else None
 
     def reset(self, command: Any = None) -> None:
@@ -51,10 +52,15 @@ class Controller:
         *,
         disturbance: Any = None,
     ) -> np.ndarray:
-        """The next command. `applied` is the last one as the plant got it, if that differed.
+        """Run one period, and return the command for each input, within its limits.
 
-        An outside agent's `action`, from -1 to 1 on each input, replaces the residual's network.
-        `disturbance` holds those that the plant marks as measured. Left out, they count as zero.
+        Args:
+            measurement: Every measurement, in the plant's order.
+            reference: One value for each tracked measurement.
+            applied: The last command as the plant really got it, if that differed.
+            action: An outside agent's action, from -1 to 1 on each input. It replaces the output
+                of the residual's network.
+            disturbance: The measured disturbances. If left out, they count as zero.
         """
         sensed = self._sensed(measurement, reference, applied, disturbance)
         if action is not None:
@@ -79,7 +85,8 @@ class Controller:
     def in_region(self) -> bool:
         """False if the last step's signals were outside what the certificate covers.
 
-        True is no proof of the opposite: unmeasured states and parameters cannot be seen.
+        True does not prove that the loop is inside, since the controller cannot see the
+        parameters or the unmeasured states.
         """
         state = self.state
         return state is None or bool(cycle.in_region(self.law, self.saved.monitor, state))

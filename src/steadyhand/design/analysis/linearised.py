@@ -17,7 +17,10 @@ from steadyhand.plants.plant import Plant, ranges
 
 
 def closed_loop(run: str | Path | Certificate, broken_at_input: bool = False) -> Any:
-    """From the references to the tracked measurements, for the middle plant and longest delay.
+    """A run's linearised core loop, as a python-control system.
+
+    It goes from the references to the tracked measurements, for the middle plant and the longest
+    delay.
 
     With `broken_at_input` it is instead the loop gain L, for margins: the loop closes as 1 + L.
     """

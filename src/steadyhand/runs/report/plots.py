@@ -26,7 +26,7 @@ Runs = dict[tuple[str, str], Sample]  # by label and colour
 
 
 def plot_learning(folder: str | Path) -> Figure:
-    """The cost on held-out episodes against steps of training."""
+    """Plot the cost on held-out episodes against steps of training."""
     rows, keys = RunFolder(Path(folder)).metrics(), ("steps", "cost", "best_cost", "pi_cost")
     if not (rows and rows[0].keys() >= set(keys)):
         raise InputError(f"{folder} does not hold the learning curve of a certified loop")
@@ -42,12 +42,12 @@ def plot_learning(folder: str | Path) -> Figure:
 
 
 def plot_responses(folder: str | Path, seed: int = 0, shifted: bool = False) -> Figure:
-    """The first episodes of the evaluation, under the controller and under the core."""
+    """Plot the first episodes of the evaluation, under the controller and under the core."""
     return draw_responses(*contenders(Path(folder)), seed, shifted)
 
 
 def plot_slopes(folder: str | Path) -> Figure:
-    """Each input's learned slopes inside the box that the proof covers."""
+    """Plot each input's learned slopes inside the box that the proof covers."""
     return draw_slopes(saved.restore(Path(folder)))
 
 
