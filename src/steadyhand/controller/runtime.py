@@ -6,6 +6,7 @@ import math
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from steadyhand.controller import cycle
 from steadyhand.controller import law as control
@@ -32,11 +33,11 @@ class Controller:
         """The controller's state. It is None until the first step after a reset or a take-over."""
         return self.memory.state if self.memory.phase == cycle.RUNNING else None
 
-    def reset(self, command: Any = None) -> None:
+    def reset(self, command: ArrayLike | None = None) -> None:
         """Begin an episode. The integral term starts at `command`, or at the operating point."""
         self._begin(cycle.RESET, self.law.frame.command_point if command is None else command)
 
-    def take_over(self, command: Any) -> None:
+    def take_over(self, command: ArrayLike) -> None:
         """Replace another controller: the next step returns `command`, with no residual.
 
         With funnels, the shield may change it.
@@ -45,12 +46,12 @@ class Controller:
 
     def step(
         self,
-        measurement: Any,
-        reference: Any,
-        applied: Any = None,
-        action: Any = None,
+        measurement: ArrayLike,
+        reference: ArrayLike,
+        applied: ArrayLike | None = None,
+        action: ArrayLike | None = None,
         *,
-        disturbance: Any = None,
+        disturbance: ArrayLike | None = None,
     ) -> np.ndarray:
         """Run one period, and return the command for each input, within its limits.
 
@@ -72,7 +73,12 @@ class Controller:
 
     @np.errstate(all="ignore")
     def observe(
-        self, measurement: Any, reference: Any, applied: Any = None, *, disturbance: Any = None
+        self,
+        measurement: ArrayLike,
+        reference: ArrayLike,
+        applied: ArrayLike | None = None,
+        *,
+        disturbance: ArrayLike | None = None,
     ) -> np.ndarray:
         """What the residual's network, or an outside agent, sees in the next step."""
         sensed = self._sensed(measurement, reference, applied, disturbance)
