@@ -114,15 +114,29 @@ def test_the_adapted_run_has_the_same_proof_and_trains_on_the_machine(simulate, 
         steadyhand.adapt(run, other, out, resume=True, progress=False)
 
 
-def test_an_integrator_under_a_drifting_load_is_not_called_outside(save):
+def drifting_integrator(save, gain, drift, leak=0.0, late=0.0):
+    """Under a PI, with noise of 0.001. A share of the command may come a period `late`."""
     rng, (u, y), total = np.random.default_rng(0), np.zeros((2, 1500)), 0.0
     references = np.repeat(rng.uniform(-1, 1, 10), 150)
-    load = 0.003 * rng.normal(size=1500).cumsum()
-    for k in range(2, 1499):
-        total += references[k] - y[k]
-        u[k] = 1.5 * (references[k] - y[k]) + 0.05 * total
-        y[k + 1] = y[k] + 0.12 * (u[k - 2] + load[k])
+    load, noise = drift * rng.normal(size=1500).cumsum(), 0.001 * rng.normal(size=1500)
+    for k in range(3, 1499):
+        total += (error := references[k] - y[k] - noise[k])
+        u[k] = 1.5 * error + 0.05 * total
+        applied = (1 - late) * u[k - 2] + late * u[k - 3]
+        y[k + 1] = (1 - leak) * y[k] + gain / 10 * (applied + load[k])
     plant = steadyhand.linear_plant(**KEYS | LAG | {"denominator": [10, 0]})
-    log = read_log(save(u, y + 0.003 * rng.normal(size=1500)), None, ["u0"], ["y0"])
-    findings = examined(steadyhand.Task(plant, response=8.0), log, False)[1]
-    assert findings[0].value == pytest.approx(1.2, 0.05) and not findings[0].outside
+    log = read_log(save(u, y + noise), None, ["u0"], ["y0"])
+    return examined(steadyhand.Task(plant, response=8.0), log, False)[1]
+
+
+@pytest.mark.parametrize(("drift", "late"), [(0.001, 0), (0.01, 0), (0.03, 0), (0.02, 0.3)])
+def test_an_integrator_under_a_drifting_load_is_not_called_outside(drift, late, save):
+    (finding,) = drifting_integrator(save, 1.2, drift, late=late)
+    assert finding.value == pytest.approx(1.2, 0.08) and not finding.outside
+
+
+def test_drift_does_not_hide_a_machine_that_is_outside(save):
+    with pytest.raises(steadyhand.OutsideRange, match=r"K is 2\.[34].*OUTSIDE"):
+        drifting_integrator(save, 2.4, 0.01)
+    with pytest.raises(steadyhand.OutsideRange, match="no values"):
+        drifting_integrator(save, 1.2, 0.01, leak=0.1)

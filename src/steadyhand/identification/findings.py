@@ -10,15 +10,17 @@ from threadpoolctl import threadpool_limits
 
 from steadyhand.errors import NotCertified
 from steadyhand.identification import excitation
-from steadyhand.identification.locate import Location, locate, whole_range
+from steadyhand.identification.estimation import Fit
+from steadyhand.identification.locate import Location, locate, timing_error, whole_range
 from steadyhand.identification.log import Log
-from steadyhand.identification.narrowing import uncovered
-from steadyhand.identification.search import first_order
+from steadyhand.identification.narrowing import stated, uncovered
+from steadyhand.identification.search import first_order, gains_of, terms_of
 from steadyhand.plants.plant import Plant
 from steadyhand.simulation.task import Task
 
 LEARNED = 0.8  # of a range: a log that leaves more of each has not narrowed it
 SERIOUS = 0.25  # a relative error within the loop's bandwidth
+CLEARLY = 0.1  # the share by which one model's errors of prediction exceed another's
 
 
 class Finding(NamedTuple):
@@ -65,11 +67,7 @@ def examined(task: Task, log: Log, narrow: bool) -> tuple[Location, list[Finding
     left = found.leftover()
     errors = uncovered(plant, left, log.period).max(axis=1)
     near = left.w * plant.dt / log.period < 2 / task.response
-    # A gross error passes for drift, and so shows in no band. A plain lag then does better.
-    worse = max(one.followed[0] - own for one, own in zip(rough, found.fit.followed, strict=True))
-    # Unless the model is the likelier: through an integrator, any drift spoils a true one's run.
-    worse *= sum(one.cost for one in rough) < found.fit.cost
-    if max(errors[near].max(initial=0), worse) > SERIOUS:
+    if errors[near].max(initial=0) > SERIOUS or _refuted(task, free.fit, rough):
         raise OutsideRange(
             f"{alarm}: no values of the model's unknowns explain the log. Nothing is trained. "
             "Check the log's columns, signs and units, or fit a new model with steadyhand identify",
@@ -93,12 +91,31 @@ def examined(task: Task, log: Log, narrow: bool) -> tuple[Location, list[Finding
     return found, findings, warnings
 
 
+def _refuted(task: Task, fit: Fit, rough: Sequence[Fit]) -> bool:
+    """A gross error passes for drift, and so shows in no band. But a plain lag then predicts each
+    next sample clearly better than the model, and differs from it where the loop acts.
+
+    A simulation from the inputs alone is no test: through an integrator, drift spoils a true one.
+    """
+    log = fit.channels[0].log
+    w = np.geomspace(1, 2, 3) / task.response * log.period / task.plant.dt
+    allowed, moves = SERIOUS + stated(task.plant, w, log.period).max(axis=1), log.u.std(axis=0)
+    for channel, lag in zip(fit.channels, rough, strict=True):
+        own = np.array([moves[p.input] * p.frequency_response(w) for p in fit.paths(channel)])
+        plain = np.zeros_like(own)
+        for term, gains in zip(terms_of(lag), gains_of(lag), strict=True):
+            plain[term.input] = moves[term.input] * term.frequency_response(gains, w)
+        differs = np.linalg.norm(own - plain, axis=0) > allowed * np.linalg.norm(own, axis=0)
+        gain = np.log(channel.noise.scale / lag.channels[0].noise.scale)
+        if gain > max(CLEARLY, excitation.LEAST_EVIDENCE / 2 / channel.count) and differs.any():
+            return True
+    return False
+
+
 def _outside(plant: Plant, free: Location, period: float) -> np.ndarray:
     """Whether each unknown is clearly beyond its range."""
     whole, m = whole_range(plant), len(plant.inputs)
-    # A log does not say when, within a sample, its values were taken.
-    late = max(period / plant.dt, 1) / 2 + (np.zeros(m) if plant.jitter is None else plant.jitter)
-    slack = np.append(0.01 * abs(free.point[:-m]), late)
+    slack = np.append(0.01 * abs(free.point[:-m]), timing_error(plant, period))
     return abs(free.point - whole.centre) - whole.radius > free.error + slack
 
 

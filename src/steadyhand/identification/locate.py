@@ -17,7 +17,7 @@ from steadyhand.identification.estimation import Fit
 from steadyhand.identification.leftover import SIGNIFICANT, Bands, bands, frequencies
 from steadyhand.identification.log import Log
 from steadyhand.identification.response import Path
-from steadyhand.plants.intervals import Interval
+from steadyhand.plants.intervals import Interval, around, within
 from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import Plant, ranges
 
@@ -31,6 +31,12 @@ def whole_range(plant: Plant) -> Interval:
     return Interval(
         np.append(factors.low, plant.delay_min), np.append(factors.high, plant.delay_max)
     )
+
+
+def timing_error(plant: Plant, period: float) -> np.ndarray:
+    """Of each delay: a log does not say when, within a sample, its values were taken."""
+    jitter = np.zeros(len(plant.inputs)) if plant.jitter is None else plant.jitter
+    return max(period / plant.dt, 1) / 2 + jitter
 
 
 def _beyond(plant: Plant, most_delay: float) -> Interval:
@@ -146,7 +152,7 @@ class Location(NamedTuple):
 
 
 def locate(plant: Plant, log: Log) -> tuple[Location, Location]:
-    """The best fit within the plant's range, and the best one if that may be left."""
+    """The likeliest plant within the range, and the best fit if that may be left."""
     periods, whole = log.period / plant.dt, whole_range(plant)
     model, outputs = Described(plant, periods, whole), range(len(log.outputs))
     inside = _best(
@@ -156,9 +162,12 @@ def locate(plant: Plant, log: Log) -> tuple[Location, Location]:
     onward = Fit(wide, wide.theta(model.point(inside.theta)), inside.channels).improved()
     anew = _best(wide, [tuple(Channel.plain(log, i) for i in outputs)])
     free = min(onward, anew, key=lambda fit: fit.cost)
-    # The wider search may also have found a better fit within the range.
-    again = Fit(model, model.theta(wide.point(free.theta)), free.channels).improved()
-    return _located(min(inside, again, key=lambda fit: fit.cost)), _located(free)
+    point, late = wide.point(free.theta), timing_error(plant, log.period)
+    nearest = Fit(model, model.theta(point.clip(whole.low, whole.high)), free.channels)
+    if within(Interval(point, point), whole + around(np.pad(late, (len(plant.factors), 0)))).all():
+        # Not fitted again: held to a delay that is a little off, the factors would make up for it.
+        return _located(nearest), _located(free)
+    return _located(min(inside, nearest.improved(), key=lambda fit: fit.cost)), _located(free)
 
 
 def _best(model: Described, filters: list[tuple[Channel, ...]]) -> Fit:

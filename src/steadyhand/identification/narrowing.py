@@ -16,10 +16,10 @@ TOLERATED = 0.03  # a relative error that is not worth a word
 
 def uncovered(plant: Plant, left: Bands, period: float) -> np.ndarray:
     """In each band and on each input, the certain error that the unmodelled dynamics lack."""
-    return (left.certain - _stated(plant, left.w, period) - TOLERATED).clip(0)
+    return (left.certain - stated(plant, left.w, period) - TOLERATED).clip(0)
 
 
-def _stated(plant: Plant, w: np.ndarray, period: float) -> np.ndarray:
+def stated(plant: Plant, w: np.ndarray, period: float) -> np.ndarray:
     """|W| of the plant's own unmodelled dynamics, as (frequencies, inputs)."""
     if (given := plant.unmodelled) is None:
         return np.zeros((len(w), 1))
@@ -62,7 +62,7 @@ def _unmodelled(plant: Plant, left: Bands, period: float) -> Unmodelled | None:
     """A quicker loop would meet what the model has left out, so the log's errors are added."""
     if not uncovered(plant, left, period).any():
         return plant.unmodelled
-    possible = np.maximum(left.possible, _stated(plant, left.w, period))
+    possible = np.maximum(left.possible, stated(plant, left.w, period))
     weights = [covering(left.w, *errors) for errors in zip(possible.T, left.certain.T, strict=True)]
     frequency, low, high = np.transpose(weights)
     return Unmodelled(frequency / period, low, high)
