@@ -109,6 +109,9 @@ def test_the_adapted_run_has_the_same_proof_and_trains_on_the_machine(simulate, 
     assert found.set_point_ratio < 0.75 and json.dumps(found.summary())
     assert new.task.factors(Draws(0, 0, 0, 50), False) == pytest.approx(0.6, 0.05)
     assert np.ptp(new.task.factors(Draws(0, 0, 0, 50), True)) > 1
+    again = steadyhand.adapt(out, near, tmp_path / "again", steps=1, progress=False)
+    assert again.kept_old_weights and "weights are kept" in str(again)
+    assert same(saved.restore(again.folder).law, new.law) and not found.kept_old_weights
     other = save(STEPS, simulate([1.5], [8, 1], 2, STEPS) + NOISE)
     with pytest.raises(steadyhand.InputError, match="begun with another plant"):
         steadyhand.adapt(run, other, out, resume=True, progress=False)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from steadyhand.controller.law import Law
 from steadyhand.design.result import Design
 from steadyhand.errors import InputError, PoorResult
 from steadyhand.identification import excitation
@@ -24,9 +25,10 @@ from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import listing
 from steadyhand.runs import saved
 from steadyhand.runs.compilation import remember_compilations
-from steadyhand.runs.config import loop_config, require_settings
+from steadyhand.runs.config import MAX_SEED, loop_config, require_settings
 from steadyhand.runs.evaluation import scores_of
 from steadyhand.runs.folder import RunFolder
+from steadyhand.runs.report.loop import write_report
 from steadyhand.runs.training import train_loop
 from steadyhand.simulation.scenarios import LOAD_CHANGE, SET_POINTS
 from steadyhand.simulation.task import Task
@@ -34,6 +36,10 @@ from steadyhand.simulation.workload import workload
 
 MAX_STATES, MAX_SIGNALS, MAX_UNKNOWNS = 64, 8, 24
 MOST_SAMPLES, RESOLVED = 5000, 20  # in a fit, and in the core's response if a log is thinned
+HELD_OUT_SEED = MAX_SEED
+KEPT = (
+    "Training found nothing better for this machine than the old controller, whose weights are kept."
+)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -46,6 +52,7 @@ class Adaptation:
     narrowed: bool
     set_point_ratio: float
     load_ratio: float
+    kept_old_weights: bool = False
 
     def summary(self) -> dict[str, Any]:
         """Plain data, for JSON."""
@@ -58,7 +65,9 @@ class Adaptation:
         lines += [f"  - {finding}." for finding in self.findings]
         lines.append(f"The certificate {kept} the plants that fit the log.")
         lines.append(
-            f"Simulated on those, the error is {self.set_point_ratio:.2f} of the old controller's "
+            KEPT
+            if self.kept_old_weights
+            else f"Simulated on those, the error is {self.set_point_ratio:.2f} of the old controller's "
             f"on set-points, and {self.load_ratio:.2f} on a change of load."
         )
         return "\n".join(lines)
@@ -79,6 +88,8 @@ def adapt(
     progress: bool = True,
 ) -> Adaptation:
     """Train a run's learned part again, for the plant that a log shows, under the same proof.
+
+    If that gives nothing better on the machine than the run's own weights, those are kept.
 
     Args:
         out: A new folder for the adapted run, or with `resume` the one to continue.
@@ -106,20 +117,30 @@ def adapt(
     config = loop_config(task.plant, kept | {"seed": seed, "steps": steps})
     remember_compilations()
     shortfall = train_loop(task, Path(out), config, resume, progress, start).shortfall
-    if shortfall:
-        raise PoorResult(shortfall)
     # The old controller is the slower, so both get its time for each set-point.
     trial = dataclasses.replace(before.task, plant=task.plant, located=task.located)
-    laws, ratios = (saved.restore(Path(out)).law, before.law), []
-    for kind in (SET_POINTS, LOAD_CHANGE):
-        new, old = (
-            scores_of(trial, {"": law}, kind, False, workload(trial).each, 0)[""].mean_cost
-            for law in laws
-        )
-        ratios.append(new / old if old else 1.0)
-    if ratios[0] > 1:
+    law = saved.restore(Path(out)).law
+    unchanged = start is not None and not _no_worse(trial, law, before.law)
+    if start is not None and unchanged:
+        saved.save(Path(out), start, law := before.law)
+        write_report(Path(out), start, KEPT)
+    elif shortfall:
+        raise PoorResult(shortfall)
+    ratios = [_ratio(trial, law, before.law, kind, 0) for kind in (SET_POINTS, LOAD_CHANGE)]
+    if narrow and ratios[0] > 1:
         warnings.append("The new controller follows set-points no better than the old one.")
-    return Adaptation(Path(out), tuple(findings), tuple(warnings), narrow, *ratios)
+    return Adaptation(Path(out), tuple(findings), tuple(warnings), narrow, *ratios, unchanged)
+
+
+def _no_worse(task: Task, new: Law, old: Law) -> bool:
+    """On set-points, and on average over the kinds of scenario. No report uses these episodes."""
+    ratios = {kind: _ratio(task, new, old, kind, HELD_OUT_SEED) for kind in task.kinds}
+    return bool(ratios[SET_POINTS] <= 1 and np.mean([*ratios.values()]) <= 1)
+
+
+def _ratio(task: Task, new: Law, old: Law, kind: str, seed: int) -> float:
+    scores = scores_of(task, {"new": new, "old": old}, kind, False, workload(task).each, seed)
+    return scores["new"].mean_cost / scores["old"].mean_cost if scores["old"].mean_cost else 1.0
 
 
 def _log_of(
