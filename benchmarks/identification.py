@@ -2,7 +2,7 @@
 
 Each log goes to a plant file and its certified core, which then meets the true plant. The
 baseline is the core that is designed from the true model with no uncertainty at all, and the same
-period, noise, limits and references. With --train, every Nth plant is also trained, and the saved
+period, noise and references, and any limits unless it integrates. With --train, every Nth plant is also trained, and the saved
 controller is simulated. A row is appended for each plant, so a stopped run goes on where it was.
 """
 
@@ -56,13 +56,17 @@ def measured(index, folder, train):
     except (steadyhand.InputError, steadyhand.NotCertified) as refusal:
         return row | {"refused": str(refusal)}
     keys = {key: value for key, value in found.summary()["plant"].items() if key in SHARED}
+    if one.model["denominator"][-1] == 0:  # limits would detune the baseline of an integrator
+        keys = {key: keys[key] for key in keys.keys() - {"u_min", "u_max"}}
     truth = steadyhand.linear_plant(**one.model | keys)
     system, steps = process(one.model | {"dt": truth.dt}), 40 * one.settling
     best = design(steadyhand.Task(truth), grow=False)
     mine, theirs = (load_iae(system, each.law, steps) for each in (ours, best))
     row |= {"stable": bool(mine < np.inf), "ratio": min(mine / theirs, 1e9)}
     try:  # then every controller that training can give is stable on the true plant
-        row["box_proved"] = bool(prove(truth, ours.law, ours.proof.box, cells=1))
+        frame = ours.law.frame._replace(command_min=truth.u_min, command_max=truth.u_max)
+        law = ours.law._replace(frame=frame)
+        row["box_proved"] = bool(prove(truth, law, ours.proof.box, cells=1))
     except steadyhand.NotCertified:
         row["box_proved"] = False
     if train or not row["box_proved"]:

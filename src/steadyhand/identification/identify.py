@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from steadyhand.errors import InputError
 from steadyhand.identification import excitation
 from steadyhand.identification.estimation import Fit
+from steadyhand.identification.leftover import Weight
 from steadyhand.identification.log import Log, read_log
 from steadyhand.identification.operating import control_period, noise_bounds, operating_point
 from steadyhand.identification.plant_file import plant_file
@@ -40,6 +41,7 @@ class Identification:
     notes: tuple[str, ...]
     _fits: tuple[Fit, ...]
     _entries: tuple[Entry, ...]
+    _weights: tuple[Weight, ...]
 
     def figure(self) -> Figure:
         """Each output beside the model's response to the logged inputs."""
@@ -54,6 +56,10 @@ class Identification:
             "models": [_figures(log, entry) for entry in self._entries],
             "fit": {
                 s.name: fit.followed[0] for s, fit in zip(log.outputs, self._fits, strict=True)
+            },
+            "known_up_to": {
+                s.name: w.frequency / log.period
+                for s, w in zip(log.inputs, self._weights, strict=True)
             },
             "plant": tomllib.loads(self.text),
             "notes": list(self.notes),
@@ -75,10 +81,8 @@ class Identification:
             )
         for name, share in summary["fit"].items():
             lines.append(f"  - From the inputs alone, the model follows {share:.0%} of {name}.")
-        for signal, w in zip(
-            self.plant.inputs, summary["plant"]["unmodelled_frequency"], strict=True
-        ):
-            lines.append(f"  - The log says little of {signal.name} above {w:g} rad/{unit}.")
+        for name, w in summary["known_up_to"].items():
+            lines.append(f"  - The log says little of {name} above {w:.3g} rad/{unit}.")
         return "\n".join(lines + [f"  - {note}" for note in self.notes])
 
 
@@ -156,7 +160,9 @@ def identified(log: Log, dt: float | None = None, name: str = "plant") -> Identi
         notes,
     )
     plant = linear_plant(name=name[:200], **tomllib.loads(text))
-    return Identification(plant, text, tuple(notes), tuple(fits), tuple(entries))
+    if not plant.limited.any():
+        notes.append("The file gives the command NO LIMITS: see its comment on u_min and u_max.")
+    return Identification(plant, text, tuple(notes), tuple(fits), tuple(entries), tuple(weights))
 
 
 def _figures(log: Log, entry: Entry) -> dict[str, Any]:

@@ -82,9 +82,13 @@ class Weight(NamedTuple):
     low: float
     high: float
 
+    @property
+    def corner(self) -> float:
+        """The a of W = (high s + low a) / (s + a)."""
+        return self.frequency * np.sqrt((self.high**2 - 1) / (1 - self.low**2))
+
     def size(self, w: np.ndarray) -> np.ndarray:
-        corner = self.frequency**2 * (self.high**2 - 1) / (1 - self.low**2)
-        return np.sqrt(((self.high * w) ** 2 + self.low**2 * corner) / (w**2 + corner))
+        return np.hypot(self.high * w, self.low * self.corner) / np.hypot(w, self.corner)
 
 
 def covering(w: np.ndarray, possible: np.ndarray, certain: np.ndarray) -> Weight:

@@ -15,7 +15,7 @@ from steadyhand.identification.ranges import Entry, Range
 from steadyhand.identification.terms import Term
 from steadyhand.signals import Signal
 
-LOAD_SHARE = 0.05  # of an input's logged range, where it has no limits
+LOAD_SHARE = 0.05  # of an input's logged range, for a plant that does not settle by itself
 
 
 class Writer:
@@ -66,19 +66,18 @@ def plant_file(
         _names(file, kind, signals)
     file.comment(f"The control period. The log's is {log.period:g} {unit}.")
     file.key("dt", dt, digits=9)
-    if len(log.inputs) == len(log.outputs) == 1:
-        parameters = _single_loop(file, entries[0], period)
+    single = len(log.inputs) == len(log.outputs) == 1
+    lasting = any(e.term.integrator or e.term.unstable for e in entries)
+    room = min(point.u[0] - log.u.min(), log.u.max() - point.u[0]) / np.ptp(log.u)
+    # No proof through an integrator's limits covers unmodelled dynamics, so a parameter does.
+    stand_in = single and entries[0].term.integrator > 0 and room > 2 * LOAD_SHARE
+    if single:
+        parameters = _single_loop(file, entries[0], period, weights[0] if stand_in else None)
     else:
         parameters = _matrix(file, log, entries, period)
-    file.comment(
-        "The relative error on each input that the ranges do not cover, from what the fit left "
-        "over. A test with larger or quicker moves raises the frequency, and so the loop's speed."
-    )
-    frequency, low, high = np.transpose(weights)
-    file.key("unmodelled_frequency", frequency / period, f"rad/{unit}: it may reach 100%", 3)
-    file.key("unmodelled_low", low, "far below that", 2)
-    file.key("unmodelled_high", high, "and far above it", 2)
-    _operation(file, log, point, any(e.term.integrator or e.term.unstable for e in entries))
+    if not stand_in:
+        _unmodelled(file, weights, period, unit)
+    _operation(file, log, point, lasting, limited=stand_in or not lasting)
     file.comment("Uniform noise with this bound has the RMS that the sensor showed.")
     file.key("noise", noise, digits=3)
     if parameters:
@@ -95,15 +94,34 @@ def _names(file: Writer, kind: str, signals: Sequence[Signal]) -> None:
         file.key(f"{kind}_units", [signal.unit for signal in signals])
 
 
-def _single_loop(file: Writer, entry: Entry, period: float) -> dict[str, tuple[Range | float, str]]:
-    """Writes the model, and returns its parameters with their meanings."""
+def _unmodelled(file: Writer, weights: Sequence[Weight], period: float, unit: str) -> None:
+    file.comment(
+        "The relative error on each input that the ranges do not cover, from what the fit left "
+        "over. A test with larger or quicker moves raises the frequency, and so the loop's speed."
+    )
+    frequency, low, high = np.transpose(weights)
+    file.key("unmodelled_frequency", frequency / period, f"rad/{unit}: it may reach 100%", 3)
+    file.key("unmodelled_low", low, "far below that", 2)
+    file.key("unmodelled_high", high, "and far above it", 2)
+
+
+def _single_loop(
+    file: Writer, entry: Entry, period: float, error: Weight | None
+) -> dict[str, tuple[Range | float, str]]:
+    """Writes the model, and returns its parameters with their meanings.
+
+    An integrator's `error` goes into the model: its part at rest into the gain, and the rest in Q.
+    """
     term, parameters = entry.term, dict[str, tuple[Range | float, str]]()
     gain = entry.gains[0] / period**term.integrator
     about = f"the gain, fitted as {gain:.4g}"
     if entry.by_rate:
         about, gain = f"R * T1 is {about}", gain / (term.lags[0] * period)
-    low, high = sorted(gain * (1 + sign * entry.gain_error) for sign in (-1, 1))
+    steady = error.low if error else 0
+    low, high = sorted(gain * (1 + k * entry.gain_error) * (1 + k * steady) for k in (-1, 1))
     parameters["R" if entry.by_rate else "K"] = (low, high), about
+
+    covered = f"its error is in {'Q' if error else 'the unmodelled dynamics'}"
 
     def add(name: str, value: float, scale: float, meaning: str) -> None:
         if name in entry.ranges:
@@ -113,7 +131,7 @@ def _single_loop(file: Writer, entry: Entry, period: float) -> dict[str, tuple[R
                 f"{meaning}, fitted as {value * scale:.4g}",
             )
         else:
-            parameters[name] = value * scale, f"{meaning}; its error is in the unmodelled dynamics"
+            parameters[name] = value * scale, f"{meaning}; {covered}"
 
     shown = ["s" + "^2" * (term.integrator > 1)] * bool(term.integrator)
     for k, lag in enumerate(term.lags, 1):
@@ -131,14 +149,24 @@ def _single_loop(file: Writer, entry: Entry, period: float) -> dict[str, tuple[R
     ]
     below = shown[0] if len(shown) == 1 else f"({' '.join(shown)})"
     file.comment(f"The model has {term.words()}: {top} exp(-delay s) / {below}.")
-    a, b, c = _cascade(term, entry.by_rate)
+    if error:
+        parameters["Q"] = (-error.high, error.high), "the error that the fit left, far above wq"
+        parameters["wq"] = error.corner / period, "a test with larger or quicker moves raises it"
+        file.comment(
+            "It is multiplied by 1 + Q s / (s + wq), which stands for what the fit left over: a "
+            "further delay or a lead, and any gain at high frequency. The key unmodelled_frequency "
+            "would cover more, but is not proved through the limits of an integrator's input."
+        )
+    a, b, c = _cascade(term, entry.by_rate, error is not None)
     for key, rows in (("A", a), ("B", [[x] for x in b]), ("C", [c])):
         file.key(key, [[int(x) if x in ("0", "1") else x for x in row] for row in rows])
-    file.key("delay", term.delay * period, "its error is in the unmodelled dynamics")
+    file.key("delay", term.delay * period, covered)
     return parameters
 
 
-def _cascade(term: Term, by_rate: bool) -> tuple[list[list[str]], list[str], list[str]]:
+def _cascade(
+    term: Term, by_rate: bool, with_error: bool = False
+) -> tuple[list[list[str]], list[str], list[str]]:
     """A, B and C as formulas. Each factor drives the next, so that a parameter stands in few
     entries: the proof is then far quicker than for a polynomial's coefficients."""
     stages = [
@@ -157,6 +185,9 @@ def _cascade(term: Term, by_rate: bool) -> tuple[list[list[str]], list[str], lis
         first += len(block)
     b = ["R" if by_rate else _times("K", stages[0][1]), *["0"] * (n - 1)]
     rows = [[*["0"] * (n - 1), "1"]]  # the last state, and then its derivatives
+    if with_error:  # beside the last integrator: 1 / s + Q / (s + wq)
+        a = [*([*row, "0"] for row in a), [*(_dot(["Q"], [x]) for x in a[-1]), "-wq"]]
+        b, rows = [*b, _dot(["Q"], b[-1:])], [[*rows[0], "1"]]
     for _ in range(term.zeros):
         rows.append([_dot(rows[-1], column) for column in zip(*a, strict=True)])
     return a, b, [_dot(["1", "N1", "N2"], column) for column in zip(*rows, strict=True)]
@@ -195,7 +226,7 @@ def _matrix(file: Writer, log: Log, entries: Sequence[Entry], period: float) -> 
     return {}
 
 
-def _operation(file: Writer, log: Log, point: OperatingPoint, lasting: bool) -> None:
+def _operation(file: Writer, log: Log, point: OperatingPoint, lasting: bool, limited: bool) -> None:
     low, high = log.u.min(axis=0), log.u.max(axis=0)
     t = len(point.radius)
     file.comment("The operating point, and the logged outputs that the inputs can hold around it.")
@@ -209,13 +240,14 @@ def _operation(file: Writer, log: Log, point: OperatingPoint, lasting: bool) -> 
     file.key("reference_min", point.y[:t] - point.radius, digits=digits)
     file.key("reference_max", point.y[:t] + point.radius, digits=digits)
     text = "The least and the most that the log shows: give the actuator's real limits."
-    if lasting:
+    if not limited:
         text += (
-            " They are left out, because with limits a plant that does not settle by itself is "
-            "proved only in a region. Until you give them, the command is NOT limited."
+            " They are left out, so the command is NOT limited. This plant does not settle by "
+            "itself: with limits it needs room on both sides of u_point, and a proof through "
+            "them needs wider ranges in the place of the unmodelled_ keys."
         )
     file.comment(text)
-    file.key("# " * lasting + "u_min", low, digits=digits)
-    file.key("# " * lasting + "u_max", high, digits=digits)
+    for name, end in (("u_min", low), ("u_max", high)):
+        file.key(name if limited else f"# {name}", end, digits=digits)
     if lasting:
         file.key("load", LOAD_SHARE * (high - low), f"{LOAD_SHARE:.0%} of that range", 3)
