@@ -89,7 +89,7 @@ def test_c_and_onnx_give_the_same_commands_and_statuses(run, pendulum, tmp_path)
 
 
 def test_float32_is_not_certified_and_an_fmu_is(run, pendulum, tmp_path):
-    with pytest.raises(steadyhand.NotCertified, match="rounding does not cover"):
+    with pytest.raises(steadyhand.NotCertified, match=r"funnels(.|\n)*in float64"):
         steadyhand.export(run, tmp_path, precision="float32")
     header, *sources = steadyhand.export(run, tmp_path, precision="float32", force=True)
     assert "NOT CERTIFIED" in header.read_text() and "Proved" not in header.read_text()

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 import steadyhand
 from steadyhand.cli.main import steadyhand as cli
 from steadyhand.design.analysis.margins import at_shares
+from steadyhand.design.design import design
 from steadyhand.identification import search
 from steadyhand.identification.leftover import Weight, covering
 from steadyhand.identification.plant_file import _cascade
@@ -45,11 +46,14 @@ def assert_covered(plant, numerator, denominator, delay):
     """A plant of the ranges is within the unmodelled error of the truth, while that is below 1."""
     keys = {"dt": plant.dt, "delay": delay, "reference_min": -1, "reference_max": 1}
     truth = steadyhand.linear_plant(numerator=numerator, denominator=denominator, **keys)
-    given = plant.unmodelled
-    weight = Weight(given.frequency[0] * plant.dt, given.low[0], given.high[0])
+    shares = np.random.default_rng(0).random((40, len(plant.factors) + 1))
+    if given := plant.unmodelled:
+        weight = Weight(given.frequency[0] * plant.dt, given.low[0], given.high[0])
+    else:  # Q stands for it, and is the last factor
+        q, corner = plant.model.parameters[-2:]
+        weight, shares[:, -2] = Weight(corner.low / np.sqrt(q.high**2 - 1), 0, q.high), 0.5
     w = np.geomspace(0.05, min(weight.frequency, 1), 20)
     true = at_shares(truth, np.array([0.5])).response(w)[:, 0, 0]
-    shares = np.random.default_rng(0).random((40, len(plant.factors) + 1))
     errors = [abs(true / at_shares(plant, x).response(w)[:, 0, 0] - 1) for x in shares]
     assert (errors / weight.size(w)).max(axis=1).min() < 1
 
@@ -70,13 +74,14 @@ def test_a_term_is_simulated_and_written_as_its_transfer_function(term):
     steps = np.append(np.zeros(round(10 * term.delay)), fine)[:600:10]
     np.testing.assert_allclose(path_of(term).response(np.ones((1, 60))) @ gains, steps, atol=1e-7)
     named = {f"T{k + 1}": lag for k, lag in enumerate(term.lags)} | {"K": 2, "N1": -3, "N2": 15}
-    named |= {"R": 2 / term.lags[0], "w": 0.4, "zeta": 0.1}
-    for by_rate in (False, True):
+    named |= {"R": 2 / term.lags[0], "w": 0.4, "zeta": 0.1, "Q": -1.5, "wq": 0.7}
+    for by_rate, with_error in ((False, False), (True, False), (False, term.integrator > 0)):
         a, b, c = (
             np.vectorize(lambda x: float(formula("", str(x), named)))(m)
-            for m in _cascade(term, by_rate)
+            for m in _cascade(term, by_rate, with_error)
         )
-        assert c @ np.linalg.solve(0.3j * np.eye(len(a)) - a, b) == pytest.approx(system(0.3j))
+        expected = system(0.3j) * (1 - with_error * 1.5 * 0.3j / (0.3j + 0.7))
+        assert c @ np.linalg.solve(0.3j * np.eye(len(a)) - a, b) == pytest.approx(expected)
 
 
 def test_a_weight_covers_any_error():
@@ -118,6 +123,38 @@ def test_the_gain_s_range_holds_its_change_with_the_input(simulate, save):
     y = simulate([1], [8, 1], 2, u + u**2 / 2 - 0.625) + noise(0.005, 320)
     (model,) = steadyhand.identify(save(u, y), **ONE).summary()["models"]
     assert model["gain"] == pytest.approx(1.5, 0.05) and model["gain_error"] > 0.3  # from 1 to 2
+
+
+def test_an_integrator_is_certified_with_its_limits_if_it_rests_between_them(simulate, save):
+    y = simulate([0.1], [1, 0], 2, STEPS) + noise(0.02)
+    plant = steadyhand.identify(save(STEPS, y), **ONE).plant
+    assert (plant.u_min, plant.u_max) == (-0.5, 1)
+    assert design(steadyhand.Task(plant), grow=False, hurry=True).law.frame.command_max == 1
+    filling = STEPS.clip(min=0)  # nothing ever lowers it
+    found = steadyhand.identify(
+        save(filling, simulate([0.1], [1, 0], 2, filling) + noise(0.02)), **ONE
+    )
+    assert found.plant.unmodelled and "NO LIMITS" in str(found) and "# u_min" in found.text
+
+
+def test_an_actuator_s_limits_are_found_if_the_logged_command_passes_them(save):
+    (u, y), total, error = np.zeros((2, 301)), 0.0, noise(0.005, 301)
+    for k in range(2, 300):
+        u[k] = 3 * (STEPS[k] - y[k] - error[k]) + total
+        total += 0.2 * (STEPS[k] - y[k] - error[k]) + 0.1 * (u[k].clip(-0.5, 0.8) - u[k])
+        y[k + 1] = y[k] + (2 * u[k - 2].clip(-0.5, 0.8) - y[k]) / 25
+    found = steadyhand.identify(save(u[:-1], (y + error)[:-1]), **ONE)
+    assert (found.plant.u_min[0], found.plant.u_max[0]) == pytest.approx((-0.5, 0.8), abs=0.06)
+    assert found.summary()["models"][0]["gain"] == pytest.approx(2, 0.05)
+
+
+def test_what_happened_in_a_pause_does_not_reach_the_model(simulate, save):
+    log = save(STEPS, simulate([2], [15, 1], 3, STEPS) + noise(0.01))
+    lines = log.read_text().splitlines()
+    log.write_text("\n".join(lines[:110] + lines[150:]))  # a step is lost with them
+    (model,) = steadyhand.identify(log, **ONE).summary()["models"]
+    lag, *short = model["lags"]
+    assert (model["gain"], lag, model["delay"] + sum(short)) == pytest.approx((2, 15, 3), 0.03)
 
 
 def test_two_loops(simulate, save):

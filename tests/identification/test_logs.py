@@ -87,7 +87,27 @@ def test_missing_samples_and_spikes_are_marked_and_reported(tmp_path):
     log = read(tmp_path, [HEADER, *lines[:40], *lines[45:]])
     assert np.flatnonzero(~log.seen).tolist() == [20, 30, 40, 41, 42, 43, 44, 60]
     np.testing.assert_allclose(log.y[:, 0], LEVEL, atol=5)
-    assert [note.split()[0] for note in log.notes] == ["Spikes", "Rows", "Gaps"]
+    assert [note.split()[0] for note in log.notes] == ["Gaps", "Rows", "Spikes"]
+
+
+def test_a_long_pause_is_shortened_and_reported(tmp_path):
+    log = read(tmp_path, [HEADER, *rows(TIME + 50_000 * (K >= 40))])
+    assert log.pauses(0) == [slice(40, 59)] and "pauses are shortened" in log.notes[1]
+    np.testing.assert_allclose(log.y[log.seen], LEVEL)
+
+
+def test_a_slow_sensor_sets_the_period_and_a_coarse_one_does_not(save):
+    k = np.arange(400)
+    y = np.sin(k / 30) + 0.01 * np.random.default_rng(0).normal(size=400)
+    log = read_log(save(k > 9, y[k // 4 * 4]), 1, [2], [3])
+    assert log.period == 4 and np.allclose(log.y[:100, 0], y[::4])
+    assert read_log(save(k > 9, k // 4), 1, [2], [3]).period == 1
+
+
+def test_the_end_of_a_sensor_s_range_is_left_out_and_a_standstill_is_not(save):
+    u = np.repeat([0, 1, 2, 1, 0], 40)
+    y = np.minimum(u * (1 + 0.01 * np.random.default_rng(0).normal(size=200)), 1.5)
+    assert (read_log(save(u, y), 1, [2], [3]).seen[:, 0] == (u < 2)).all()
 
 
 def test_an_input_keeps_its_area_on_uneven_times(tmp_path):
@@ -100,7 +120,6 @@ def test_an_input_keeps_its_area_on_uneven_times(tmp_path):
 REFUSED = {
     "too short.*Log a step": [HEADER, *rows()[:20]],
     "time goes back on line 42": [HEADER, *rows()[:40], *rows()],
-    "time jumps by .* on line 42": [HEADER, *rows(TIME + 100 * (K >= 40))],
     "more digits": [HEADER, *rows(TIME // 4)],
     "no column 'level'.*'depth'": ["time,heat,depth", *rows()],
     "several columns 'heat'": ["time,heat,heat,level", *rows(form="{0},{1},{1},{2}")],

@@ -20,6 +20,14 @@ from steadyhand.exports.onnx_file import onnx_files
 from steadyhand.exports.program import Interface, Label
 
 FORMATS, PRECISIONS = ("c", "onnx", "fmu"), ("float64", "float32")
+FUNNELS_IN_FLOAT32 = """\
+float32: the proof of rounding does not cover a controller with funnels, whose shield decides by \
+comparisons that a rounding could turn. There are three ways on:
+  - Export it in float64, which is certified. A processor with no double-precision unit runs that \
+in software, so time a step on your target.
+  - Narrow reference_min and reference_max until `steadyhand certify` proves the plant in a region \
+and not in funnels, and train again. That controller can be exported in float32.
+  - Add --force, for float32 files that say NOT CERTIFIED."""
 Check = Callable[[Path], Certificate]
 
 
@@ -71,6 +79,8 @@ def write_export(
 ) -> Exported:
     """`interface_of` is given the very controller that was checked."""
     saved, checksum, verdict = _checked(folder, options.force, check)
+    if options.float32 and saved.law.chain is not None and not options.force:
+        raise NotCertified(FUNNELS_IN_FLOAT32)
     interface, name = interface_of(saved), options.name
     if options.float32 and isinstance(verdict, Certificate):
         try:

@@ -37,9 +37,7 @@ from steadyhand.simulation.workload import workload
 MAX_STATES, MAX_SIGNALS, MAX_UNKNOWNS = 64, 8, 24
 MOST_SAMPLES, RESOLVED = 5000, 20  # in a fit, and in the core's response if a log is thinned
 HELD_OUT_SEED = MAX_SEED
-KEPT = (
-    "Training found nothing better for this machine than the old controller, whose weights are kept."
-)
+KEPT = "Training found nothing better for this machine than the old controller, whose weights are kept."
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

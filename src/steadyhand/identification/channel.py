@@ -49,6 +49,7 @@ class Channel:
             [self.step.ravel(), np.vstack([noise.slopes, 0 * noise.slopes])]
         )
         self._basis = orthonormal(self.weighted(self.nuisance))
+        self._pauses = [self._marks(pause) for pause in log.pauses(output)]
         self._known: dict[tuple, tuple[np.ndarray, list[np.ndarray]]] = {}
 
     @classmethod
@@ -67,6 +68,11 @@ class Channel:
 
     def both(self, signal: np.ndarray) -> np.ndarray:
         return np.stack([fftconvolve(self.noise.f, signal)[: len(signal)], signal])
+
+    def _marks(self, pause: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Signals that are 1 during a pause, and after it."""
+        begun, ended = np.arange(len(self.y)) >= np.array([[pause.start], [pause.stop]])
+        return self.both(1.0 * (begun & ~ended)), self.both(1.0 * ended)
 
     def weighted(self, columns: np.ndarray) -> np.ndarray:
         return columns[self._rows] * self._weights
@@ -101,8 +107,10 @@ class Channel:
         return Channel(self.log, self.output, simulated + v, noise)
 
     def columns(self, paths: Sequence[Path], at_rest: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The responses to the inputs, and to the first state."""
+        """The responses to the inputs, and to what is not known: the first state, and in each
+        pause the inputs and the state that they leave."""
         forced, free = [np.zeros((self.step.size, 0))], [np.zeros((self.step.size, 0))]
+        free += [after.ravel() for _, after in self._pauses]
         for path in paths:
             key = path.input, path.delay, at_rest, *(x.tobytes() for x in (path.a, path.b, path.c))
             if key not in self._known:
@@ -110,10 +118,11 @@ class Channel:
                     del self._known[next(iter(self._known))]
                 # Even from rest, the input that holds an integrator still is not known.
                 poles = path.poles[abs(path.poles) >= 1] if at_rest else path.poles
-                self._known[key] = (
-                    path.response(self.u[path.input]),
-                    free_responses(poles, np.diff(self.step, prepend=0)),
-                )
+                unknown = free_responses(poles, np.diff(self.step, prepend=0))
+                for during, after in self._pauses:
+                    unknown += free_responses(path.poles, np.diff(after, prepend=0))
+                    unknown.append(path.response(during)[:, 0])
+                self._known[key] = path.response(self.u[path.input]), unknown
             forced.append(self._known[key][0])
             free += self._known[key][1]
         return np.column_stack(forced), np.column_stack(free)

@@ -19,7 +19,8 @@ from steadyhand.identification.log import Log, read_log
 from steadyhand.identification.operating import control_period, noise_bounds, operating_point
 from steadyhand.identification.plant_file import plant_file
 from steadyhand.identification.ranges import MOST_GAIN_ERROR, Entry, uncertainty
-from steadyhand.identification.search import fit_output, thinned
+from steadyhand.identification.saturation import clipped, hidden_limits
+from steadyhand.identification.search import fit_output, score, thinned
 from steadyhand.identification.table import Column
 from steadyhand.plants import values
 from steadyhand.plants.linear import linear_plant
@@ -129,12 +130,20 @@ def identify(
 @threadpool_limits.wrap(1, "blas")  # on matrices this thin, threads only wait for each other
 def identified(log: Log, dt: float | None = None, name: str = "plant") -> Identification:
     excitation.require_movement(log)
-    thin = thinned(log)
+    thin, notes = thinned(log), list(log.notes)
     fits = [fit_output(thin, output) for output in range(len(log.outputs))]
     excitation.require_effects(thin, fits)
+    if np.isfinite(limits := hidden_limits(fits)).any():
+        again = [fit_output(clipped(thin, limits), output) for output in range(len(fits))]
+        if sum(map(score, again)) < sum(map(score, fits)) - excitation.LEAST_EVIDENCE:
+            log, thin, fits = clipped(log, limits), clipped(thin, limits), again
+            for side, j in np.argwhere(np.isfinite(limits)):
+                notes.append(
+                    f"{log.inputs[j].name} has no further effect {('below', 'above')[side]} about "
+                    f"{limits[side, j]:.3g}, so that is taken as the actuator's limit."
+                )
     entries, weights = uncertainty(fits)
     excitation.require_evidence(thin, entries)
-    notes = list(log.notes)
     if (used := len(thin.u) * thin.period / (len(log.u) * log.period)) < 0.95:
         notes.append(f"The fit is to the {used:.0%} of the log in which the inputs move most.")
     for signal, fit in zip(log.outputs, fits, strict=True):

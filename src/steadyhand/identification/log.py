@@ -8,15 +8,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.ndimage import median_filter, uniform_filter1d
+from scipy.ndimage import find_objects, label, uniform_filter1d
 
 from steadyhand.errors import InputError
-from steadyhand.identification import times
+from steadyhand.identification import sensors, times
 from steadyhand.identification.table import Column, Table
 from steadyhand.signals import Signal
 
 LEAST_ROWS, MAX_ROWS = 40, 2_000_000
-LONGEST_GAP = 0.2  # of the log
+LONGEST_GAP, SHORTENED = 0.2, 0.05  # of the log: a longer pause is cut to the second share
+LEAST_PAUSE, MOST_PAUSES = 10, 8  # in samples; and of those, the longest get a new state
 MOST_REPEATS = 0.2  # the share of rows that may have the time of the row before
 
 
@@ -44,6 +45,13 @@ class Log:
             for x in (self.y, self.seen.astype(float))
         )
         return dataclasses.replace(self, period=self.period * factor, u=u, y=y, seen=seen > 1e-6)
+
+    def pauses(self, output: int) -> list[slice]:
+        """The longest stretches with no sample. The plant may have done anything in them."""
+        gaps = [gap for (gap,) in find_objects(label(~self.seen[:, output])[0])]
+        gaps.sort(key=lambda gap: gap.start - gap.stop)
+        inner = (gap for gap in gaps if gap.start > 0 and gap.stop < len(self.seen))
+        return [gap for gap in inner if gap.stop - gap.start >= LEAST_PAUSE][:MOST_PAUSES]
 
     def busiest(self, count: int) -> Log:
         """The stretch of this many samples in which the least active input moves most."""
@@ -82,29 +90,28 @@ def read_log(
     values = _in_order(table, at, values.loc[at.index])
     at, signals = values.index.to_numpy(), [table.signal(column) for column in columns]
     period = _period(np.diff(at))
+    if (gaps := np.diff(at) > 3.5 * period).any():
+        notes.append(f"Gaps in time: {gaps.sum():,}.")
+    if (shorter := _shortened(at, period))[-1] < at[-1]:
+        notes.append(f"Long pauses are shortened, by {at[-1] - shorter[-1]:g} {unit}".strip() + ".")
+        values = values.set_axis(at := shorter)
     if not at[-1] / period < MAX_ROWS:
         raise InputError(f"{path} spans more than the limit of {MAX_ROWS:,} periods: cut it short")
+    for signal, missing in zip(signals, values[columns].isna().sum(), strict=True):
+        notes += [f"Rows with no number for {signal.name}: {missing:,}."] * bool(missing)
+    measured = [
+        _measured(values[column].dropna(), signal.name, notes)
+        for signal, column in zip(signals[m:], columns[m:], strict=True)
+    ]
+    if (slowest := max(_period(np.diff(one.index)) for one in measured)) > 1.5 * period:
+        notes.append(f"A sensor is slower than the log, so the period is {slowest:g}.")
+        period = slowest
     grid = np.arange(round(at[-1] / period) + 1) * period
-    u, y, seen, resolution = [], [], [], []
-    for k, (signal, column) in enumerate(zip(signals, columns, strict=True)):
-        series = values[column].dropna()
-        if k >= m and len(series) < LEAST_ROWS:
-            raise InputError(f"{signal.name} has only {len(series)} values in {path}")
-        if k >= m and (wild := _spikes(series.to_numpy())).any():
-            notes.append(f"Spikes in {signal.name} are left out: {wild.sum():,}.")
-            series = series[~wild]
-        if missing := values[column].isna().sum():
-            notes.append(f"Rows with no number for {signal.name}: {missing:,}.")
-        own, samples = series.index.to_numpy(), series.to_numpy()
-        if k < m:
-            u.append(_held(own, samples, grid))
-        else:
-            y.append(np.interp(grid, own, samples))
-            seen.append(np.isin(np.arange(len(grid)), np.round(own / period)))
-            steps = np.diff(np.unique(samples))
-            resolution.append(steps.min() if len(steps) else 0.0)
-    if (gaps := np.diff(at) > 3.5 * period).any():
-        notes.append(f"Gaps in time, over which each input is taken as held: {gaps.sum():,}.")
+    commands = (values[column].dropna() for column in columns[:m])
+    u = [_held(one.index.to_numpy(), one.to_numpy(), grid) for one in commands]
+    y = [np.interp(grid, one.index, one) for one in measured]
+    seen = [np.isin(np.arange(len(grid)), np.floor(one.index / period + 0.5)) for one in measured]
+    resolution = [min(np.diff(np.unique(one)), default=0.0) for one in measured]
     return Log(
         Path(path).name[:200],
         period,
@@ -117,6 +124,21 @@ def read_log(
         np.array(resolution),
         tuple(notes),
     )
+
+
+def _measured(series: pd.Series, name: str, notes: list[str]) -> pd.Series:
+    """Less the values that are no measurements. Each kind of those is added to the `notes`."""
+    for test, words in (
+        (sensors.stale, "Repeats of the last reading of {}"),
+        (sensors.spikes, "Spikes in {}"),
+        (sensors.out_of_range, "Readings of {} at the end of its sensor's range"),
+    ):
+        if (bad := test(series.to_numpy())).any():
+            notes.append(f"{words.format(name)} are left out: {bad.sum():,}.")
+            series = series[~bad]
+    if len(series) < LEAST_ROWS:
+        raise InputError(f"the log has only {len(series)} values of {name}: log a longer test")
+    return series
 
 
 def _in_order(table: Table, at: pd.Series, values: pd.DataFrame) -> pd.DataFrame:
@@ -140,12 +162,17 @@ def _in_order(table: Table, at: pd.Series, values: pd.DataFrame) -> pd.DataFrame
             f"many rows of {table.path} have the time of the row before, as line {steps.idxmin()} "
             "has: check --time, or save the times with more digits"
         )
-    if steps.max() > LONGEST_GAP * steps.sum():
-        raise InputError(
-            f"time jumps by {steps.max():g} on line {steps.idxmax()} of {table.path}, which is "
-            f"more than {LONGEST_GAP:.0%} of the log: cut the file there"
-        )
     return values.set_axis(at - at.iloc[0]).groupby(level=0).last()
+
+
+def _shortened(at: np.ndarray, period: float) -> np.ndarray:
+    """With whole periods taken out of each pause that is a good part of the log."""
+    steps = np.diff(at)
+    paused = steps > 2 * LEAST_PAUSE * period
+    logged = steps[~paused].sum()
+    longest = max(SHORTENED * logged, 2 * LEAST_PAUSE * period)
+    spare = np.floor((steps - longest) / period) * (paused & (steps > LONGEST_GAP * logged))
+    return at - period * np.append(0, spare.cumsum())
 
 
 def _period(steps: np.ndarray) -> float:
@@ -164,10 +191,3 @@ def _held(at: np.ndarray, values: np.ndarray, grid: np.ndarray) -> np.ndarray:
     knots = np.concatenate([[0.0], at[1:], [far]])
     area = np.append(0, np.cumsum((values - values[0]) * np.diff(knots)))
     return values[0] + np.diff(np.interp(edges, knots, area)) / period
-
-
-def _spikes(y: np.ndarray) -> np.ndarray:
-    """One or two samples that leap much further than the signal ever moves in a step."""
-    smooth = median_filter(y, 5, mode="mirror")
-    away = abs(y - smooth)
-    return away > max(3 * abs(np.diff(smooth)).max(), 10 * np.quantile(away, 0.9))

@@ -40,7 +40,10 @@ def operating_point(log: Log, fits: Sequence[Fit], entries: Sequence[Entry]) -> 
         unforced = log.y[:, i] - forced @ solution.gains
         level[i] = gain[i] @ (mean - log.u[0])
         if lasting[i]:
-            level[i] += orders[i] * np.polyfit(np.arange(len(unforced)), unforced, orders[i])[0]
+            # A pause may hide any move, so only the longest stretch without one is used.
+            cuts = sorted(end for gap in log.pauses(i) for end in (gap.start, gap.stop))
+            part = max(np.split(unforced, cuts)[::2], key=len)
+            level[i] += orders[i] * np.polyfit(np.arange(len(part)), part, orders[i])[0]
         else:
             level[i] += (unforced - free @ solution.start).mean()
     t, span = min(gain.shape), high - low
