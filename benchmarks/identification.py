@@ -2,8 +2,9 @@
 
 Each log goes to a plant file and its certified core, which then meets the true plant. The
 baseline is the core that is designed from the true model with no uncertainty at all, and the same
-period, noise and references, and any limits unless it integrates. With --train, every Nth plant is also trained, and the saved
-controller is simulated. A row is appended for each plant, so a stopped run goes on where it was.
+period, noise and references, and any limits unless it integrates. With --train, every Nth plant
+is also trained, and the saved controller is simulated. A row is appended for each plant, so a
+stopped run goes on where it was.
 """
 
 import argparse

@@ -79,7 +79,7 @@ def write_export(
 ) -> Exported:
     """`interface_of` is given the very controller that was checked."""
     saved, checksum, verdict = _checked(folder, options.force, check)
-    if options.float32 and saved.law.chain is not None and not options.force:
+    if options.float32 and not options.force and saved.kind == "loop" and saved.law.chain:
         raise NotCertified(FUNNELS_IN_FLOAT32)
     interface, name = interface_of(saved), options.name
     if options.float32 and isinstance(verdict, Certificate):

@@ -37,7 +37,7 @@ from steadyhand.simulation.workload import workload
 MAX_STATES, MAX_SIGNALS, MAX_UNKNOWNS = 64, 8, 24
 MOST_SAMPLES, RESOLVED = 5000, 20  # in a fit, and in the core's response if a log is thinned
 HELD_OUT_SEED = MAX_SEED
-KEPT = "Training found nothing better for this machine than the old controller, whose weights are kept."
+KEPT = "Training found nothing better for this machine, so the old run's weights are kept."
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -62,12 +62,11 @@ class Adaptation:
         lines = [*(f"WARNING: {text}" for text in self.warnings), "The log shows:"]
         lines += [f"  - {finding}." for finding in self.findings]
         lines.append(f"The certificate {kept} the plants that fit the log.")
-        lines.append(
-            KEPT
-            if self.kept_old_weights
-            else f"Simulated on those, the error is {self.set_point_ratio:.2f} of the old controller's "
+        ratios = (
+            f"Simulated on those, the error is {self.set_point_ratio:.2f} of the old controller's "
             f"on set-points, and {self.load_ratio:.2f} on a change of load."
         )
+        lines.append(KEPT if self.kept_old_weights else ratios)
         return "\n".join(lines)
 
 
@@ -124,10 +123,10 @@ def adapt(
         write_report(Path(out), start, KEPT)
     elif shortfall:
         raise PoorResult(shortfall)
-    ratios = [_ratio(trial, law, before.law, kind, 0) for kind in (SET_POINTS, LOAD_CHANGE)]
-    if narrow and ratios[0] > 1:
+    moves, loads = (_ratio(trial, law, before.law, kind, 0) for kind in (SET_POINTS, LOAD_CHANGE))
+    if narrow and moves > 1:
         warnings.append("The new controller follows set-points no better than the old one.")
-    return Adaptation(Path(out), tuple(findings), tuple(warnings), narrow, *ratios, unchanged)
+    return Adaptation(Path(out), tuple(findings), tuple(warnings), narrow, moves, loads, unchanged)
 
 
 def _no_worse(task: Task, new: Law, old: Law) -> bool:

@@ -109,8 +109,8 @@ class Channel:
     def columns(self, paths: Sequence[Path], at_rest: bool) -> tuple[np.ndarray, np.ndarray]:
         """The responses to the inputs, and to what is not known: the first state, and in each
         pause the inputs and the state that they leave."""
-        forced, free = [np.zeros((self.step.size, 0))], [np.zeros((self.step.size, 0))]
-        free += [after.ravel() for _, after in self._pauses]
+        none = np.zeros((self.step.size, 0))
+        forced, free = [none], [none, *(after.ravel() for _, after in self._pauses)]
         for path in paths:
             key = path.input, path.delay, at_rest, *(x.tobytes() for x in (path.a, path.b, path.c))
             if key not in self._known:

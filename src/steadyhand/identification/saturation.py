@@ -26,7 +26,8 @@ def hidden_limits(fits: Sequence[Fit]) -> np.ndarray:
         found, trial, values = limits.copy(), fits, np.unique(u)
         ends = np.percentile(u, [[0, 50], [100, 50]])
         for turn in range(ROUNDS * (len(values) > 2 * LEAST_BEYOND)):
-            best, evidence = _best_pair(trial, j, u, *np.linspace(*ends.T, LEVELS).T)
+            lows, highs = np.linspace(ends[:, 0], ends[:, 1], LEVELS).T
+            best, evidence = _best_pair(trial, j, u, lows, highs)
             if evidence < (1 if turn else LEAST_EVIDENCE):
                 break
             beyond = np.array([np.sum(values < best[0]), np.sum(values > best[1])])
