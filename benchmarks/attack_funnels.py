@@ -62,7 +62,7 @@ def case_of(seed):
         force = stiffness * BENDS[bend](xp, x[0]) + gain * (1 + tilt * x[0]) * (
             x[-1] if lagged else u
         )
-        rates = [force] if order == 1 else [x[1], force - damping * x[1]]
+        rates = [force] if order == 1 else [x[1] + crossed * gain * u, force - damping * x[1]]
         return xp.stack(rates + [(u - x[-1]) / lag] * lagged)
 
     def model(x, u, p):
@@ -86,6 +86,8 @@ def case_of(seed):
     delays = [name for name in chosen if name in ("delay", "uncertain delay", "jitter")]
     chosen = [name for name in chosen if name not in delays[1:]]
     keys = {key: value for name in chosen for key, value in extras[name][1].items()}
+    # The input's uncertain gain also acts on the first state, so its errors have one direction.
+    crossed = 0.15 * ("measure" in keys and not lagged and seed % 2)
     others = n - 1 - ("measure" in keys)
     for key, free in (("y_min", -np.inf), ("y_max", np.inf)):
         keys[key] = [keys.get(key, free)] + [free] * others
@@ -107,7 +109,7 @@ def case_of(seed):
         **keys,
     )
     kind = [f"{n} states", bend, *["unstable"] * bool(stiffness > 0), *["discrete"] * discrete]
-    return Case(plant, change, kind + chosen)
+    return Case(plant, change, kind + chosen + ["input on two states"] * bool(crossed))
 
 
 class TruePlant:

@@ -3,7 +3,9 @@
 `PLANTS[name](**changes)` builds one. The first four measure their whole state.
 """
 
+import runpy
 from functools import partial
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,16 +13,8 @@ import numpy as np
 from steadyhand import linear_plant, nonlinear_plant
 
 GRAVITY = 9.81
-
-
-def tank_rates(state, coolant, p):
-    """PC-Gym's exothermic stirred tank, in minutes. Flow over volume is 1."""
-    concentration, temperature = state
-    reaction = p["k0"] * jnp.exp(-8750 / temperature) * concentration
-    heat_capacity = 1000 * 0.239
-    cooling = p["UA"] / (100 * heat_capacity) * (coolant[0] - temperature)
-    warming = 350 - temperature + 5e4 / heat_capacity * reaction + cooling
-    return jnp.array([1 - concentration - reaction, warming])
+EXAMPLES = Path(__file__).parent.parent / "examples"
+tank_rates = runpy.run_path(str(EXAMPLES / "stirred_tank.py"))["rates"]
 
 
 def levitation_rates(state, current, p):

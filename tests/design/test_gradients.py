@@ -10,12 +10,14 @@ SINGLE = {"numerator": [1], "denominator": [1, 2, 1], "delay": 0.5, "gain_error"
 COUPLED = {"A": [[-1, 0.5], [0.2, -2]], "B": [[1, 0.3], [-0.4, 1]], "delay": 0.1}
 
 
-@pytest.mark.parametrize("keys", [SINGLE, COUPLED])
-def test_the_gradient_of_the_cost_is_its_finite_difference(keys):
+@pytest.mark.parametrize(("keys", "exposure"), [(SINGLE, 0), (COUPLED, 0), (COUPLED, 1000)])
+def test_the_gradient_of_the_cost_is_its_finite_difference(keys, exposure):
     plant = steadyhand.linear_plant(**keys, dt=0.1, reference_min=-1, reference_max=1)
     search = Search(plant, choose_partition(plant), hurry=True)
     search.run()
     tuned = search.found[-1]
+    tuned = tuned.of(tuned.trial.problem.exposed(exposure), tuned.structure)
+    assert (tuned.trial.cost > search.found[-1].trial.cost + 0.1) == bool(exposure)
     coordinates = Coordinates(tuned, search.partition)
     by_cost, by_excess = tuned.trial.gradients(coordinates.changes(tuned, coordinates.origin))
     inside = (coordinates.limits[0] < coordinates.origin - 0.01) & (

@@ -8,10 +8,12 @@ import steadyhand
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.proof import SlopeBox
 from steadyhand.controller import law as control
+from steadyhand.design.analysis.margins import at_shares
 from steadyhand.design.analysis.prove import prove
 from steadyhand.design.design import design
 from steadyhand.design.equip import equip
-from steadyhand.design.synthesis.smoothing import smoothed
+from steadyhand.design.synthesis.leads import Leads
+from steadyhand.design.synthesis.smoothing import linear_runs, smoothed
 from steadyhand.runs import saved
 from steadyhand.simulation.task import Task
 
@@ -27,7 +29,7 @@ def test_an_integrator_keeps_its_best_tuning_through_its_limits(tmp_path):
     free = design(Task(steadyhand.linear_plant(**keys)), grow=False)
     plant = steadyhand.linear_plant(**keys, u_min=-0.5, u_max=0.8)
     found = equip(design(Task(plant), grow=False), residual=True)
-    assert found.detuning == 0 and found.description["kp"] == free.description["kp"]
+    assert all(found.description[gain] == free.description[gain] for gain in ("kp", "ki"))
     assert found.law.residual.cap > 0.5 and "saturation" in found.task.kinds
     saved.save(tmp_path, found, found.law)
     words = repr(steadyhand.check(tmp_path))
@@ -80,3 +82,27 @@ def test_a_filter_on_the_references_is_two_lags_and_nothing_else():
         assert filtered == pytest.approx(plain)
     proof = prove(plant, laws[1], SlopeBox.around_pi(1, 0.01))
     assert verify(plant, laws[1], proof).offset_free.all()
+
+
+def test_leads_are_their_formula_and_keep_the_integrator():
+    plant = steadyhand.linear_plant(**KEYS, A=-1, B=1, u_min=-1, u_max=1, pi={"kp": 2, "ki": 3})
+    law, rng = pi_law(plant, [[2]], [[3]]), np.random.default_rng(0)
+    rates, gains, first = np.array([1, 0.3]), np.array([2, -0.5]), np.array([0.3])
+    laws, lags = (law, Leads(rates, gains[:, None]).on(law)), np.full(2, 0.3)
+    states = [control.start(np, one, first, first) for one in laws]
+    for y, r in rng.normal(size=(50, 2, 1)) / 5:
+        states[0], plain = control.step(np, laws[0], states[0], y, r + gains @ (r - lags))
+        states[1], led = control.step(np, laws[1], states[1], y, r)
+        lags = lags + rates * (r - lags)
+        assert led == pytest.approx(plain)
+    proof = prove(plant, laws[1], SlopeBox.around_pi(1, 0.01))
+    assert verify(plant, laws[1], proof).offset_free.all()
+
+
+def test_a_core_that_saturates_follows_a_ramp_with_its_leads():
+    plant = steadyhand.linear_plant(**KEYS, A=0, B=1, delay=0.2, load=0.1, u_min=-1, u_max=1)
+    found = design(Task(plant), grow=False)
+    ramp = [(np.array([[0.002 * k]]), 0.0) for k in range(200)]
+    *_, (y, _) = linear_runs(plant, [at_shares(plant, np.array([0.5]))], found.law, ramp)
+    lag = (np.array(found.description["kp"]) - found.description["kr"]) / found.description["ki"]
+    assert abs(ramp[-1][0] - y) < 0.25 * 0.02 * lag  # at 0.02 a second

@@ -40,7 +40,10 @@ DELAYS = {
 @cache
 def plant_of(force, discrete=False, delay=None):
     """A mass on a spring whose force is `force`."""
-    rates = {"x": "v", "v": f"{force} - v / 2 + k * u"}
+    return plant_with({"x": "v", "v": f"{force} - v / 2 + k * u"}, discrete, delay)
+
+
+def plant_with(rates, discrete=False, delay=None):
     if discrete:
         model = {"next": {name: f"{name} + {DT} * ({rate})" for name, rate in rates.items()}}
     else:
@@ -175,7 +178,31 @@ def test_the_corners_hold_the_funnels_image_and_the_prediction_its_error(case):
 
     ages, z = delayed(plant, drawn(spread_of(backup), rng), rng)
     errors = path(plant, rest, z, ages)[-1] - z[:, : d + 1] @ local.step[0, :, : d + 1].T
-    assert 0.2 < use_of(errors - local.offset, backup.misprediction(np.array([[0.2]]))[0]) <= 1
+    ways = backup.misprediction(np.array([[0.2]]))[0]
+    assert all(0.2 < use_of(errors - local.offset, columns) <= 1 for columns in ways)
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+def test_one_uncertain_gain_on_two_states_keeps_its_direction(discrete):
+    rates = {"x": "v + k * u / 2", "v": "k * u - x"}
+    plant, rng = plant_with(rates, discrete), np.random.default_rng(3)
+    rest, backup = around(plant, 0.1)
+    backup, step = backup._replace(slide=0 * backup.slide), backup.local.step[0]
+
+    def errors(z):
+        return path(plant, rest, z, [0] * PARTS)[-1] - z[:, :3] @ step[:, :3].T
+
+    z, columns = drawn(spread_of(backup), rng), backup.misprediction(np.array([[0.2]]))[0]
+    assert 0.9 < use_of(errors(z) - backup.local.offset, columns[1]) <= 1
+    boxed, directed = abs(np.array([step[1, 2], -step[0, 2]]) @ columns[:, 0]).sum(axis=-1)
+    assert directed < 0.02 * boxed
+
+    # Two runs under the backup, with the same load and gain.
+    z = drawn(backup.under_backup(backup.funnel), rng)
+    gap = drawn(backup.under_backup(backup.funnel), rng) * [1, 1, 1, 0, 0]
+    columns = backup.drift(backup.funnel, np.array([0.9]))[1]
+    for way in columns:
+        assert 0.5 < use_of(errors(z + gap / 2) - errors(z - gap / 2), way) <= 1
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "sqrt", "sin", "cos", "tanh", "atan", "abs"])

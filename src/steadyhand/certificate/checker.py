@@ -14,6 +14,7 @@ from steadyhand.certificate.funnels.checker import verify_chain
 from steadyhand.certificate.funnels.proof import Chained
 from steadyhand.certificate.impulse import peak_bounds
 from steadyhand.certificate.inequality import require_dissipation, signal_bounds
+from steadyhand.certificate.integrators import summed_to_zero
 from steadyhand.certificate.loop import (
     Loop,
     Surroundings,
@@ -173,9 +174,7 @@ def offset_free(plant: Plant, law: Law, proof: Proof) -> np.ndarray:
     for members in map(proof.partition.members, range(len(proof.blocks))):
         followed = references(plant, members)
         own = gains[np.ix_(members.controller[integrating[members.controller]], followed)]
-        summed = own.any(axis=0)
-        if summed.any() and np.linalg.matrix_rank(own) == summed.sum():
-            result[followed] = summed
+        result[followed] = summed_to_zero(own)
     return result
 
 

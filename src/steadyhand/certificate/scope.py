@@ -69,7 +69,7 @@ class Regional(msgspec.Struct, frozen=True, eq=False, tag="regional"):
     def bounds(self, plant: Plant, law: Law) -> dict[str, np.ndarray]:
         bounds = {"x": self.state, "applied": self.input, "wanted": plant.headroom}
         if law.rate_limit is not None:
-            bounds["move"] = np.where(law.rate_limit.leak < 1, law.rate_limit.knee, np.inf)
+            bounds["move"] = law.rate_limit.free_move
         if plant.has_output_limits:
             box = plant.output_box
             bounds["y"] = np.minimum(box.high - plant.y_point, plant.y_point - box.low)

@@ -36,6 +36,11 @@ def clip(xp: Namespace, value: Array, low: Array, high: Array) -> Array:
     return xp.minimum(xp.maximum(value, low), high)
 
 
+def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Each matrix times its vector."""
+    return (matrices @ vectors[..., None])[..., 0]
+
+
 def columns(table: Array, indices: Array) -> Array:
     """`table[..., indices]` for each vector of whole numbers on the last axis of `indices`."""
     if hasattr(indices, "look_up"):

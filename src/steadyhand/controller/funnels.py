@@ -114,7 +114,7 @@ Table = TypeVar("Table", Funnels, Cores)
 def start(xp: Namespace, chain: Chain, output: Array) -> Governor:
     """With no funnel yet. The observer starts from the rest at the tracked `output`."""
     w = _in_range(xp, chain.funnels, output[..., None])
-    index = _cell_of(xp, chain.funnels, w)
+    index = cell_of(xp, chain.funnels, w)
     rest = _rest(_picked(chain.funnels, index), w)[..., : len(chain.settings.correction), 0]
     zero = xp.zeros_like(output[..., :1])
     offset = zero * np.zeros(
@@ -126,7 +126,7 @@ def start(xp: Namespace, chain: Chain, output: Array) -> Governor:
 def rest_at(xp: Namespace, chain: Chain, output: Array) -> Array:
     """[X; u] of the middle plant, at rest on the reference that is nearest to `output`."""
     w = _in_range(xp, chain.funnels, output[..., None])
-    return _rest(_picked(chain.funnels, _cell_of(xp, chain.funnels, w)), w)[..., 0]
+    return _rest(_picked(chain.funnels, cell_of(xp, chain.funnels, w)), w)[..., 0]
 
 
 def plan(
@@ -145,7 +145,7 @@ def plan(
     x = before.predicted + (y - before.predicted.dot(settings.sensor.T)).dot(settings.correction.T)
     state = xp.concatenate([x, past[..., : d - n]], axis=-1)[..., None]
     last, r = (_in_range(xp, funnels, each[..., None]) for each in references)
-    cell = _cell_of(xp, funnels, r)
+    cell = cell_of(xp, funnels, r)
     core, home = _picked(cores, cell), _picked(funnels, cell)
     given = map(chain.decided, (state, output[..., None], r))
     index, w, lost = _govern(xp, chain, before, home, *given)
@@ -239,7 +239,7 @@ def _govern(
     held = _picked(funnels, index)
     lost = (before.lost[..., None] > 0) | ~_within(_gap(held, state, w), 1 + held.margin)
     w = xp.where(lost, _in_range(xp, funnels, output), w)
-    index = xp.where(lost, _cell_of(xp, funnels, w), index)
+    index = xp.where(lost, cell_of(xp, funnels, w), index)
 
     def distance(these: Funnels, governed: Array) -> Array:
         """On an edge, r's own cell counts as the nearer."""
@@ -290,7 +290,7 @@ def _in_range(xp: Namespace, funnels: Funnels, w: Array) -> Array:
     return clip(xp, w, funnels.low[:, :1], funnels.high[:, -1:])
 
 
-def _cell_of(xp: Namespace, funnels: Funnels, w: Array) -> Array:
+def cell_of(xp: Namespace, funnels: Funnels, w: Array) -> Array:
     indices = np.arange(float(funnels.low.shape[-1]))[None]
     return _best(xp, -_sum(abs(w - clip(xp, w, funnels.low, funnels.high))), indices)[0]
 

@@ -18,6 +18,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from steadyhand.controller import funnels
 from steadyhand.controller.arrays import Array, LinearMap, Namespace, clip
 from steadyhand.controller.funnels import Chain, Governor, Plan
@@ -68,6 +70,11 @@ class RateLimit(NamedTuple):
 
     leak: Array
     knee: Array
+
+    @property
+    def free_move(self) -> np.ndarray:
+        """The largest that passes unchanged."""
+        return np.where(self.leak < 1, self.knee, np.inf)
 
 
 class Wrap(NamedTuple):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import islice
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -35,13 +35,14 @@ from steadyhand.design.synthesis.saturating import Choice, confine, confined_cor
 from steadyhand.design.synthesis.search import Search
 from steadyhand.design.synthesis.trial import UNSTABLE
 from steadyhand.errors import NotCertified
-from steadyhand.plants.intervals import Interval, around, within
+from steadyhand.plants.intervals import Interval, around
 from steadyhand.plants.models import LinearModel, is_large
 from steadyhand.simulation.task import Task
 
 CHEAP = 0.15  # of merit: a detuning that is accepted at once
-DEAR = 0.8  # and one at which quieter tunings are tried too
-Given = TypeVar("Given")
+SLOWER = 0.05  # and what a filter on the references may add to it
+DEAR = 0.8  # a detuning at which quieter tunings are tried too
+Given = TypeVarTuple("Given")
 Result = TypeVar("Result")
 
 
@@ -68,63 +69,109 @@ class Designer:
     """Tunes once, and then offers a design for each kind of proof that it finds."""
 
     def __init__(self, task: Task, partition: Partition, grow: bool, hurry: bool) -> None:
-        self.task, self.plant, self.partition, self.grow = task, task.plant, partition, grow
-        self.search, self.hurry = Search(task.plant, partition, hurry), hurry
-        self.failures: list[NotCertified] = []
-        given = task.plant.controller
-        self.own = self.search.judge(own_structure(task.plant, given)) if given else None
-        if self.own is None:
-            self.search.run()
-        elif self.own.merit >= UNSTABLE and (why := instability(task.plant, own_law(task.plant))):
-            raise Unstable(why)
+        self.task, self.plant, self.partition = task, task.plant, partition
+        self.grow, self.hurry, self.failures = grow, hurry, list[NotCertified]()
+        self.own: Tuned | None = None
+        if given := task.plant.controller:
+            self.own = self.search.judge(own_structure(task.plant, given))
+            if self.own.merit >= UNSTABLE and (why := instability(task.plant, own_law(task.plant))):
+                raise Unstable(why)
+
+    @cached_property
+    def search(self) -> Search:
+        search = Search(self.plant, self.partition, self.hurry)
+        if not self.plant.controller:
+            search.run()
+        return search
 
     def designs(self) -> Iterator[Design | None]:
-        """The strongest claim first. The last ones let the state leave the plant's box."""
-        plant, attempt = self.plant, self._attempt
-        boxed = bool(np.isfinite([plant.state_box.low, plant.state_box.high]).any())
-        free = attempt(self.held, Global()) if may_be_global(plant) else None
-        kept = None
-        if free and not (boxed or plant.has_output_limits):
-            yield attempt(self.finished, free)
-            if self.hurry:
-                return
-        elif free and plant.unmodelled is None:
-            kept = self._confined(free, plant.state_box, everywhere=True)
-            if kept and self._detuning(kept) < CHEAP:
-                yield attempt(self.finished, kept)
-        if isinstance(plant.model, LinearModel) and not (
-            plant.limited.any() or plant.has_output_limits
-        ):
-            return  # a region would need the same cells
-        chained = functools.cache(lambda: attempt(chain_design, self.task))
-        funnels = self.own is None and not self.hurry and not beyond_funnels(plant)
-        if funnels and needs_governor(plant):
-            yield chained()
-        if plant.unmodelled is None:
-            choices = [one for one in (kept, attempt(self._inside, plant.state_box)) if one]
-            for choice in sorted(choices, key=lambda one: one.merit - CHEAP * (one is kept)):
-                if funnels and self._detuning(choice) >= CHEAP:
-                    yield chained()
-                yield attempt(self.finished, choice)
-        if funnels:
-            yield chained()
-        unboxed = None
-        if boxed and free and not plant.has_output_limits:
-            unboxed = attempt(self.finished, free)
-        if boxed and not unboxed and plant.unmodelled is None:
-            wider = attempt(self._inside, around(np.full(len(plant.x_point), np.inf)))
-            unboxed = wider and attempt(self.finished, wider)
-        self.search.hurry = self.hurry or unboxed is not None
-        for scope in islice(ellipsoids(plant), 1 if self.search.hurry else None):
-            held = attempt(self.held, scope)
-            if found := held and attempt(self.finished, held):
-                yield found
-                break
-        yield unboxed
+        for attempt in self._attempts():
+            yield from attempt()
 
-    def _attempt(self, step: Callable[[Given], Result], given: Given) -> Result | None:
+    def _attempts(self) -> list[Callable[[], Iterable[Design | None]]]:
+        """The strongest claim first. The last ones let the state leave the plant's box."""
+        plant = self.plant
+        linear = isinstance(plant.model, LinearModel)
+        if linear and not (plant.limited.any() or plant.has_output_limits):
+            return [self._everywhere]  # a region would need the same cells
+        if self.hurry and not self._bounded and self._free:
+            return [self._everywhere]
+        middle = [self._as_tuned, self._in_funnels, self._detuned]
+        if needs_governor(plant):
+            middle = [self._in_funnels, self._as_tuned, self._detuned]
+        return [self._everywhere, *middle, self._in_ellipsoid, lambda: [self._unboxed]]
+
+    def _everywhere(self) -> Iterator[Design | None]:
+        if self._free and not self._bounded:
+            yield self._attempt(self.finished, self._free)
+        elif self._kept and self._detuning(self._kept) < CHEAP:
+            yield self._attempt(self.finished, self._kept)
+
+    def _as_tuned(self) -> Iterator[Design | None]:
+        for one in filter(self._cheap, self._regions(self._best_region)):
+            yield self._attempt(self.finished, one)
+
+    def _in_funnels(self) -> Iterator[Design | None]:
+        if self.own is None and not self.hurry and not beyond_funnels(self.plant):
+            yield self._attempt(chain_design, self.task)
+
+    def _detuned(self) -> Iterator[Design | None]:
+        found = self._inside(self.plant.state_box, self._best_region)
+        for one in self._regions(found):
+            if not (self._cheap(one) and (one is self._kept or one is self._best_region)):
+                yield self._attempt(self.finished, one)
+
+    def _in_ellipsoid(self) -> Iterator[Design]:
+        self.search.hurry = self.hurry or self._unboxed is not None
+        for scope in islice(ellipsoids(self.plant), 1 if self.search.hurry else None):
+            held = self._attempt(self.held, scope)
+            if found := held and self._attempt(self.finished, held):
+                yield found
+                return
+
+    @property
+    def _boxed(self) -> bool:
+        return bool(np.isfinite([self.plant.state_box.low, self.plant.state_box.high]).any())
+
+    @property
+    def _bounded(self) -> bool:
+        return self._boxed or self.plant.has_output_limits
+
+    @cached_property
+    def _free(self) -> Choice | None:
+        """A core that contracts everywhere."""
+        return self._attempt(self.held, Global()) if may_be_global(self.plant) else None
+
+    @cached_property
+    def _kept(self) -> Choice | None:
+        """That core, with its runs bounded inside the plant's box and limits."""
+        if not (self._free and self._bounded and self.plant.unmodelled is None):
+            return None
+        return self._confined(self._free, self.plant.state_box, everywhere=True)
+
+    @cached_property
+    def _best_region(self) -> Choice | None:
+        return self._with_best(self.plant.state_box)
+
+    def _regions(self, found: Choice | None) -> list[Choice]:
+        """With `_kept`, the better first."""
+        both = filter(None, (self._kept, found))
+        return sorted(both, key=lambda one: one.merit - CHEAP * (one is self._kept))
+
+    @cached_property
+    def _unboxed(self) -> Design | None:
+        plant, found = self.plant, None
+        if self._boxed and self._free and not plant.has_output_limits:
+            found = self._attempt(self.finished, self._free)
+        if self._boxed and not found:
+            everywhere = around(np.full(len(plant.x_point), np.inf))
+            wider = self._inside(everywhere, self._with_best(everywhere))
+            found = wider and self._attempt(self.finished, wider)
+        return found
+
+    def _attempt(self, step: Callable[[*Given], Result], *given: *Given) -> Result | None:
         try:
-            return step(given)
+            return step(*given)
         except NotCertified as failure:
             self.failures.append(failure)
             return None
@@ -140,11 +187,20 @@ class Designer:
             active = reshaped(active, core.law, box)
         return Choice(core.tuned, core.law, active)
 
-    def _inside(self, states: Interval) -> Choice:
-        """A core whose runs keep to these states, through the limits."""
-        plant, outer, found = self.plant, outer_box(self.plant, states), list[Choice]()
+    def _with_best(self, states: Interval) -> Choice | None:
+        """One of the best tunings, with runs that keep to these states, through the limits."""
+        if self.plant.unmodelled is not None:
+            return None
         tunings = [self.own] if self.own else self.search.preferred()
-        found += filter(None, [confined_core(plant, tunings, outer, self.hurry)])
+        outer = outer_box(self.plant, states)
+        return self._attempt(confined_core, self.plant, tunings, outer, self.hurry)
+
+    def _inside(self, states: Interval, best: Choice | None) -> Choice | None:
+        """The `best`, or a gentler core where that costs less."""
+        return None if self.plant.unmodelled else self._attempt(self._gentler, states, best)
+
+    def _gentler(self, states: Interval, best: Choice | None) -> Choice:
+        plant, outer, found = self.plant, outer_box(self.plant, states), [best] if best else []
         for gentler in () if self.own else quieter(self.search):
             if found and self._detuning(found[-1]) < DEAR:
                 break
@@ -176,6 +232,10 @@ class Designer:
         stable = (one for one in [self.own, *self.search.found] if one and one.merit < UNSTABLE)
         return min(stable, key=lambda one: one.merit, default=None)
 
+    def _cheap(self, choice: Choice) -> bool:
+        """Whether funnels could gain little on it. A filter's lag costs ramps more than steps."""
+        return self._detuning(choice) < CHEAP and (choice.rate is None or choice.slower < SLOWER)
+
     def _detuning(self, choice: Choice) -> float:
         return max(choice.merit - self._best.merit, 0.0) if self._best else 0.0
 
@@ -188,13 +248,10 @@ class Designer:
         description = choice.tuned.structure.describe(plant)
         if choice.rate is not None:
             description["reference_filter_time"] = plant.dt / choice.rate
+        description |= choice.leads.described(plant) if choice.leads else {}
         if not self.hurry:
             description["margins"] = figures(plant, law, proof.box, assessment)
-        scope, detuning = proof.scope, self._detuning(choice)
-        states = Interval(*scope.state) if isinstance(scope, Confined) else around(np.inf)
-        keeps = scope.anchored or bool(within(states, plant.state_box).all())
-        task = within_scope(self.task, law, scope)
-        return Design(task, law, proof, description, detuning * scope.has_region, keeps)
+        return Design(within_scope(self.task, law, proof.scope), law, proof, description)
 
 
 def _block_by_block(task: Task, partition: Partition) -> Design:

@@ -16,8 +16,6 @@ class Design:
     law: Law
     proof: Proof
     description: dict[str, object]  # the structure and its gains, as plain data
-    detuning: float = 0.0  # in a region: the core's merit, less that of the best unproved tuning
-    keeps_box: bool = True  # whether the state is proved to stay within state_min and state_max
 
 
 def within_scope(task: Task, law: Law, scope: Scope) -> Task:

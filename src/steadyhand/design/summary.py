@@ -57,6 +57,12 @@ def _gains(plant: Plant, design: dict[str, Any]) -> Iterator[str]:
             "The references first pass two lags of "
             f"{design['reference_filter_time']:.3g} {plant.time_unit} each. Loads meet no such lag."
         )
+    if "lead_times" in design:
+        yield (
+            "In place of r the core follows r + sum c T s r / (T s + 1), with T = "
+            f"{_numbers(design['lead_times'])} {plant.time_unit} and c = "
+            f"{_numbers(design['lead_gains'])}."
+        )
     if "A" in design:
         yield (
             f"u = C x + D v + ki integral(r - y) and x+ = A x + B v, with v = [y; r; d] and ki = "

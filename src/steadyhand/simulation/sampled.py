@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from steadyhand.controller.arrays import times
 from steadyhand.plants.exponential import exponential
 from steadyhand.plants.models import LinearModel, NonlinearModel
 from steadyhand.plants.plant import Plant
@@ -43,11 +44,11 @@ def equilibrium(
     itself = np.eye(len(rows), n + m) * (plant.discrete & (rows < n))[:, None]
     if isinstance(model, LinearModel):
         jacobian, entry = np.split(_matrices(plant, factors)[:, rows], [n + m], axis=-1)
-        jacobian, target = jacobian - itself, target - _times(entry, disturbance)
+        jacobian, target = jacobian - itself, target - times(entry, disturbance)
 
     def value(point: np.ndarray) -> np.ndarray:
         if not isinstance(model, NonlinearModel):
-            return _times(jacobian, point)
+            return times(jacobian, point)
         found = model.graph.evaluate(np, [*(point + model.point[: n + m]).T, *factors.T])
         origin = np.append(model.point[:n] * plant.discrete, plant.y_point)
         return (np.stack(np.broadcast_arrays(*found), -1) - origin)[:, rows] - point @ itself.T
@@ -59,7 +60,7 @@ def equilibrium(
             nudges = np.diag(1e-7 * (1 + abs(model.point[: n + m])))
             jacobian = np.stack([(value(point + h) - now) / h.sum() for h in nudges], axis=-1)
         point = point + _least_norm(np.nan_to_num(jacobian, posinf=0, neginf=0), target - now)
-    terms = _times(abs(jacobian), abs(point)) + abs(target)
+    terms = times(abs(jacobian), abs(point)) + abs(target)
     slack = 1e-5 * terms + 1e-9 * terms.max(axis=-1, keepdims=True)
     found = (abs(value(point) - target) <= slack).all(axis=-1, keepdims=True)
     point = np.where(found, point, 0.0)
@@ -82,8 +83,4 @@ def _least_norm(matrix: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     scaled = matrix * rows[..., None] * columns[:, None]
     normal = scaled @ scaled.swapaxes(1, 2) + 1e-13 * np.eye(rows.shape[-1])
     solved = np.linalg.solve(normal, (rows * wanted)[..., None])[..., 0]
-    return columns * _times(scaled.swapaxes(1, 2), solved)
-
-
-def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    return (matrices @ vectors[..., None])[..., 0]
+    return columns * times(scaled.swapaxes(1, 2), solved)

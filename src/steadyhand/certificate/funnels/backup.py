@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steadyhand.certificate.funnels.expansion import Spread, times
+from steadyhand.certificate.funnels.expansion import Spread
 from steadyhand.certificate.funnels.local import Layout, Local, Remainder, remainder, variation
+from steadyhand.controller.arrays import times
 
 SHRINKS, ROUNDS = 6, 2  # in which the attractor narrows: as a copy of the funnel, and then freely
 
@@ -86,9 +87,9 @@ class Backup(NamedTuple):
 
         Their estimates' errors differ by at most `unseen`. The second order differs by
         sum_j (F_j z) M_j dz + (F_j dz) M_j z, with z midway. Also returns the columns by which
-        the gap in x+ differs from the tangent's.
+        the gap in x+ differs from the tangent's, in the two ways of `misprediction`.
         """
-        n, d, local, spread = self.at.n, self.at.d, self.local, self.under_backup(states)
+        n, local, spread = self.at.n, self.local, self.under_backup(states)
         gap = self.under_backup(self.funnel)
         gap = Spread(gap.ball, gap.box[..., : self.sliding.start])
         slopes, reach = variation(local, spread), gap.reach(local.factors)
@@ -100,18 +101,21 @@ class Backup(NamedTuple):
         ball, box = (metric @ steps @ part[..., None, :, :] for part in gap)
         growth = image(ball, joined([box, metric @ rest[..., None, :, :]]), decay[..., None])
         bent = Spread(*(part[..., None, :, :] for part in gap)).reach(bends).max(axis=-2)
-        return growth, joined([rest, bent[..., None] * np.eye(d, n)])[..., :n, :]
+        directed = local.directed(spread.reach(local.factors), gap)
+        return growth, joined([rest[..., :n, :], _either(bent[..., :n], directed)])
 
     def misprediction(self, reach: np.ndarray) -> tuple[np.ndarray, Remainder]:
-        """The columns of the next x's error, were x known; and the remainder behind them."""
+        """The columns of the next x's error, were x known; and the remainder behind them.
+
+        The first axis has two ways to bound the second order. Each is a bound by itself.
+        """
         at, local, spread = self.at, self.local, self.under_any(reach)
         left, held = remainder(local, spread), local.step[..., at.d + at.m :] * at.held
         each = Spread(*(part[..., None, :, :] for part in spread)).reach(local.bends)
-        bent = (spread.reach(local.factors)[..., None] * each).sum(axis=-2)
-        columns = joined(
-            [held, local.pushes(*left.sizes[:2], True), bent[..., None] * np.eye(at.d, at.n)]
-        )
-        return columns[..., : at.n, :], left
+        factors = spread.reach(local.factors)
+        bent = (factors[..., None] * each).sum(axis=-2)[..., : at.n]
+        columns = joined([held, local.pushes(*left.sizes[:2], True)])[..., : at.n, :]
+        return joined([columns, _either(bent, local.directed(factors, spread))]), left
 
     def _corners(self, level: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         """A and G in the funnel's coordinates, at each corner of the factors, up to this level."""
@@ -147,6 +151,17 @@ class Backup(NamedTuple):
         unrest, load, parameters = np.split(self.constant_pushes(), [t, t + m], axis=-1)
         error = local.step[..., d : d + m] @ self.gain[..., :n] @ self.unseen
         return joined([load, error, left]), joined([unrest, parameters])
+
+
+def _either(sizes: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """A box of these `sizes`, and then the `columns`, along a new first axis."""
+    box = sizes[..., None] * np.eye(sizes.shape[-1])
+    return np.array([joined([box, np.zeros_like(columns)]), joined([np.zeros_like(box), columns])])
+
+
+def total(errors: np.ndarray) -> np.ndarray:
+    """The most that each entry can be, by the better way of `Backup.misprediction`."""
+    return abs(errors).sum(axis=-1).min(axis=0)
 
 
 def least_level(a: np.ndarray, columns: np.ndarray, decay: np.ndarray) -> np.ndarray:

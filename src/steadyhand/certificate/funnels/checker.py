@@ -9,15 +9,17 @@ import numpy as np
 
 from steadyhand.certificate.condition import require
 from steadyhand.certificate.funnels import conditions
-from steadyhand.certificate.funnels.backup import Backup, box_of, farthest, joined
+from steadyhand.certificate.funnels.backup import Backup, box_of, farthest, joined, total
 from steadyhand.certificate.funnels.conditions import Observer, Pairs, estimate_margin
 from steadyhand.certificate.funnels.conformance import require_conformance
-from steadyhand.certificate.funnels.expansion import Spread, times
+from steadyhand.certificate.funnels.expansion import Spread
 from steadyhand.certificate.funnels.local import Layout, sampled, tangent
 from steadyhand.certificate.funnels.proof import Chained
-from steadyhand.certificate.funnels.region import Region
+from steadyhand.certificate.funnels.region import Region, following
 from steadyhand.certificate.inequality import require_dissipation, signal_bounds
+from steadyhand.certificate.integrators import summed_to_zero
 from steadyhand.certificate.proof import Cell, Claims, Extent
+from steadyhand.controller.arrays import times
 from steadyhand.controller.funnels import Cores, Funnels, Settings, by_cell
 from steadyhand.controller.law import Law
 from steadyhand.errors import NotCertified
@@ -72,9 +74,8 @@ def _verify(plant: Plant, law: Law, proof: Chained) -> Claims:
     spread = backup.under_backup(backup.funnel)
     _require_commands(plant, funnels, spread, "backup")
     if law.rate_limit is not None:
-        knee = np.where(law.rate_limit.leak < 1, law.rate_limit.knee, np.inf)
-        move = conditions.command_reach(at, spread)[1]
-        require(move <= FULL * knee, "backup: its command can reach the rate limit")
+        move, most = conditions.command_reach(at, spread)[1], law.rate_limit.free_move
+        require(move <= FULL * most, "backup: its command can reach the rate limit")
     unlike = _model_error(funnels, backup)
     moved = _require_shield(funnels, backup, observer, unlike)
     reach = conditions.state_reach(backup, observer.sensor, moved)
@@ -93,7 +94,7 @@ def _verify(plant: Plant, law: Law, proof: Chained) -> Claims:
     windows = cores.window, cores.command_window
     region = Region(backup, observer, cores.dynamics, cores.output, *windows)
     _require_commands(plant, funnels, region.spread, "core")
-    require(region.following() <= FULL, "core: a calm step can leave the funnel")
+    require(following(backup, region.spread) <= FULL, "core: a calm step can leave the funnel")
     states, commands = region.rests(attractor)
     require(states <= FULL * cores.window[:, 0], "retry: a rest on its way is outside the window")
     require(commands <= FULL * cores.command_window, "retry: a command on its way is outside it")
@@ -205,10 +206,8 @@ def _require_shield(
     require(observer.growth(backup, errors) <= FULL, "observer: its error can exceed its bound")
     margin = estimate_margin(funnels.metric, observer.unseen)[:, None]
     require(margin <= FULL * funnels.margin, "governor: its test forgets the observer's error")
-    total = abs(joined([errors, backup.local.step[:, :n, :n] @ observer.unseen])).sum(axis=-1)
-    require(
-        total <= FULL * funnels.error, "shield: its prediction can be further out than it allows"
-    )
+    most = total(joined([errors, backup.local.step[:, :n, :n] @ observer.unseen]))
+    require(most <= FULL * funnels.error, "shield: its prediction can be further out than allowed")
     sizes = np.linalg.norm(funnels.metric[..., :n], axis=1)
     require(sizes <= FULL * funnels.sizes, "shield: it underrates an error")
     return left.moved
@@ -248,8 +247,4 @@ def _offset_free(plant: Plant, cores: Cores) -> np.ndarray:
     """An integrator is a state that adds up the tracked errors and nothing else."""
     gains = cores.dynamics[..., cores.dynamics.shape[1] + plant.tracked]
     alone = np.count_nonzero(cores.dynamics, axis=-1) == np.count_nonzero(gains, axis=-1)
-    gains = gains * alone[..., None]
-    summed = gains.any(axis=1).all(axis=0)
-    if not summed.any() or (gains.any(axis=1) != summed).any():
-        return np.zeros(len(summed), bool)
-    return summed & (np.linalg.matrix_rank(gains) == summed.sum()).all()
+    return np.all([*map(summed_to_zero, gains * alone[..., None])], axis=0)

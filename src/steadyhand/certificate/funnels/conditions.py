@@ -26,27 +26,24 @@ class Observer(NamedTuple):
     @property
     def kept(self) -> np.ndarray:
         """I - L C: what the measurement leaves of the prediction's error."""
-        return np.eye(len(self.shape)) - self.correction @ self.sensor
-
-    @property
-    def sees_all(self) -> bool:
-        return sees_all(self.correction, self.sensor, np.linalg.norm(self.shape, axis=1))
+        return np.eye(self.shape.shape[-1]) - self.correction @ self.sensor
 
     @property
     def unseen(self) -> np.ndarray:
         """The columns of the estimate's error."""
-        return np.hstack([self.kept @ self.shape, self.correction * self.noise])
+        return joined([self.kept @ self.shape, self.correction * self.noise])
+
+    def closed(self, backup: Backup) -> tuple[np.ndarray, np.ndarray]:
+        """A (I - L C) in the ellipsoid's coordinates, and the decay that `growth` takes."""
+        a = backup.local.step[..., : backup.at.n, : backup.at.n]
+        closed = np.linalg.inv(self.shape) @ a @ self.kept @ self.shape
+        return closed, np.linalg.norm(closed, 2, axis=(-2, -1)).clip(1e-3, 0.999)
 
     def growth(self, backup: Backup, errors: np.ndarray) -> np.ndarray:
-        """As `Backup.growth`, for e+ = A ((I - L C) e - L noise) + the columns of `errors`."""
-        n, inverse = backup.at.n, np.linalg.inv(self.shape)
-        a = inverse @ backup.local.step[..., :n, :n]
-        closed, columns = (
-            a @ self.kept @ self.shape,
-            [a @ self.correction * self.noise, inverse @ errors],
-        )
-        decay = np.linalg.norm(closed, 2, axis=(-2, -1)).clip(1e-3, 0.999)
-        return image(closed, joined(columns), decay)[..., -1]
+        """As `Backup.growth`, for e+ = A ((I - L C) e - L noise) + `Backup.misprediction`."""
+        n, (closed, decay) = backup.at.n, self.closed(backup)
+        columns = joined([backup.local.step[..., :n, :n] @ self.correction * self.noise, errors])
+        return image(closed, np.linalg.inv(self.shape) @ columns, decay)[..., -1].min(axis=0)
 
 
 class Pairs(NamedTuple):
@@ -75,16 +72,12 @@ class Pairs(NamedTuple):
         return Spread(attractor.ball[self.first], joined([*own]))
 
 
-def sees_all(correction: np.ndarray, sensor: np.ndarray, sizes: np.ndarray) -> bool:
-    """Whether the measurement leaves only rounding of a prediction's errors of these sizes."""
-    return bool((abs(np.eye(len(sizes)) - correction @ sensor) @ sizes <= 1e-11 * sizes).all())
-
-
 def measures_all(chain: Chain) -> bool:
-    """`sees_all`, for errors of the funnels' own size."""
+    """Whether the measurement leaves only rounding of a prediction's error of a funnel's size."""
     sensor, correction = chain.settings.sensor, chain.settings.correction
     shapes = np.linalg.inv(by_cell(chain.funnels).metric)[:, : len(correction)]
-    return sees_all(correction, sensor, np.linalg.norm(shapes, axis=-1).min(axis=0))
+    sizes = np.linalg.norm(shapes, axis=-1).min(axis=0)
+    return bool((abs(np.eye(len(sizes)) - correction @ sensor) @ sizes <= 1e-11 * sizes).all())
 
 
 def linear_sensor(plant: Plant, found: Tangent, x: np.ndarray, c: np.ndarray) -> np.ndarray:
@@ -102,7 +95,7 @@ def linear_sensor(plant: Plant, found: Tangent, x: np.ndarray, c: np.ndarray) ->
 
 
 def estimate_margin(metric: np.ndarray, unseen: np.ndarray) -> np.ndarray:
-    return farthest(metric[..., : len(unseen)], box_of(unseen))
+    return farthest(metric[..., : unseen.shape[-2]], box_of(unseen))
 
 
 def state_reach(backup: Backup, sensor: np.ndarray, moved: np.ndarray) -> np.ndarray:

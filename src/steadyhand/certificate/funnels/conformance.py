@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from steadyhand.certificate.condition import require
-from steadyhand.certificate.funnels.expansion import times
 from steadyhand.controller import law as control
+from steadyhand.controller.arrays import times
 from steadyhand.controller.funnels import Chain, Cores, Funnels, Governor, Table, by_cell
 from steadyhand.controller.law import Law, State
 

@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steadyhand.controller.arrays import times
 from steadyhand.errors import NotCertified
 from steadyhand.plants.graph import OPERATIONS, Graph
 
@@ -232,7 +233,3 @@ class Expansion:
 def _linear(value: np.ndarray, *parts: tuple[np.ndarray, Form]) -> Form:
     row = np.sum([slope[:, None] * form.row for slope, form in parts], axis=0)
     return Form(value, row, _UNIT * abs(value) + sum(abs(k) * form.error for k, form in parts))
-
-
-def times(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    return (matrix @ vector[..., None])[..., 0]

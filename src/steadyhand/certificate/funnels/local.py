@@ -19,8 +19,9 @@ from typing import NamedTuple
 import numpy as np
 
 from steadyhand.certificate.condition import require
-from steadyhand.certificate.funnels.expansion import Expansion, Form, Sizes, Spread, Terms, times
+from steadyhand.certificate.funnels.expansion import Expansion, Form, Sizes, Spread, Terms
 from steadyhand.certificate.transition import metzler
+from steadyhand.controller.arrays import times
 from steadyhand.plants.as_graph import graph_of
 from steadyhand.plants.exponential import exponential
 from steadyhand.plants.plant import Plant, ranges
@@ -117,6 +118,18 @@ class Local(NamedTuple):
         moves = signs * spread.reach(self.factors)[..., None, :]
         bends = moves @ self.bends.reshape(*cells, count, d * size)
         return bends.reshape(*bends.shape[:-1], d, size)
+
+    def directed(self, factors: np.ndarray, spread: Spread) -> np.ndarray:
+        """Columns for sum_j f_j M_j z in x+, with |f| <= `factors`, that keep its directions.
+
+        M_j = D (D^-1 M_j) for any D, and its singular vectors leave the fewest columns.
+        """
+        n = self.travel.shape[-1]
+        lengths = np.linalg.norm(self.bends[..., :n, :], axis=-1, keepdims=True) + 1e-300
+        axes = np.linalg.svd(unit := self.bends[..., :n, :] / lengths)[0]
+        along = Spread(*(part[..., None, :, :] for part in spread)).reach(axes.mT @ unit)
+        each = np.moveaxis(lengths * axes * (factors[..., None] * along)[..., None, :], -3, -2)
+        return each.reshape(*each.shape[:-2], n * len(self.factors))
 
 
 class Remainder(NamedTuple):

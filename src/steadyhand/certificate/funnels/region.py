@@ -16,6 +16,24 @@ FAINT = 1e-8
 ROUNDS = 6  # in which the set of rests narrows
 
 
+def windowed(backup: Backup, window: np.ndarray, command_window: np.ndarray) -> Spread:
+    """z on a calm step. The window's test is of the estimate."""
+    at, level = backup.at, window + estimate_margin(backup.metric, backup.unseen)[:, None]
+    states, commands = np.split(np.eye(at.d + at.m), [at.d], axis=1)
+    box = joined([commands * command_window[:, None], backup.slide])
+    return with_held(at, states @ backup.funnel.ball * level[..., None], box)
+
+
+def following(backup: Backup, spread: Spread) -> np.ndarray:
+    """A bound on the next X less the rest, in the funnel's metric, after a `windowed` z."""
+    local, steps = backup.local, backup.local.step[:, None] + backup.local.corners(spread)
+    ball, box = (steps @ part[:, None] for part in spread)
+    box[..., backup.sliding] -= backup.slide[:, None, : backup.at.d]
+    left = local.pushes(*remainder(local, spread).sizes[:2], True)
+    box = joined([box, joined([left, local.offset[..., None]])[:, None]])
+    return farthest(backup.metric[:, None], Spread(ball, box)).max(axis=1)
+
+
 class Region(NamedTuple):
     """The first axis of each array runs over cells. They are as in `controller.funnels.Cores`."""
 
@@ -28,24 +46,7 @@ class Region(NamedTuple):
 
     @property
     def spread(self) -> Spread:
-        """z on a calm step. The window's test is of the estimate."""
-        at, shape = self.backup.at, self.backup.funnel.ball
-        level = self.window + estimate_margin(self.backup.metric, self.backup.unseen)[:, None]
-        states, commands = np.split(np.eye(at.d + at.m), [at.d], axis=1)
-        box = joined([commands * self.command_window[:, None], self.backup.slide])
-        return with_held(at, states @ shape * level[..., None], box)
-
-    def following(self) -> np.ndarray:
-        """A bound on the next X less the rest, in the funnel's metric."""
-        d, local, spread = self.backup.at.d, self.backup.local, self.spread
-        steps = local.step[:, None] + local.corners(spread)
-        ball, box = (steps @ part[:, None] for part in spread)
-        box[..., self.backup.sliding] -= self.backup.slide[:, None, :d]
-        rest = joined(
-            [local.pushes(*remainder(local, spread).sizes[:2], True), local.offset[..., None]]
-        )
-        box = joined([box, rest[:, None]])
-        return farthest(self.backup.metric[:, None], Spread(ball, box)).max(axis=1)
+        return windowed(self.backup, self.window, self.command_window)
 
     def loops(self) -> list[Loop]:
         """Of the gap in [X; s]. One whose bounds were not found has a radius that is not finite.

@@ -168,12 +168,12 @@ class Confiner:
 
     def _plausible(self, law: Law, box: SlopeBox, scope: Confined) -> list[list[np.ndarray]]:
         """A limit's gain must be below the share of the free loop's command that it lets pass."""
-        plant, (leak, knee) = self.plant, law.rate_limit or (1.0, np.inf)
+        plant, knee = self.plant, law.rate_limit.free_move if law.rate_limit else np.inf
         free = self._free(law, box, replace(self.seed, start=scope.start), self.active[0])
         room, width = plant.input_reach, plant.u_max - plant.u_min
         with np.errstate(all="ignore"):
             clip = np.fmin(abs(room.high / free.wanted.high), abs(room.low / free.wanted.low))
-            pace = np.where(leak < 1, knee / np.minimum(free.move.magnitude, width), np.inf)
+            pace = np.fmin(knee / np.minimum(free.move.magnitude, width), np.inf)
         clips, paces = (
             [
                 np.where(share >= 1, 1.0, share * step)

@@ -6,43 +6,59 @@ between its limits until a retry ends that.
 
 from __future__ import annotations
 
-import dataclasses
-
 import numpy as np
 
+from steadyhand.controller import funnels
+from steadyhand.controller import law as control
 from steadyhand.controller.law import Law
 from steadyhand.design.funnels.schedule import Core
-from steadyhand.design.synthesis.antiwindup import Recipe
-from steadyhand.simulation.episodes import Draws
-from steadyhand.simulation.scenarios import SET_POINTS
-from steadyhand.simulation.scoring import Scorer
-from steadyhand.simulation.task import Task
+from steadyhand.design.synthesis.antiwindup import recipes
+from steadyhand.plants.plant import Plant
 
-RECIPES = Recipe(6.0), Recipe(20.0), Recipe(20.0, 1.0), Recipe(recovery=0.5), Recipe(recovery=1.0)
-EPISODES, STREAM, LONGEST = 32, 1, 1500
-WORTH = 0.97  # of the cost so far
+MOVES = np.outer([1.0, 0.3, 0.1, 0.03], [-1, 1]).reshape(-1, 1)  # shares of the range
+LONGEST = 1500  # periods
+WORTH = 0.03  # in the mean log of the cost, beside the first recipe
+UNSETTLED = 10  # an error that is left at the end counts for this many more runs
 
 
-def with_antiwindup(task: Task, law: Law, cores: list[Core]) -> Law:
+def best_unwinding(plant: Plant, law: Law, cores: list[Core]) -> Law:
     """`cores` are in the order of the cells."""
     assert law.chain is not None
-    chain, segment = law.chain, int(min(law.chain.settings.patience / 4, LONGEST))
-    task = dataclasses.replace(task, segment=segment, response=segment / 6)
-    score, episodes = Scorer(task, law), task.episodes(Draws(0, STREAM, 0, EPISODES))
+    chain, different = law.chain, {id(core.tuned.structure): core for core in cores}
+    tables = [np.moveaxis(chain.cores.antiwindup, -1, 0)]
+    for recipe in recipes(cores[len(cores) // 2].tuned.trial, True):
+        if not recipe.filters:
+            gains = {key: core.law(recipe).linear.antiwindup for key, core in different.items()}
+            tables.append(np.array([gains[id(core.tuned.structure)] for core in cores]))
+    tables = [table for table in tables if np.isfinite(table).all()]
+    costs = _costs(plant, law, np.array(tables))
+    best = np.moveaxis(tables[(costs + WORTH * (np.arange(len(costs)) > 0)).argmin()], 0, -1)
+    return law._replace(chain=chain._replace(cores=chain.cores._replace(antiwindup=best)))
 
-    def cost(trial: Law) -> float:
-        scores = score(trial, episodes, SET_POINTS)
-        unsettled = scores.late_error.mean() * segment * task.plant.dt
-        return float(np.nan_to_num(scores.mean_cost + unsettled, nan=np.inf))
 
-    least = cost(law)
-    different = {id(core.tuned.structure): core for core in cores}
-    for recipe in RECIPES:
-        gains = {
-            key: recipe.law(core.tuned.trial).linear.antiwindup for key, core in different.items()
-        }
-        table = np.stack([gains[id(core.tuned.structure)] for core in cores], axis=-1)
-        trial = law._replace(chain=chain._replace(cores=chain.cores._replace(antiwindup=table)))
-        if np.isfinite(table).all() and (found := cost(trial)) < WORTH * least:
-            law, least = trial, found
-    return law
+@np.errstate(all="ignore")
+def _costs(plant: Plant, law: Law, tables: np.ndarray) -> np.ndarray:
+    """With each table, the mean log of the IAE of steps. The plant is the law's own prediction."""
+    assert law.chain is not None
+    chain, law, point = law.chain, law._replace(wrap=None), plant.y_point[plant.tracked]
+    middle = (plant.reference_min + plant.reference_max) / 2 - point
+    half = np.tile(MOVES * (plant.reference_max - plant.reference_min) / 2, (len(tables), 1))
+    r, (n, _), m = middle + half, chain.settings.correction.shape, len(plant.inputs)
+    cell = funnels.cell_of(np, chain.funnels, r[..., None]).astype(int).ravel()
+    gains = tables[np.arange(len(r)) // len(MOVES), cell]
+    rest, sensor = funnels.rest_at(np, chain, middle - half), chain.settings.sensor
+    y, total = rest[:, :n] @ sensor.T, np.zeros(len(r))
+    state = control.start(np, law, y + plant.y_point, rest[:, -m:] + plant.u_point)
+    for k in range(1, int(min(chain.settings.patience / 2, LONGEST)) + 2):
+        signals = control.sense(np, law, state, y + plant.y_point, r + point)
+        assert signals.plan is not None
+        signals = signals._replace(plan=signals.plan._replace(antiwindup=gains))
+        state = control.act(np, law, state, signals, signals.proportional, None)[0]
+        assert state.governor is not None
+        y = state.governor.predicted @ sensor.T
+        error = abs(r - y[:, plant.tracked]) @ (plant.cost_weights / plant.reference_span)
+        total += error
+        if not (UNSETTLED * k * error > WORTH * total).any():
+            break
+    costs = np.nan_to_num(np.log(total + UNSETTLED * k * error + 1e-12), nan=np.inf)
+    return costs.reshape(len(tables), -1).mean(axis=1)

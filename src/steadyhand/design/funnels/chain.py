@@ -29,6 +29,7 @@ from steadyhand.plants.plant import Plant
 from steadyhand.progress import slow
 
 CELL_PRICES = 0.004, 0.001  # of one more cell, in the log of a funnel's radius: tried in turn
+EXPOSURE = 10  # that of `Requirements`, in the backup's time constants: about one move and its rest
 
 
 class Scheduled(NamedTuple):
@@ -66,8 +67,9 @@ def chain_for(plant: Plant) -> Found:
 def _chain(plant: Plant, laid: Laid) -> Found:
     cells, attractor = laid.rests.cells, laid.backup(plant).attractor(laid.funnels.decay)
     order = list(outward(cells, cells.centre.mean(axis=0)))
+    middle, exposure = order[0][0], EXPOSURE / (1 - np.median(laid.funnels.decay))
     failure = NotCertified("no linear controller was found that is stable on every plant")
-    for first in first_cores(plant, laid.rests.take([order[0][0]])):
+    for first in first_cores(plant, laid.rests.take([middle]), laid.reach[middle], exposure):
         found: dict[int, Scheduled] = {}
         try:
             for k, near in slow(order, "scheduling the cores"):
@@ -81,7 +83,7 @@ def _chain(plant: Plant, laid: Laid) -> Found:
         proof = Chained(laid.observer.shape, laid.funnels.decay, *map(np.array, proofs))
         rows = [(*one.matrices, one.window.level, one.window.command) for one in each]
         tables = Cores._make(map(np.array, zip(*rows, strict=True)))
-        law = law_of(plant, laid, tables, found[order[0][0]].core.law.linear)
+        law = law_of(plant, laid, attractor, tables, found[middle].core.law().linear)
         verify_chain(plant, law, proof)
         return Found(law, proof, [one.core for one in each])
     raise failure

@@ -6,7 +6,7 @@ import numpy as np
 
 from steadyhand.certificate.proof import Proof, SlopeBox
 from steadyhand.design.analysis.margins import Assessment
-from steadyhand.design.funnels.antiwindup import with_antiwindup
+from steadyhand.design.funnels.antiwindup import best_unwinding
 from steadyhand.design.funnels.chain import chain_for
 from steadyhand.design.funnels.schedule import Core, one_block
 from steadyhand.design.result import Design, within_scope
@@ -32,22 +32,25 @@ def chain_design(task: Task) -> Design:
     plant, (n, m, _) = task.plant, task.plant.model.shape
     (law, scope, cores), box = chain_for(plant), SlopeBox.around_pi(m, 0.0)
     partition = one_block(plant, len(law.linear.bias))
-    law, middle = with_antiwindup(task, law, cores), cores[len(cores) // 2]
+    law, middle = best_unwinding(plant, law, cores), cores[len(cores) // 2]
     description = middle.tuned.structure.describe(plant)
-    description |= {"funnels": len(cores), "margins": _margins(plant, [middle, *cores], box)}
+    description |= middle.leads.described(plant) if middle.leads else {}
+    description |= {"funnels": len(cores), "margins": _margins(plant, cores, box)}
     proof = Proof(box, partition, scope, np.zeros(n + m), ())
     return Design(within_scope(task, law, scope), law, proof, description)
 
 
 def _margins(plant: Plant, cores: list[Core], box: SlopeBox) -> dict[str, object]:
-    """The worst figures of the cores whose tuning shows the highest peaks, and of the first."""
-    hardest = sorted(cores[1:], key=lambda core: -core.tuned.trial.excess.max())
+    """The worst figures of the middle core, and of those whose tuning shows the highest peaks."""
+    middle = cores[len(cores) // 2]
+    others = (core for core in cores if core is not middle)
+    hardest = sorted(others, key=lambda core: -core.tuned.trial.excess.max())
     each = []
-    for core in [cores[0], *hardest[: (ASSESSED - 1) * (not isinstance(plant.model, LinearModel))]]:
-        assessment = Assessment(core.plant, core.law)
+    for core in [middle, *hardest[: (ASSESSED - 1) * (not isinstance(plant.model, LinearModel))]]:
+        assessment = Assessment(core.plant, law := core.law())
         assessment.search(box)
         require_met(plant, *assessment.peaks(box))
-        each.append(figures(core.plant, core.law, box, assessment))
+        each.append(figures(core.plant, law, box, assessment))
     worst = {}
     for key in each[0]:
         values = np.nan_to_num(

@@ -8,8 +8,6 @@ import numpy as np
 
 from steadyhand.plants.intervals import Interval
 
-MOST_NEARBY = 25  # funnels that a step looks at
-
 
 def outward(cells: Interval, start: np.ndarray) -> Iterator[tuple[int, list[int]]]:
     """Each cell, from the one at `start` out, with those before it that share a face with it."""
@@ -22,14 +20,18 @@ def outward(cells: Interval, start: np.ndarray) -> Iterator[tuple[int, list[int]
 
 
 def nearby(cells: Interval, radii: np.ndarray) -> np.ndarray:
-    """(cells, k): a block of cells round each, as far as a funnel of these radii reaches."""
+    """(cells, k): those that touch each, and along each axis one as far as these radii reach.
+
+    Every period tests them all, and those between would speed a move by only 1%.
+    """
     places = _places(cells)
     counts, widths = places.max(axis=0) + 1, 2 * cells.radius[0]
-    most = MOST_NEARBY ** (1 / max((counts > 1).sum(), 1)) // 2
-    reach = np.ceil(radii / widths.clip(1e-300)).clip(1, max(most, 1)).astype(int)
-    sizes = np.minimum(2 * reach + 1, counts)
-    block = (places - reach).clip(0, counts - sizes)[:, None] + np.array([*np.ndindex(*sizes)])
-    return np.ravel_multi_index(tuple(np.moveaxis(block, -1, 0)), tuple(counts)).astype(float)
+    sizes, reach = np.minimum(3, counts), np.minimum(radii / widths.clip(1e-300), counts).round()
+    block = (places - 1).clip(0, counts - sizes)[:, None] + np.array([*np.ndindex(*sizes)])
+    far = np.diag(reach.astype(int))[(reach > 1) & (counts > 3)]
+    far = (places[:, None] + np.vstack([far, -far])).clip(0, counts - 1)
+    every = np.moveaxis(np.hstack([block, far]), -1, 0)
+    return np.ravel_multi_index(tuple(every), tuple(counts)).astype(float)
 
 
 def _places(cells: Interval) -> np.ndarray:

@@ -12,10 +12,11 @@ from steadyhand.certificate.funnels.checker import MAX_FUNNELS
 from steadyhand.certificate.funnels.conditions import Observer, Pairs
 from steadyhand.certificate.funnels.expansion import Spread
 from steadyhand.certificate.funnels.local import Layout
+from steadyhand.design.funnels.descent import RESERVE
 from steadyhand.design.funnels.grid import outward
-from steadyhand.design.funnels.observer import direct, observer_for
+from steadyhand.design.funnels.observer import direct, observer_for, together
 from steadyhand.design.funnels.rests import Rests, named, rests_of
-from steadyhand.design.funnels.search import LEAST_REACH, RESERVE, Cell, Funnel, Neighbour
+from steadyhand.design.funnels.search import LEAST_REACH, Cell, Funnel, Neighbour
 from steadyhand.errors import NotCertified
 from steadyhand.plants.intervals import Interval, point
 from steadyhand.plants.plant import Plant
@@ -24,6 +25,7 @@ from steadyhand.progress import slow
 COUNTS = np.array([1, 3, 5, 7, 9, 13, 17, 23, 31, 39, 47, 63, 85])  # of cells along an axis
 SHIELD_ERROR = 0.1  # the share of a funnel that wider commands may add to a prediction's error
 REFRESH = 4  # at least one funnel in this many is optimised afresh
+SIZES = (1.0, 1.08, 0.96, 0.9, 0.8, 0.65, 0.5, 0.3)  # at which a start is tried
 PASSING = 1 - RESERVE / 4
 
 
@@ -58,17 +60,17 @@ def probe(plant: Plant) -> Laid:
         backup = cell.backup(scaled := Funnel.of(funnels, [size]))
         errors = backup.misprediction(cell.commands(backup, LEAST_REACH))[0]
         observer = observer_for(rests, backup, errors)
-        return float(Cell(plant, rests, observer).shares(scaled)[:, 0].max()), observer
+        return float(Cell(plant, rests, observer).shares(scaled)[:, :2].max()), observer
 
     funnels = solved(direct(rests), [])
-    if np.linalg.matrix_rank(rests.sensor) == rests.sensor.shape[1]:
+    if rests.all_measured:
         observer = observing(funnels, 1.0)[1]  # any bound on its prediction will do
         return _shielded(plant, rests, funnels, observer._replace(shape=1e3 * observer.shape))
-    for _ in range(2):  # a smaller funnel is more nearly linear, so its state is easier to estimate
-        tried = (observing(funnels, size) for size in (1.0, 0.8, 0.6, 0.45, 0.3))
-        observer = min(tried, key=lambda pair: pair[0])[1]
-        funnels = solved(observer, funnels)
-    return _shielded(plant, rests, funnels, observer)
+    # A smaller funnel is more nearly linear, so its state is easier to estimate.
+    tried = {size: observing(funnels, size) for size in (1.0, 0.7, 0.45, 0.3)}
+    size = min(tried, key=lambda size: tried[size][0])
+    starts, observer = together(plant, rests, Funnel.of(funnels, [size]), tried[size][1])
+    return _shielded(plant, rests, solved(observer, starts), observer)
 
 
 def lay_out(plant: Plant, probes: Laid, cells: Interval) -> Laid:
@@ -78,7 +80,8 @@ def lay_out(plant: Plant, probes: Laid, cells: Interval) -> Laid:
     pairs = Pairs.of(rests.cells, rests.centre[:, :d], rests.slope[:, :d])
     found: dict[int, Funnel] = {}
     done: dict[int, tuple[np.ndarray, Spread]] = {}
-    hardest = int(Cell(plant, probes.rests, observer).shares(probes.funnels)[:, 0].argmax())
+    aims = Cell(plant, probes.rests, observer).shares(probes.funnels)[:, :2].max(axis=1)
+    hardest, aim = int(aims.argmax()), max(aims.max(), 1) + 0.05
     order = list(outward(cells, probes.rests.cells.centre[hardest]))
     for k, near in slow(order, "laying out the funnels"):
         touching = zip(pairs.second[pairs.first == k], pairs.gap[pairs.first == k], strict=True)
@@ -86,30 +89,39 @@ def lay_out(plant: Plant, probes: Laid, cells: Interval) -> Laid:
         cell = Cell(plant, rests.take([k]), observer, others)
         starts = [found[j] for j in near] + [cell.like(found[j], rests.take([j])) for j in near]
         starts = starts or [probes.funnels.take(hardest)]
-        found[k] = _solved(cell, starts, not near, keep=len(found) % REFRESH > 0)
+        found[k] = _solved(cell, starts, not near, len(found) % REFRESH > 0, aim)
         backup = cell.backup(one := Funnel.of([found[k]]))
         done[k] = backup.metric[0], Spread(*(part[0] for part in backup.attractor(one.decay)))
     return _shielded(plant, rests, [found[k] for k in range(len(found))], observer)
 
 
-def _solved(cell: Cell, starts: list[Funnel], thorough: bool = False, keep: bool = False) -> Funnel:
-    """A start that fills its conditions, at nearly its own size, may be kept as it is."""
+def _solved(
+    cell: Cell,
+    starts: list[Funnel],
+    thorough: bool = False,
+    keep: bool = False,
+    aim: float = np.inf,
+) -> Funnel:
+    """A start that fills its conditions, at nearly its own size, may be kept as it is.
+
+    One that misses its aims by more than `aim` is searched for further.
+    """
     if starts:
-        best, used = cell.best_of(Funnel.of(starts, (1.0, 1.08, 0.96, 0.9, 0.8, 0.65, 0.5, 0.3)))
+        best, used, aimed = cell.best_of(Funnel.of(starts, SIZES))
         alike = cell.merit(best) < cell.merit(Funnel.of(starts)).min() + 0.05
-        if keep and alike and 0.9 < used < PASSING:
+        if keep and alike and 0.9 < used < PASSING and aimed < aim:
             return best
     else:
         best = cell.first()
-    for rescue in (None, cell.evolved, lambda _: cell.evolved(cell.first())):
-        found = rescue(best) if rescue else best
+    for rescue in (None, lambda found: found, lambda _: cell.first()):
+        found = cell.search(rescue(best)).evolved() if rescue else best
         for attempt in range(4):
             before = cell.merit(found)
-            found, used = cell.improved(found, 30 if thorough or attempt else 10)
+            found, used = cell.search(found).improved(30 if thorough or attempt else 10)
             if abs(cell.merit(found) - before) < 0.015 or (used < PASSING and not thorough):
                 break
-        best, used = cell.best_of(Funnel.of([best, found]))
-        if used < 0.999 and (rescue or not thorough):
+        best, used, aimed = cell.best_of(Funnel.of([best, found]))
+        if used < 0.999 and (rescue or (aimed < aim and not thorough)):
             return best
     raise NotCertified(f"no funnel was found for {named(cell.plant, cell.rests.cells.centre[0])}")
 

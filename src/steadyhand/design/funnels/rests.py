@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steadyhand.certificate.funnels.backup import joined
 from steadyhand.certificate.funnels.conditions import linear_sensor
-from steadyhand.certificate.funnels.expansion import times
 from steadyhand.certificate.funnels.local import Layout, Local, sampled, tangent
+from steadyhand.controller.arrays import times
 from steadyhand.errors import NotCertified
 from steadyhand.plants.analysis import equilibration
 from steadyhand.plants.intervals import Interval
@@ -23,6 +24,7 @@ class Rests(NamedTuple):
     cells: Interval
     centre: np.ndarray  # [X; u]
     slope: np.ndarray
+    pushed: np.ndarray  # from a constant push on X+ to [X; u], with no error on what is tracked
     local: Local
     sensor: np.ndarray
     noise: np.ndarray
@@ -31,9 +33,13 @@ class Rests(NamedTuple):
     def slide(self) -> np.ndarray:
         return self.slope * self.cells.radius[:, None]
 
+    @property
+    def all_measured(self) -> bool:
+        return bool(np.linalg.matrix_rank(self.sensor) == self.sensor.shape[1])
+
     def take(self, which: list[int]) -> Rests:
-        own = self.cells[which], self.centre[which], self.slope[which], self.local.take(which)
-        return Rests(*own, self.sensor, self.noise)
+        own = self.cells[which], self.centre[which], self.slope[which], self.pushed[which]
+        return Rests(*own, self.local.take(which), self.sensor, self.noise)
 
 
 def rests_of(plant: Plant, cells: Interval) -> Rests:
@@ -47,8 +53,7 @@ def rests_of(plant: Plant, cells: Interval) -> Rests:
         jacobian = np.nan_to_num(np.hstack([found.rate[..., : len(gather)], sensed]) @ gather)
         if share == 0:
             scale = equilibration(jacobian[0])
-            rows, columns = scale[:, :1], scale[0] / scale[0, 0]
-        inverse = columns[:, None] * np.linalg.pinv(jacobian * scale, 1e-11) * rows.T
+        inverse, rows = _inverse(jacobian, scale), scale[:, :1]
         wrong = np.hstack([found.drift, found.sensed.value[:, plant.tracked] - share * w])
         point, last = point - times(inverse, wrong), point
     sizes = times(abs(jacobian), abs(last) + abs(inverse[..., n:]) @ plant.reference_span)
@@ -61,7 +66,17 @@ def rests_of(plant: Plant, cells: Interval) -> Rests:
     sensor = found.sensed.row[0, :, :n]
     noise = linear_sensor(plant, found, last[:, :n], sensor)
     centre, slope = at.at_rest(last), at.at_rest(inverse[..., n:])
-    return Rests(cells, centre, slope, sampled(plant, found), sensor, noise)
+    local, d = sampled(plant, found), at.d
+    change = local.step[..., : d + m] - np.eye(d, d + m)
+    system = joined([change, sensor[plant.tracked] @ np.eye(n, d + m)], -2)
+    pushed = -_inverse(system, equilibration(system[0]))[..., :d]
+    return Rests(cells, centre, slope, pushed, local, sensor, noise)
+
+
+def _inverse(matrices: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Their pseudo-inverses, in the units of an `equilibration`."""
+    rows, columns = scale[:, :1], scale[0] / scale[0, 0]
+    return columns[:, None] * np.linalg.pinv(matrices * scale, 1e-11) * rows.T
 
 
 def named(plant: Plant, w: np.ndarray) -> str:

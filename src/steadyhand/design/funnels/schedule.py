@@ -13,7 +13,8 @@ from steadyhand.certificate.proof import Partition
 from steadyhand.controller.build import layout_of
 from steadyhand.controller.law import Law
 from steadyhand.design.funnels.rests import Rests
-from steadyhand.design.synthesis.antiwindup import recipes
+from steadyhand.design.synthesis.antiwindup import Recipe, recipes
+from steadyhand.design.synthesis.leads import Leads, best_leads
 from steadyhand.design.synthesis.optimise import Tuned, optimise
 from steadyhand.design.synthesis.search import Search
 from steadyhand.design.synthesis.trial import UNSTABLE
@@ -27,9 +28,14 @@ CAUTIONS = (1.0, 0.8, 0.6, 0.45, 0.3)  # of the peak sensitivity less 1, where a
 class Core(NamedTuple):
     plant: Plant
     tuned: Tuned
-    law: Law
+    leads: Leads | None
     caution: int
     merit: float  # where it was tuned
+
+    def law(self, recipe: Recipe | None = None) -> Law:
+        trial = self.tuned.trial
+        law = (recipe or next(recipes(trial, True))).law(trial)
+        return law if self.leads is None else self.leads.on(law)
 
 
 def plant_at(plant: Plant, rest: Rests) -> Plant:
@@ -45,35 +51,43 @@ def plant_at(plant: Plant, rest: Rests) -> Plant:
     return plant.replace(model=moved, u_point=u_point, y_point=y_point)
 
 
-def first_cores(plant: Plant, rest: Rests) -> Iterator[Core]:
-    """The structures that read no older commands than the funnels hold, the best first."""
+def first_cores(plant: Plant, rest: Rests, reach: np.ndarray, exposure: float) -> Iterator[Core]:
+    """The structures that read no older commands than the funnels hold, the best first.
+
+    The shield's commands go as far as `reach`. `exposure` is that of `Requirements`.
+    """
     own, at = plant_at(plant, rest), Layout.of(plant)
     search = Search(own, one_block(plant))
+    search.requirements = search.requirements._replace(exposure=exposure)
     search.run()
+    low, high = np.clip(own.u_point + np.array([-reach, reach]), own.u_min, own.u_max)
     for tuned in search.preferred():
         if len(tuned.trial.compensator.taps) * at.m <= at.d - at.n:
-            yield _core(own, tuned, 0, tuned.merit)
+            law = (core := Core(own, tuned, None, 0, tuned.merit)).law()
+            law = law._replace(frame=law.frame._replace(command_min=low, command_max=high))
+            yield core._replace(leads=best_leads(own, tuned.trial, law))
 
 
 def next_core(plant: Plant, rest: Rests, near: list[Core], caution: int) -> Core | None:
     """From the best of the cores `near` this rest. None if all are unstable here."""
-    own = plant_at(plant, rest)
+    own, asked = plant_at(plant, rest), near[0].tuned.trial.problem.requirements
     search = Search(own, one_block(plant))
     peak = 1 + (search.requirements.sensitivity - 1) * CAUTIONS[caution]
-    search.requirements = search.requirements._replace(sensitivity=peak)
+    search.requirements = search.requirements._replace(sensitivity=peak, exposure=asked.exposure)
     different = {id(core.tuned.structure): core for core in near}.values()
     start, like = min(((search.placed(x.tuned), x) for x in different), key=lambda p: p[0].merit)
     if start.merit >= UNSTABLE:
         return None
     if like.caution == caution and abs(start.merit - like.merit) < SAME:
-        return _core(own, start, caution, like.merit)
+        return like._replace(plant=own, tuned=start)
     tuned = optimise(start, search.partition, 3)
-    return _core(own, tuned, caution, tuned.merit)
+    return like._replace(plant=own, tuned=tuned, caution=caution, merit=tuned.merit)
 
 
 def matrices(core: Core, rest: Rests) -> tuple[np.ndarray, ...]:
     """The dynamics, output, anti-windup and shift of `controller.funnels.Cores`."""
-    linear, w, at = core.law.linear, layout_of(core.law), Layout.of(core.plant)
+    law, at = core.law(), Layout.of(core.plant)
+    linear, w = law.linear, layout_of(law)
     both, states = np.vstack([linear.dynamics, linear.proportional + linear.integral]), w.state.stop
     past = both[:, w.commands][:, : rest.centre.shape[1] - at.m - at.n]
     past = np.pad(past, ((0, 0), (0, rest.centre.shape[1] - at.m - at.n - past.shape[1])))
@@ -84,10 +98,6 @@ def matrices(core: Core, rest: Rests) -> tuple[np.ndarray, ...]:
     sizes = abs(system[:, :states]).max(axis=1, keepdims=True, initial=0) + 1e-300
     resting = np.linalg.lstsq(system[:, :states] / sizes, wanted * (sizes > 1e-290) / sizes)[0]
     return system[:states], system[states:], linear.antiwindup, -resting
-
-
-def _core(plant: Plant, tuned: Tuned, caution: int, merit: float) -> Core:
-    return Core(plant, tuned, next(recipes(tuned.trial, True)).law(tuned.trial), caution, merit)
 
 
 def one_block(plant: Plant, controller_states: int = 0) -> Partition:

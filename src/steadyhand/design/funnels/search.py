@@ -1,41 +1,37 @@
-"""One cell's largest funnel, with its backup law, by sequential quadratic programming.
+"""One cell's funnel, with its backup law: what makes one good, and the conditions on it.
 
-The constraints are the checker's own conditions. They take a batch of candidates at once, so a
-gradient by finite differences costs about as much as one value.
+Those are the checker's own. They take a batch of candidates at once.
 """
 
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from cmaes import CMA
 from scipy.linalg import solve_discrete_are
-from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 from steadyhand.certificate.funnels import conditions
-from steadyhand.certificate.funnels.backup import Backup, farthest, joined
+from steadyhand.certificate.funnels.backup import Backup, box_of, farthest, joined, total
 from steadyhand.certificate.funnels.conditions import Observer
 from steadyhand.certificate.funnels.expansion import Spread
 from steadyhand.certificate.funnels.local import Layout
+from steadyhand.certificate.funnels.region import following, windowed
 from steadyhand.controller.build import rate_limit
 from steadyhand.design.analysis.doubling import lyapunov
+from steadyhand.design.funnels.descent import STEP, UNDEFINED, Space, ranks
 from steadyhand.design.funnels.rests import Rests
 from steadyhand.plants.plant import Plant
 
 ATTRACTED = 0.8  # the share of a funnel that its backup's attractor should take at most
-RESERVE = 0.03  # of each condition: the search aims this far inside it
+CALM = 0.85  # and that a calm step from the narrowest window should reach at most
+WINDOW = 1.3  # that window, over the rests that it must hold
 TRAVEL_WEIGHT = 0.6  # of the log of the speed along the chain
 SPEED_WEIGHT = 0.15  # of the log of the backup's speed, beside that of the funnel's mean radius
 LEAST_REACH = 1.25  # the shield's commands go at least this many times as far as the backup's
-PRICES = np.array([4.0, 8.0, 20.0])  # of exceeding each of `Cell._groups`
 SOFTNESS = 0.02  # of the maximum over eigenvalues
-UNDEFINED = 1e3
-STEP, NUDGE, POPULATION = 0.1, 1e-6, 20
 
 
 class Funnel(NamedTuple):
@@ -71,11 +67,13 @@ class Cell:
     ) -> None:
         self.plant, self.rests, self.observer, self.near = plant, rests, observer, near
         self.at = at = Layout.of(plant)
+        self.ends = 2, 4 + len(near)  # as in a `Space`
         x, u = rests.centre[:, : at.n], rests.centre[:, at.d :] + plant.u_point
         self.below, self.above = u - plant.u_min, plant.u_max - u
         self.room = conditions.state_room(plant, rests.sensor, x)
+        self.estimates = np.linalg.matrix_rank(observer.sensor) < at.n
         limiter = rate_limit(plant.rate_limit * plant.dt, plant.u_max - plant.u_min)
-        self.knee = np.inf if limiter is None else np.where(limiter.leak < 1, limiter.knee, np.inf)
+        self.knee = np.inf if limiter is None else limiter.free_move
 
     def backup(self, funnel: Funnel) -> Backup:
         metric, rests = np.linalg.inv(funnel.shape), self.rests
@@ -88,7 +86,8 @@ class Cell:
         rest's slope. The part of L along the slope costs nothing, since another w can be chosen.
         """
         d, metric = self.at.d, np.linalg.inv(funnel.shape)
-        along, lag = metric @ self.rests.slope[0, :d], metric @ self._lag
+        slope = self.rests.slope[:, :d]
+        along, lag = metric @ slope, metric @ self.rests.pushed[:, :d] @ slope
         across = lag - along @ np.linalg.solve(along.mT @ along, along.mT @ lag)
         radius = np.linalg.slogdet(funnel.shape)[1] / d
         # With no lag to spare, as in a first-order plant, a long funnel is a quick one.
@@ -98,15 +97,14 @@ class Cell:
         size = weight * np.log(slow).mean(axis=-1) - (1 - weight) * radius
         return size - SPEED_WEIGHT * np.log(1 - funnel.decay)
 
-    @functools.cached_property
-    def _lag(self) -> np.ndarray:
-        """L, with no error on the tracked measurements."""
-        (n, m, d, _, _), tracked = self.at, self.rests.sensor[self.plant.tracked]
-        moving = self.rests.local.step[0, :, : d + m] - np.eye(d, d + m)
-        system = np.vstack([moving, tracked @ np.eye(n, d + m)])
-        sizes = abs(system).max(axis=0) + ~system.any(axis=0)
-        slope = np.pad(self.rests.slope[0, :d], ((0, len(tracked)), (0, 0)))
-        return (np.linalg.lstsq(system / sizes, slope)[0] / sizes[:, None])[:d]
+    def _calm_step(self, backup: Backup) -> np.ndarray:
+        """How far out one can start or end, in a window that just holds the core's rests."""
+        (n, _, d, _, _), unseen = self.at, self.observer.kept @ self.observer.shape
+        states, commands = np.split(self.rests.pushed @ backup.constant_pushes(), [d], axis=-2)
+        level = farthest(backup.metric, box_of(joined([states, np.eye(d, n) @ unseen])))
+        calm = windowed(backup, WINDOW * level[:, None], WINDOW * abs(commands).sum(axis=-1))
+        edge = WINDOW * level + conditions.estimate_margin(backup.metric, backup.unseen)
+        return np.maximum(following(backup, calm), edge)
 
     def commands(self, backup: Backup, times: np.ndarray | float) -> np.ndarray:
         """How far the shield's commands go: `times` as far as the backup's, or to the limits."""
@@ -117,13 +115,13 @@ class Cell:
         """The shares that depend on that reach, and the prediction's error in the metric."""
         errors, left = backup.misprediction(reach)
         shares = [conditions.state_reach(backup, self.rests.sensor, left.moved) / self.room]
-        if not self.observer.sees_all:
-            shares.append(self.observer.growth(backup, errors)[..., None])
+        if self.estimates:
+            shares.append(observer_share(self.observer, backup, errors)[..., None])
         sizes = np.linalg.norm(backup.metric[..., : self.at.n], axis=-2)
-        return np.concatenate(shares, axis=-1), (sizes * abs(errors).sum(axis=-1)).sum(axis=-1)
+        return np.concatenate(shares, axis=-1), (sizes * total(errors)).sum(axis=-1)
 
     def shares(self, funnel: Funnel) -> np.ndarray:
-        """For a batch: how much of each condition is used, in the order of `_groups`."""
+        """For a batch: how much of each condition is used, in the order that `Space` takes."""
         backup, (n, _, d, _, _) = self.backup(funnel), self.at
         attractor, unseen = backup.attractor(funnel.decay), np.eye(d, n) @ backup.unseen
 
@@ -132,9 +130,10 @@ class Cell:
             used = farthest(metric, arriving) + conditions.estimate_margin(metric, backup.unseen)
             return used[:, None]
 
-        own = held(backup.metric, attractor, unseen[:, :0])
+        own = held(backup.metric, attractor, unseen[..., :0])
         shares = [
             1 + np.log(own / ATTRACTED) / 2,
+            1 + np.log(self._calm_step(backup) / CALM)[:, None],
             # Steep near 1, because it stops rising once the attractor is the whole funnel.
             own + 4 * (own - 0.96).clip(0, 0.06),
             1 + np.tanh(_largest(backup.drift(attractor, funnel.decay)[0], funnel.decay) - 1),
@@ -198,80 +197,23 @@ class Cell:
             raise np.linalg.LinAlgError("no regulator was found")
         return self.best_of(Funnel.of(found, np.geomspace(0.85, 0.004, 14).tolist()))[0]
 
-    def best_of(self, batch: Funnel) -> tuple[Funnel, float]:
-        """With the most that it uses of any condition. The first share is only an aim."""
+    def best_of(self, batch: Funnel) -> tuple[Funnel, float, float]:
+        """With the most that it uses of any condition, and of any aim."""
         shares = self.shares(batch)
-        index = int(self._ranks(batch, shares).argmin())
-        return batch.take(index), float(shares[index, 1:].max())
+        index = int(ranks(self.merit(batch), shares, self.ends).argmin())
+        aims, hard = np.split(shares[index], [self.ends[0]])
+        return batch.take(index), float(hard.max()), float(aims.max())
 
-    def evolved(self, start: Funnel) -> Funnel:
-        """By an evolution strategy: slower than `improved`, but no kink in a share can stop it."""
-        funnels, size = _around(start)
-        search, best = CMA(np.zeros(size), 0.7, seed=0, population_size=POPULATION), start
-        for _ in range(6 * size):
-            points = np.array([search.ask() for _ in range(POPULATION)])
-            ranks = self._ranks(batch := funnels(points), self.shares(batch), 0.0)
-            search.tell(list(zip(points, ranks, strict=True)))
-            best = batch.take(int(ranks.argmin()))
-        return best
+    def search(self, start: Funnel) -> Space[Funnel]:
+        funnels, size = around(start)
 
-    def improved(self, start: Funnel, iterations: int) -> tuple[Funnel, float]:
-        """The best funnel that was met, and the most that it uses of any condition."""
-        funnels, size = _around(start)
-        seen: dict[bytes, np.ndarray] = {}
-        best = (np.inf, start, np.inf)
+        def judged(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return self.merit(batch := funnels(points)), self.shares(batch)
 
-        def table(x: np.ndarray, nudged: bool) -> np.ndarray:
-            """The merit and the shares: at x, and then a nudge along each axis."""
-            nonlocal best
-            if len(seen.get(key := x[:size].tobytes(), ())) <= nudged:
-                batch = funnels(x[:size] + NUDGE * np.eye(1 + size * nudged, size, -1))
-                shares = self.shares(batch)
-                seen[key] = np.column_stack([self.merit(batch), shares])
-                if (rank := self._ranks(batch, shares)[0]) < best[0]:
-                    best = rank, batch.take(0), shares[0, 1:].max()
-            return seen[key]
-
-        def slopes(x: np.ndarray) -> np.ndarray:
-            values = table(x, True)
-            return ((values[1:] - values[0]) / NUDGE).T.clip(-1e3, 1e3)
-
-        # The last unknowns are by how much each group of shares is exceeded.
-        over = table(np.zeros(size), True)[0, 1:] - 1 + RESERVE
-        eased = self._groups(len(over))
-        with contextlib.suppress(np.linalg.LinAlgError):
-            minimize(
-                lambda x: (table(x, False)[0, 0] + PRICES @ x[size:]) / STEP,
-                np.append(np.zeros(size), (eased * over[:, None]).max(axis=0).clip(0)),
-                method="SLSQP",
-                jac=lambda x: np.append(slopes(x)[0], PRICES) / STEP,
-                bounds=[(-15, 15)] * size + [(0, None)] * len(PRICES),
-                constraints={
-                    "type": "ineq",
-                    "fun": lambda x: 1 - RESERVE + eased @ x[size:] - table(x, False)[0, 1:],
-                    "jac": lambda x: np.hstack([-slopes(x)[1:], eased]),
-                },
-                options={"maxiter": iterations, "ftol": 0.003},
-            )
-        return best[1], float(best[2])
-
-    def _groups(self, count: int) -> np.ndarray:
-        """(shares, 3): the aim; what needs the attractor, which is unknown until the rest hold."""
-        return np.eye(3)[np.searchsorted([1, 3 + len(self.near)], np.arange(count), "right")]
-
-    def _ranks(self, batch: Funnel, shares: np.ndarray, broken: float = 5.0) -> np.ndarray:
-        over = ((shares - 1 + RESERVE)[..., None] * self._groups(shares.shape[1])).max(axis=1)
-        ranks = (
-            self.merit(batch)
-            + np.log1p(over) @ PRICES
-            + broken * (over[:, 1:] > RESERVE * 0.7).sum(axis=1)
-        )
-        return np.where(
-            shares.max(axis=1) < UNDEFINED, ranks, 1e3 - np.nan_to_num(self.merit(batch), nan=-1e3)
-        )
+        return Space(size, judged, lambda point: funnels(point[None]).take(0), self.ends)
 
 
-def _around(start: Funnel) -> tuple[Callable[[np.ndarray], Funnel], int]:
+def around(start: Funnel) -> tuple[Callable[[np.ndarray], Funnel], int]:
     """Coordinates in which a unit changes the shape, the command or the speed by `STEP`."""
     (m, d), lower = start.gain.shape, np.tril_indices(len(start.shape))
     size, metric = len(lower[0]) + m * d + 1, np.linalg.inv(start.shape)
@@ -286,6 +228,11 @@ def _around(start: Funnel) -> tuple[Callable[[np.ndarray], Funnel], int]:
         return Funnel(start.shape @ factor, gain, 1 - gap.clip(max=0.9))
 
     return funnels, size
+
+
+def observer_share(observer: Observer, backup: Backup, errors: np.ndarray) -> np.ndarray:
+    """It is 1 where the observer's growth is, and 0 at its decay."""
+    return 1 + (observer.growth(backup, errors) - 1) / (1 - observer.closed(backup)[1])
 
 
 def _largest(growth: np.ndarray, decay: np.ndarray) -> np.ndarray:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from steadyhand.certificate.funnels.backup import farthest, joined
+from steadyhand.certificate.funnels.backup import Backup, farthest, joined, total
 from steadyhand.certificate.funnels.conditions import Pairs, estimate_margin
+from steadyhand.certificate.funnels.expansion import Spread
 from steadyhand.controller.funnels import Chain, Cores, Funnels, Settings
 from steadyhand.controller.law import Law, Linear
 from steadyhand.design.funnels.grid import nearby
 from steadyhand.design.funnels.layout import Laid
+from steadyhand.design.funnels.rests import Rests
 from steadyhand.design.synthesis.compensator import framed
 from steadyhand.plants.plant import Plant
 
@@ -18,7 +20,7 @@ PATIENCE, RETRY = 40, 6  # in the slowest backup's time constants
 LONGEST_STRIDE = 1e-4  # of the range
 
 
-def law_of(plant: Plant, laid: Laid, cores: Cores, middle: Linear) -> Law:
+def law_of(plant: Plant, laid: Laid, attractor: Spread, cores: Cores, middle: Linear) -> Law:
     """`cores` has the cells on its first axis. `middle` is the middle cell's."""
     backup, rests = laid.backup(plant), laid.rests
     (n, m, d, _, _), metric = backup.at, backup.metric
@@ -40,24 +42,23 @@ def law_of(plant: Plant, laid: Laid, cores: Cores, middle: Linear) -> Law:
         command_max=np.minimum(u + laid.reach, plant.u_max - plant.u_point),
         model=step[..., : d + m],
         following=rests.centre[:, :d] + rests.local.offset,
-        error=ALLOWANCE * abs(errors).sum(axis=-1) + 1e-9 / sizes,
+        error=ALLOWANCE * total(errors) + 1e-9 / sizes,
         nearby=nearby(rests.cells, np.median(radii, axis=0)),
     )
     slowest, weights = 1 / (1 - laid.funnels.decay.max()), 1 / plant.reference_span
     crossing = (plant.reference_span / radii).mean(axis=0).sum()  # the range, in funnels
     times = np.ceil((PATIENCE + 4 * crossing) * slowest), np.ceil(RETRY * slowest)
-    stride = _stride(plant, laid, (np.linalg.norm(slide, axis=1) / weights).max(axis=1))
-    numbers = map(np.array, (stride, *times))
+    lengths = (np.linalg.norm(slide, axis=1) / weights).max(axis=1)
+    numbers = map(np.array, (_stride(backup, rests, attractor, lengths), *times))
     settings = Settings(rests.sensor, laid.observer.correction, weights, *numbers)
     chain = Chain(Funnels(*_last(funnels)), Cores(*_last(cores)), settings)
     return framed(plant, _remembering(plant, middle, max(d - n, m)))._replace(chain=chain)
 
 
-def _stride(plant: Plant, laid: Laid, lengths: np.ndarray) -> float:
+def _stride(backup: Backup, rests: Rests, attractor: Spread, lengths: np.ndarray) -> float:
     """Half of what fits beside each attractor, where the whole range has these `lengths`."""
-    backup, rests = laid.backup(plant), laid.rests
     pairs = Pairs.of(rests.cells, rests.centre[:, : backup.at.d], rests.slope[:, : backup.at.d])
-    arriving = pairs.arriving(backup.attractor(laid.funnels.decay), backup.unseen)
+    arriving = pairs.arriving(attractor, backup.unseen)
     metric = backup.metric[pairs.second]
     room = 1 - farthest(metric, arriving) - estimate_margin(metric, backup.unseen)
     return min((room / lengths[pairs.second]).min() / 2, LONGEST_STRIDE)

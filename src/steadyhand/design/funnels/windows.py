@@ -8,7 +8,7 @@ import numpy as np
 
 from steadyhand.certificate.funnels.conditions import estimate_margin
 from steadyhand.certificate.funnels.expansion import Spread
-from steadyhand.certificate.funnels.region import Region
+from steadyhand.certificate.funnels.region import Region, following
 from steadyhand.certificate.loop import Loop
 from steadyhand.certificate.proof import Cell
 from steadyhand.design.analysis.metric import Ellipsoid, MetricSearch
@@ -46,7 +46,7 @@ def widest(region: Region, attractor: Spread, near: Window | None) -> Window | N
         states, commands = trial.rests(attractor)
         holds = (states < FULL * trial.window) & (commands < FULL * trial.command_window)
         fits = (trial.window < most) & (trial.command_window < room)
-        if not ((holds & fits).all() and trial.following() < FULL):
+        if not ((holds & fits).all() and following(backup, trial.spread) < FULL):
             continue
         if found := _proved(trial, near and near.ellipsoid):
             return Window(share, trial.window[0], trial.command_window[0], *found)

@@ -87,6 +87,10 @@ class Problem:
             self.plant, self.requirements, self.plants, self.costed, band, step, self.width
         )
 
+    def exposed(self, periods: float) -> Problem:
+        asked, grid = self.requirements._replace(exposure=periods), (self.band, self.step)
+        return Problem(self.plant, asked, self.plants, self.costed, *grid, self.width)
+
     def _prepare_steps(self) -> None:
         """e_k = (2 / pi) int Re E(w) cos(w k) dw, exactly for an E that is linear between angles.
 

@@ -29,6 +29,7 @@ class Requirements(NamedTuple):
     sensitivity: float
     ripple: np.ndarray
     prices: np.ndarray  # of exceeding each, in logs of the cost. What the user gave comes first
+    exposure: float = 0.0  # the periods of noise whose error counts with that of each load step
 
     @classmethod
     def of(cls, plant: Plant) -> Requirements:

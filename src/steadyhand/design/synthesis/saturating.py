@@ -6,7 +6,6 @@ against a load. `provable` detunes the feedback, where even that is not enough.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -24,11 +23,12 @@ from steadyhand.design.analysis.box import NARROWEST
 from steadyhand.design.analysis.confine import SPARE, Confiner, Found, slopes, with_window
 from steadyhand.design.analysis.multipliers import PROVABLE
 from steadyhand.design.synthesis.antiwindup import recipes
-from steadyhand.design.synthesis.optimise import Tuned
+from steadyhand.design.synthesis.leads import WORTH, Leads, best_leads, response_of
+from steadyhand.design.synthesis.optimise import Tuned, optimise
 from steadyhand.design.synthesis.problem import costly
+from steadyhand.design.synthesis.robust import robustified
 from steadyhand.design.synthesis.search import Search
 from steadyhand.design.synthesis.smoothing import smoothed, step_costs
-from steadyhand.design.synthesis.structures import PID
 from steadyhand.design.synthesis.trial import SET_POINT_WEIGHT, UNSTABLE
 from steadyhand.plants.analysis import default_disturbances
 from steadyhand.plants.intervals import Interval, meet, point
@@ -39,7 +39,8 @@ from steadyhand.plants.plant import Plant
 COMMAND_ROOM, STATE_ROOM = (2.5, 1.5, SPARE), (2.0, 1.3, 1.0)
 LAGS = 2.0 ** -np.arange(0, 9.1, 0.25)  # the filter's rates, over the loop's bandwidth
 MOST_TUNINGS, MOST_RECIPES, ALIKE = 3, 10, 0.03
-DEEP = 0.05  # a limit's gain below which nearly every step saturates
+EXPOSURE = 12  # that of `Requirements`, in responses: an episode
+PACES = (1.0, 0.1)  # of the leads, tried in turn
 QUIETER = (0.25, 0.06)  # shares of the best tuning's ripple
 
 
@@ -52,6 +53,7 @@ class Choice(NamedTuple):
     confiner: Confiner | None = None
     rate: float | None = None  # of the filter on the references
     slower: float = 0.0  # what the references' path adds to the tuning's merit
+    leads: Leads | None = None
 
     @property
     def merit(self) -> float:
@@ -70,32 +72,30 @@ def confined_core(
         confiner = confiner or Confiner(plant, laws[0], outer, hurry=hurry)
         found = confine(tuned, laws, confiner, confiner.seed)
         best = min(filter(None, (best, found)), key=lambda one: one.merit, default=None)
-    return best and (best if hurry else _following(plant, best) or best)
+    return best and (best if hurry else _polished(plant, best))
 
 
-def _following(plant: Plant, found: Choice) -> Choice | None:
-    """The same PID with a set-point weight of 1, which follows a ramp with no lag.
-
-    A lower weight spares only the steps that meet no limit an overshoot. Where those are tiny, the
-    residual can do that, and it could not follow a ramp. So this counts as no detuning.
-    """
-    pid, scope, problem = found.tuned.structure, found.active.scope, found.tuned.trial.problem
-    assert isinstance(scope, Confined) and found.confiner is not None
-    free = plant.controller is None and plant.structure is None and found.rate is None
-    if not (
-        free
-        and isinstance(pid, PID)
-        and (scope.gains[0] > 0).all()
-        and (scope.gains[0] < DEEP).all()
-    ):
-        return None
-    weighted = np.where(plant.integrate, pid.kp @ problem.steady, pid.kr)
-    tuned = Tuned.of(problem, dataclasses.replace(pid, kr=weighted))
-    seed = replace(found.confiner.seed, start=scope.start, state=scope.state)
-    for law in _laws(plant, tuned)[:3] if tuned.merit < UNSTABLE else ():
-        if active := _Attempt(law, found.confiner, seed).proved(law):
-            return Choice(tuned, law, active, found.confiner, None, found.merit - tuned.merit)
-    return None
+def _polished(plant: Plant, found: Choice) -> Choice:
+    """With less noise on its outputs, and leads on its references, as far as each is proved."""
+    scope, confiner = found.active.scope, found.confiner
+    assert isinstance(scope, Confined) and confiner is not None
+    response = found.rate is None and response_of(plant, found.tuned.trial, found.law)
+    if not response:
+        return found
+    seed = replace(confiner.seed, start=scope.start, state=scope.state)
+    partition = whole_partition(plant, found.law)
+    noisy = Tuned.of(found.tuned.trial.problem.exposed(EXPOSURE * response), found.tuned.structure)
+    calm = robustified(optimise(noisy, partition), partition)
+    for law in _laws(plant, calm)[:3] if calm.merit < noisy.merit - WORTH else ():
+        if active := _Attempt(law, confiner, seed).proved(law):
+            found = Choice(calm, law, active, confiner, None, found.merit - calm.merit)
+            break
+    attempt = _Attempt(found.law, confiner, seed)
+    for pace in PACES:
+        leads = best_leads(plant, found.tuned.trial, found.law, pace)
+        if leads and (active := attempt.proved(law := leads.on(found.law))):
+            return found._replace(law=law, active=active, leads=leads)
+    return found
 
 
 def _laws(plant: Plant, tuned: Tuned) -> list[Law]:

@@ -109,6 +109,7 @@ class Trial:
         by_y[..., problem.plant.tracked[:, None], problem.steps] = (
             by_error * problem.advance * problem.unit_step
         )
+        by_y[..., problem.plant.tracked, :] += self._by_noise
         cost = flat @ self._pull(costed, 0, by_y).sum(axis=0).ravel()
 
         plants, at = self._peak_places
@@ -191,10 +192,25 @@ class Trial:
         slopes = signs * problem.durations[:, None, None, None] * problem.weights / problem.costed
         waiting = problem.shifts.mean() * problem.target * problem.weights
         each = (slopes * errors).sum(axis=(0, 1, 2)) + waiting.sum(axis=0)
-        sums = _SUMS @ np.bincount(problem.groups, each, 3) + 1e-300
+        noisy, self._by_noise = self._noise_error()
+        sums = _SUMS @ np.bincount(problem.groups, each, 3) + [noisy, 0, 0] + 1e-300
+        self._by_noise = self._by_noise / sums[0]
         powers = np.array([1, SET_POINT_WEIGHT, SET_POINT_WEIGHT * bool(len(problem.reading))])
         self._by_error = slopes * ((powers / sums) @ _SUMS)[problem.groups]
         return float(powers @ np.log(sums))
+
+    def _noise_error(self) -> tuple[float, np.ndarray]:
+        """The IAE of the true outputs over the exposure, and its slopes by y."""
+        problem, plant = self.problem, self.problem.plant
+        if not problem.requirements.exposure:
+            return 0.0, np.zeros(())
+        sensed = np.eye(len(problem.noise))[problem.sensor[plant.tracked]]
+        true = self._true.y[: problem.costed, :, plant.tracked] - sensed
+        weights = np.outer(problem.widths, problem.noise**2 / 3)[:, None]
+        rms = np.sqrt((abs(true) ** 2 * weights).sum(axis=(1, 3), keepdims=True)) + 1e-300
+        scale = (2 / np.pi) ** 0.5 * problem.requirements.exposure / problem.costed
+        scale = scale * (plant.cost_weights / plant.reference_span)[:, None]
+        return float((scale * rms).sum()), scale * true.conj() * weights / rms
 
     def _sensitivities(self, closed: Closed) -> list[np.ndarray]:
         problem, tracked = self.problem, self.problem.plant.tracked
