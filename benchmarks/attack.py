@@ -18,7 +18,7 @@ from true_plants import LinearPlants, Link, ModelError, NonlinearPlants
 import steadyhand
 from steadyhand.certificate.cells import constants, leaves, whole_span
 from steadyhand.certificate.proof import sides
-from steadyhand.certificate.scope import Confined, allowed_references
+from steadyhand.certificate.scope import Confined
 from steadyhand.certificate.statement import ProvedCase
 from steadyhand.controller import law as control
 from steadyhand.controller.build import layout_of
@@ -199,7 +199,7 @@ class Attack:
         push the way that the outputs already move.
         """
         plant, extent, rng, worst = self.plant, self.claims.region, self.rng, np.zeros(2)
-        allowed, t = allowed_references(plant, self.proof.scope), len(plant.tracked)
+        allowed, t = self.proof.scope.references(plant), len(plant.tracked)
         run = self._start(push=self._corner_push(1), region=extent)
         sizes = [t, self.m, *map(len, self.bounds)]
         signs = rng.choice([-1, 1], (RUNS, 1, sum(sizes)))
@@ -263,7 +263,7 @@ class Attack:
         plant, shape = self.plant, (RUNS, 1, len(self.plant.tracked))
         size = plant.reference_span * self.rng.choice([0.0, 0.5, 5.0], (RUNS, 1, 1))
         if self.region:
-            allowed = allowed_references(plant, self.proof.scope)
+            allowed = self.proof.scope.references(plant)
             return self.rng.uniform(allowed.low, allowed.high, shape)
         return plant.y_point[plant.tracked] + size * self.rng.uniform(-1, 1, shape)
 

@@ -22,6 +22,8 @@ class Global(msgspec.Struct, frozen=True, eq=False, tag="global"):
     # and the model's drift disturb the other. If not, both runs have them, and they cancel.
     anchored: ClassVar[bool] = False
     has_region: ClassVar[bool] = False  # whether it bounds the runs from some starts
+    # Whether its bounds count the residual's effect on the state, which training must then keep.
+    counts_residual: ClassVar[bool] = False
 
     def window(self, plant: Plant) -> Interval | None:
         """The states and inputs over which the Jacobian must be bounded. None is all of them."""
@@ -37,6 +39,10 @@ class Global(msgspec.Struct, frozen=True, eq=False, tag="global"):
 
     def reference_radius(self, plant: Plant) -> np.ndarray:
         return np.full(len(plant.tracked), np.inf)
+
+    def references(self, plant: Plant) -> Interval:
+        """Those that the proof allows, in physical units."""
+        return around(self.reference_radius(plant))
 
     def bounds(self, plant: Plant, law: Law) -> dict[str, np.ndarray]:
         """What the signals of `loop.Loop` must stay below."""
@@ -56,6 +62,7 @@ class Regional(msgspec.Struct, frozen=True, eq=False, tag="regional"):
     name: ClassVar[str] = "regional"
     anchored: ClassVar[bool] = True
     has_region: ClassVar[bool] = True
+    counts_residual: ClassVar[bool] = True
 
     def window(self, plant: Plant) -> Interval:
         return plant.near(np.append(self.state, self.input))
@@ -65,6 +72,9 @@ class Regional(msgspec.Struct, frozen=True, eq=False, tag="regional"):
 
     def reference_radius(self, plant: Plant) -> np.ndarray:
         return self.reference
+
+    def references(self, plant: Plant) -> Interval:
+        return point(plant.y_point[plant.tracked]) + around(self.reference)
 
     def bounds(self, plant: Plant, law: Law) -> dict[str, np.ndarray]:
         bounds = {"x": self.state, "applied": self.input, "wanted": plant.headroom}
@@ -103,6 +113,7 @@ class Confined(msgspec.Struct, frozen=True, eq=False, tag="confined"):
 
     anchored: ClassVar[bool] = False
     has_region: ClassVar[bool] = True
+    counts_residual: ClassVar[bool] = True
 
     @property
     def name(self) -> str:
@@ -124,6 +135,9 @@ class Confined(msgspec.Struct, frozen=True, eq=False, tag="confined"):
         at = plant.y_point[plant.tracked]
         return np.maximum(plant.reference_max - at, at - plant.reference_min)
 
+    def references(self, plant: Plant) -> Interval:
+        return Interval(plant.reference_min, plant.reference_max)
+
     def bounds(self, plant: Plant, law: Law) -> dict[str, np.ndarray]:
         return {}
 
@@ -138,10 +152,3 @@ class Confined(msgspec.Struct, frozen=True, eq=False, tag="confined"):
 
 
 Scope = Global | Regional | Confined | Chained
-
-
-def allowed_references(plant: Plant, scope: Scope) -> Interval:
-    """Those that a proof allows, in physical units."""
-    if isinstance(scope, Confined | Chained):
-        return Interval(plant.reference_min, plant.reference_max)
-    return point(plant.y_point[plant.tracked]) + around(scope.reference_radius(plant))

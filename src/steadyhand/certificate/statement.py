@@ -14,7 +14,6 @@ import numpy as np
 from steadyhand.certificate.funnels import statement as funnels
 from steadyhand.certificate.funnels.proof import Chained
 from steadyhand.certificate.proof import Claims, Extent, Proof, sides
-from steadyhand.certificate.scope import allowed_references
 from steadyhand.certificate.wording import (
     allowed,
     between,
@@ -194,7 +193,7 @@ def _of_the_region(case: ProvedCase, extent: Extent, law: Law) -> list[str]:
         stays = reached(tracked, extent.measurement[plant.tracked])
     else:
         starts = between(states, point(plant.x_point) + sides(extent.start), premise=True)
-        references = "from " + between(tracked, allowed_references(plant, scope), premise=True)
+        references = "from " + between(tracked, scope.references(plant), premise=True)
         stays = between(tracked, point(at) + sides(extent.measurement)[plant.tracked], False)
     limits = "no limit is reached, and it"
     if np.min(scope.least_slopes(plant, law)) < 1:

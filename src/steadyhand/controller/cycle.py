@@ -86,11 +86,8 @@ def advance(
     before, last, (y, r, _, d) = ready(law, memory, sensed), _last_command(law, memory), sensed
     given = [signal for signal in (*sensed, action) if signal is not None]
     signals = control.sense(np, law, before, y, r, d)
-    command = control.core(law.core, signals.proportional, signals.integral)
-    if action is not None:
-        action = np.clip(action, -1, 1)
-    elif law.residual is not None:
-        action = law.residual.action(np, control.features(np, law, before, signals))
+    action = None if action is None else np.clip(action, -1, 1)
+    command, action = control.networks(np, law, before, signals, action)
     taking_over = memory.phase == TAKE_OVER
     if law.chain is None:
         stepped = control.act(np, law, before, signals, command, action)[0]

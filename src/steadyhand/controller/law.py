@@ -146,11 +146,7 @@ def step(
 ) -> tuple[State, Array]:
     """One control period: the next state and the limited command, in physical units."""
     signals = sense(xp, law, state, measurement, reference, disturbance)
-    command = core(law.core, signals.proportional, signals.integral)
-    if law.residual is None:
-        return act(xp, law, state, signals, command, None)
-    action = law.residual.action(xp, features(xp, law, state, signals))
-    return act(xp, law, state, signals, command, action)
+    return act(xp, law, state, signals, *networks(xp, law, state, signals))
 
 
 def start(
@@ -215,6 +211,15 @@ def sense(
     return Signals(w, z, h, y, r, budget, plan)
 
 
+def networks(
+    xp: Namespace, law: Law, state: State, signals: Signals, action: Array | None = None
+) -> tuple[Array, Array | None]:
+    """The core's command, and the residual's action unless an outside agent has given one."""
+    if action is None and law.residual is not None:
+        action = law.residual.action(xp, features(xp, law, state, signals))
+    return core(law.core, signals.proportional, signals.integral), action
+
+
 def core(pieces: Core, proportional: Array, integral: Array) -> Array:
     """The slope-bounded networks' command, less the operating point."""
     values = (
@@ -241,31 +246,20 @@ def act(
     xp: Namespace, law: Law, state: State, signals: Signals, command: Array, action: Array | None
 ) -> tuple[State, Array]:
     """Add the residual's `action` (-1 to 1) to the core's `command`, limit it, and advance s."""
-    frame, linear, w, plan = law.frame, law.linear, signals.stacked, signals.plan
-    point, push, governor = frame.command_point, xp.zeros_like(command), None
+    linear, w, plan, point = law.linear, signals.stacked, signals.plan, law.frame.command_point
     after = state.linear + w.dot(linear.dynamics.T) if plan is None else plan.after
-    wanted = command + point
+    wanted, push, governor = command + point, xp.zeros_like(command), None
     if law.residual is not None and action is not None:
         push = action * law.residual.authority(xp, signals.budget.level)
         push = push if plan is None else push * plan.free
         wanted, after = wanted + push, after + push.dot(law.residual.to_integral.T)
-    if law.chain is None or plan is None:
+    if plan is None:
         limited = _limited(xp, law, wanted, state.command)
         after = after + (limited - wanted).dot(linear.antiwindup.T)
     else:
-        wanted = xp.where(plan.free > 0, wanted, plan.proposal + point)
-        if law.recovery is not None:
-            ends = frame.command_min, frame.command_max
-            back = law.recovery.command(xp, signals.measurement, *ends)
-            wanted = xp.where(plan.governor.lost > 0, back, wanted)
-        bold, safe = (_limited(xp, law, u, state.command) for u in (wanted, plan.backup + point))
         changed = abs(command + push - plan.proposal)
-        if law.rate_limit is not None:
-            beyond = xp.maximum(abs(wanted - state.command) - law.rate_limit.knee, 0.0)
-            changed = changed + beyond * (1 - law.rate_limit.leak)
-        alone = changed.sum(-1, keepdims=True) == 0
-        governor, u = funnels.shield(xp, law.chain, plan, bold - point, safe - point, alone)
-        limited = clip(xp, u + point, frame.command_min, frame.command_max)  # against rounding
+        governor, u = _shielded(xp, law, state.command, signals, wanted, changed)
+        limited = clip(xp, u + point, law.frame.command_min, law.frame.command_max)  # for rounding
         after = after + (plan.antiwindup * (u - plan.wanted - push)[..., None, :]).sum(axis=-1)
         if law.recovery is not None:  # the core takes over afresh
             after = xp.where(plan.governor.lost > 0, 0.0, after)
@@ -274,6 +268,27 @@ def act(
         earlier = w[..., -earlier.shape[-1] - m : -m]
     kept = earlier, signals.measurement, signals.reference, signals.budget, governor
     return State(after, limited, *kept), limited
+
+
+def _shielded(
+    xp: Namespace, law: Law, last: Array, signals: Signals, wanted: Array, changed: Array
+) -> tuple[Governor, Array]:
+    """In funnels: as much of `wanted` as is safe, less the operating point, and the next governor.
+
+    `changed` is how far the learned parts have moved the plan's own proposal.
+    """
+    frame, plan, point = law.frame, signals.plan, law.frame.command_point
+    assert law.chain is not None and plan is not None
+    wanted = xp.where(plan.free > 0, wanted, plan.proposal + point)
+    if law.recovery is not None:
+        back = law.recovery.command(xp, signals.measurement, frame.command_min, frame.command_max)
+        wanted = xp.where(plan.governor.lost > 0, back, wanted)
+    bold, safe = (_limited(xp, law, u, last) for u in (wanted, plan.backup + point))
+    if law.rate_limit is not None:
+        beyond = xp.maximum(abs(wanted - last) - law.rate_limit.knee, 0.0)
+        changed = changed + beyond * (1 - law.rate_limit.leak)
+    alone = changed.sum(-1, keepdims=True) == 0
+    return funnels.shield(xp, law.chain, plan, bold - point, safe - point, alone)
 
 
 def _limited(xp: Namespace, law: Law, wanted: Array, last: Array) -> Array:

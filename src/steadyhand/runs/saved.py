@@ -12,7 +12,6 @@ import numpy as np
 from steadyhand.catalogue import TASK_CLASSES
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.proof import sides
-from steadyhand.certificate.scope import allowed_references
 from steadyhand.certificate.storage import checked, publish
 from steadyhand.controller.law import Law
 from steadyhand.controller.storage import Monitor, SavedController, pack, read_controller
@@ -31,7 +30,7 @@ def save(folder: Path, design: Design, law: Law) -> None:
 
 def controller_of(design: Design, law: Law) -> SavedController:
     task, plant, scope = design.task, design.task.plant, design.proof.scope
-    seen, wanted = task.measurement_range, allowed_references(plant, scope)
+    seen, wanted = task.measurement_range, scope.references(plant)
     if scope.has_region and (extent := verify(plant, law, design.proof).region):
         seen = meet(seen, point(plant.y_point) + sides(extent.measurement))
     wanted = wanted + around(1e-12 * wanted.magnitude)

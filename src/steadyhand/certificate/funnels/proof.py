@@ -26,6 +26,7 @@ class Chained(msgspec.Struct, frozen=True, eq=False, tag="funnels"):
     name: ClassVar[str] = "funnels"
     anchored: ClassVar[bool] = False
     has_region: ClassVar[bool] = True
+    counts_residual: ClassVar[bool] = False  # the shield holds whatever the core's state is
 
     def window(self, plant: Plant) -> Interval:
         return point(np.append(plant.x_point, plant.u_point))
@@ -35,8 +36,10 @@ class Chained(msgspec.Struct, frozen=True, eq=False, tag="funnels"):
         return np.ones(len(plant.inputs)), np.ones(len(plant.inputs))
 
     def reference_radius(self, plant: Plant) -> np.ndarray:
-        whole = Interval(plant.reference_min, plant.reference_max)
-        return (whole - point(plant.y_point[plant.tracked])).magnitude
+        return (self.references(plant) - point(plant.y_point[plant.tracked])).magnitude
+
+    def references(self, plant: Plant) -> Interval:
+        return Interval(plant.reference_min, plant.reference_max)
 
     def bounds(self, plant: Plant, law: Law) -> dict[str, np.ndarray]:
         return {}
