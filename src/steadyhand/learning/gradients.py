@@ -52,11 +52,13 @@ def descend(
     state: GradientState,
     batches: Any,
     decay_updates: Any,
+    scale: Callable[[Any], Any] = lambda weights: weights,
 ) -> tuple[GradientState, dict[str, jax.Array]]:
     """One update for each of the stacked `batches`. A gradient that is not finite is skipped.
 
     `loss` gives a value, and constraints that should be negative on average. Their multipliers
-    rise while they are not. The rate falls along a cosine until `decay_updates`.
+    rise while they are not. The rate falls along a cosine until `decay_updates`. It descends in
+    the coordinates v of weights = `scale`(v), which must be linear and symmetric.
     """
 
     def update(old: GradientState, batch: Any) -> tuple[GradientState, Any]:
@@ -65,6 +67,7 @@ def descend(
             return value + (old.multipliers * excess).sum(), (value, excess)
 
         gradient, (value, excess) = jax.grad(lagrangian, has_aux=True)(old.weights)
+        gradient = scale(gradient)
         norm, count = optax.tree.norm(gradient), old.updates + 1
         cosine = (1 + jnp.cos(jnp.pi * jnp.minimum(old.updates / decay_updates, 1))) / 2
         rate = LEARNING_RATE * (LEAST_SHARE + (1 - LEAST_SHARE) * cosine)
@@ -74,7 +77,7 @@ def descend(
             _direction(moments, leaf / jnp.maximum(norm, 1), count)
             for moments, leaf in zip(old.moments, leaves, strict=True)
         ]
-        moves = jax.tree.unflatten(structure, [-rate * direction for direction, _ in steps])
+        moves = scale(jax.tree.unflatten(structure, [-rate * direction for direction, _ in steps]))
         multipliers = (old.multipliers + DUAL_GAIN / decay_updates * excess.clip(-3, 3)).clip(
             0, LARGEST_MULTIPLIER
         )

@@ -53,11 +53,12 @@ def train_loop(
         quick = for_training(start)
         trainer = trainer_for(quick.task, policy_of(quick), config.algorithm, config.seed)
         job, budget = LoopJob(quick.task, policy_of(quick), trainer), CHUNKS * trainer.chunk_steps
-        best = keep_best(job, folder, config.steps or budget, progress)[1]
-        law, verdict = guarded(start.task, policy_of(start), best.weights)
+        last, best = keep_best(job, folder, config.steps or budget, progress)
+        whole_budget = folder.metrics()[-1]["steps"] >= budget
+        others = trainer.more_cautious(last, best.weights) if whole_budget else ()
+        law, verdict = guarded(start.task, policy_of(start), best.weights, others)
         saved.save(out, start, law)
         reported = write_report(out, start, verdict)
-        whole_budget = folder.metrics()[-1]["steps"] >= budget
         found = outcome(start.task, beside_pi(law, start.law), reported, whole_budget)
         return found._replace(summary=f"{found.summary} {verdict}")
 
@@ -118,7 +119,7 @@ def _is_format_1(run: Path) -> bool:
 
 
 def policy_of(start: Design) -> Policy:
-    free = np.array(float(not start.proof.scope.has_region))
+    free = np.array(float(not start.proof.scope.counts_residual))
     return Policy(start.law, start.proof.box.faces, free, _directions(start), *network_sizes(start))
 
 

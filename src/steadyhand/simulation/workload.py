@@ -18,6 +18,6 @@ class Workload(NamedTuple):
 
 def workload(task: Task) -> Workload:
     if is_large(task.plant.model):
-        return Workload(batch=16, each=16, pool=96, report=16, evaluation=64, shared_network=True)
+        return Workload(batch=16, each=16, pool=384, report=16, evaluation=64, shared_network=True)
     each = 256 if task.horizon <= 600 else 64 if task.horizon <= 6000 else 32
     return Workload(256, each, pool=3072, report=512, evaluation=8000, shared_network=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -83,23 +83,26 @@ class Kept(NamedTuple):
     summary: str
 
 
-def guarded(task: Task, policy: Policy, weights: Weights) -> Kept:
-    """As much of what was learned as is no worse than the core in every kind of scenario."""
+def guarded(task: Task, policy: Policy, weights: Weights, others: Iterable[Weights] = ()) -> Kept:
+    """As much of what was learned as is no worse than the core in every kind of scenario.
+
+    The `others` are asked for only if `weights` will not do in full.
+    """
     trial, learned, reasons = _Trial(task, policy), freeze(policy, weights), []
-    # Only the slopes meet a load, so they are kept only if they clearly do that better.
-    saving = 1 - Ratios.of(*trial.scores(learned, LOAD_CHANGE)).cost.clip(max=1e6)
-    sloped = saving.mean() > max(4 * saving.std() / np.sqrt(len(saving)), LEAST_SAVING)
-    laws = [learned] * bool(sloped) + [with_core_of(policy.law, learned)]
-    for share, law in itertools.product(SHARES if learned.residual else SHARES[:1], laws):
-        part = law.residual and law.residual._replace(cap=share * law.residual.cap)
-        if fault := trial.fault(law := law._replace(residual=part)):
-            reasons.append(fault)
-        elif share < 1:
-            return Kept(
-                law, f"The learned part is scaled back to {share:.0%}: in full, {reasons[0]}."
-            )
-        else:
-            return Kept(law, "The learned part is no worse than the core in any kind of scenario.")
+    frozen = itertools.chain([learned], (freeze(policy, other) for other in others))
+    shares = SHARES if learned.residual else SHARES[:1]
+    copies = itertools.tee(itertools.chain.from_iterable(map(trial.forms, frozen)), len(shares))
+    for share, laws in zip(shares, copies, strict=True):
+        for law in laws:
+            part = law.residual and law.residual._replace(cap=share * law.residual.cap)
+            if fault := trial.fault(law := law._replace(residual=part)):
+                reasons.append(fault)
+            elif share < 1:
+                words = f"is scaled back to {share:.0%}: in full, {reasons[0]}"
+                return Kept(law, f"The learned part {words}.")
+            else:
+                words = "is no worse than the core in any kind of scenario"
+                return Kept(law, f"The learned part {words}.")
     cramped = " The region or the budget has no room for a residual." * (learned.residual is None)
     core = policy.law._replace(residual=None)
     return Kept(core, f"The learned part is dropped: {reasons[0]}.{cramped}")
@@ -118,6 +121,13 @@ class _Trial:
         }
         self.core = {kind: self.score(core, drawn, kind) for kind, drawn in self.episodes.items()}
         self.order = list(task.kinds)  # the last to show a fault is tried first
+        self.linear = policy.law
+
+    def forms(self, learned: Law) -> list[Law]:
+        """Only the slopes meet a load, so they are kept only if they clearly do that better."""
+        saving = 1 - Ratios.of(*self.scores(learned, LOAD_CHANGE)).cost.clip(max=1e6)
+        sloped = saving.mean() > max(4 * saving.std() / np.sqrt(len(saving)), LEAST_SAVING)
+        return [learned] * bool(sloped) + [with_core_of(self.linear, learned)]
 
     def scores(self, law: Law, kind: str) -> tuple[Scores, Scores]:
         return self.score(law, self.episodes[kind], kind), self.core[kind]

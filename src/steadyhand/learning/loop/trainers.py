@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, Protocol
 
+import equinox as eqx
 import jax
 import numpy as np
 
 from steadyhand.learning import gradients
 from steadyhand.learning.environment import action_space, start_episodes
 from steadyhand.learning.loop.environment import LoopEnvironment, bounded_actor
-from steadyhand.learning.loop.objective import Loss, Pool, draw_pool
+from steadyhand.learning.loop.objective import Loss, Pool, draw_pool, taken
+from steadyhand.learning.loop.whitening import Whitening
 from steadyhand.learning.policy import Policy, Weights, initial_weights, silent
 from steadyhand.learning.ppo import PPO
 from steadyhand.learning.settings import DEFAULT_STEPS, PPOConfig, TD3Config
@@ -24,6 +27,9 @@ from steadyhand.simulation.workload import workload
 CHUNKS = 24  # in a run of the default length
 BATCH_STREAM = 3
 SHIELDED_STEP = 2  # a step through funnels takes several times as long, so there are fewer
+WHITE_STEP = 15.0  # over the root of the number of updates: a longer run takes smaller steps
+CAUTIONS = (0.1, 0.2, 0.4)  # see `Loss`: one for each further round
+ROUND_CHUNKS, ROUND_SHARE = 2, 0.3  # its length, and the end of the rate's decay that it repeats
 
 
 class Trainer(Protocol):
@@ -34,6 +40,9 @@ class Trainer(Protocol):
     def advance(self, state: Any, chunk: int) -> tuple[Any, dict[str, Any]]: ...
 
     def weights(self, state: Any) -> Weights: ...
+
+    def more_cautious(self, state: Any, weights: Weights) -> Iterator[Weights]:
+        """These weights, trained on to keep ever farther inside their limits, if it can."""
 
 
 def trainer_for(task: Task, policy: Policy, algorithm: str, seed: int) -> Trainer:
@@ -52,22 +61,38 @@ class GradientTrainer:
         updates /= 1 if policy.law.chain is None else SHIELDED_STEP
         self.updates = int(np.clip(updates, 240, 1320)) // CHUNKS
         self.chunk_steps = self.updates * self.size * length
+        gain = WHITE_STEP / np.sqrt(self.updates * CHUNKS)
+        some = taken(jax.device_get(pool.episodes), np.s_[::16])
+        self.whitening = Whitening.of(self.loss.simulator, silent(policy), some, length, gain)
 
     def start(self) -> gradients.GradientState:
         # Left to itself, each array of zeros in it is compiled alone.
         constraints = 2 * len(self.loss.stepped)
-        first = initial_weights(self.policy, self.seed)
+        first = self.whitening(initial_weights(self.policy, self.seed))
         return jax.jit(gradients.start, static_argnums=1)(first, constraints)
 
     def advance(self, state: Any, chunk: int) -> tuple[Any, dict[str, Any]]:
-        """Each batch takes one episode from each of as many even parts of the pool."""
-        draws = Draws(self.seed, BATCH_STREAM, chunk * self.updates, self.updates)
-        places = (np.arange(self.size) + draws.uniform(0, 1, self.size)) / self.size
-        chosen = (places * len(self.loss.pool.gain)).astype(np.int32)
-        return gradients.descend(self.loss, state, chosen, np.array(self.updates * CHUNKS))
+        return self._descend(self.loss, state, chunk, self.updates * CHUNKS)
 
     def weights(self, state: Any) -> Weights:
         return state.weights
+
+    def more_cautious(self, state: Any, weights: Weights) -> Iterator[Weights]:
+        updates, state = ROUND_CHUNKS * self.updates, state._replace(weights=weights)
+        decay = round(updates / ROUND_SHARE)
+        for index, caution in enumerate(CAUTIONS):
+            loss = eqx.tree_at(lambda loss: loss.caution, self.loss, np.array(caution))
+            state = state._replace(updates=np.int32(decay - updates))
+            for chunk in range(ROUND_CHUNKS):
+                state = self._descend(loss, state, CHUNKS + index * ROUND_CHUNKS + chunk, decay)[0]
+            yield state.weights
+
+    def _descend(self, loss: Loss, state: Any, chunk: int, decay: int) -> tuple[Any, Any]:
+        """Each batch takes one episode from each of as many even parts of the pool."""
+        draws = Draws(self.seed, BATCH_STREAM, chunk * self.updates, self.updates)
+        places = (np.arange(self.size) + draws.uniform(0, 1, self.size)) / self.size
+        chosen = (places * len(loss.pool.gain)).astype(np.int32)
+        return gradients.descend(loss, state, chosen, np.array(decay), self.whitening)
 
 
 class ReinforcementTrainer:
@@ -121,3 +146,7 @@ class ReinforcementTrainer:
 
     def weights(self, state: Any) -> Weights:
         return state[0].actor
+
+    def more_cautious(self, state: Any, weights: Weights) -> Iterator[Weights]:
+        """These learners have prices in place of limits."""
+        return iter(())
