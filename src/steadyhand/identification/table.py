@@ -140,11 +140,11 @@ class Table:
             values = values[np.isfinite(values)]
             words = self.text(index).drop(values.index)
             if len(words) > MOST_WORDS * len(values) or not len(values):
-                example = (
-                    f": line {words.index[0]} has {words.iloc[0][:40]!r}" if len(words) else ""
-                )
+                why = "it is empty"
+                if len(words):
+                    why = f"line {words.index[0]} has {words.iloc[0][:40]!r}"
                 raise InputError(
-                    f"{self.signal(index).name} in {self.path} is not a column of numbers{example}"
+                    f"{self.signal(index).name} in {self.path} is not a column of numbers: {why}"
                 )
             found[index] = values
         return pd.DataFrame(found, self.cells.index)
