@@ -54,14 +54,11 @@ def own_robustness(robustness, core):
     return feedback, peaks, np.fmax(np.hstack(Requirements.of(robustness.task.plant)[:2]), peaks)
 
 
-def of_mpc(run):
-    """It depends on the run's core alone, which sets the scenarios' times."""
+def of_mpc(task, core):
     from nonlinear_mpc import mpc_figures
 
-    start = saved.restore(run / saved.PI_FOLDER)
-    robustness = Robustness(start.task)
-    limits = own_robustness(robustness, start.law._replace(residual=None))[2]
-    return mpc_figures(start.task, robustness, limits, held_out)
+    robustness = Robustness(task)
+    return mpc_figures(task, robustness, own_robustness(robustness, core)[2], held_out)
 
 
 def step_in_c(run):
@@ -71,23 +68,20 @@ def step_in_c(run):
     return np.median(time_c(run, episode, ["0"])) / 1e3
 
 
-def figures_file(run, part, ending):
-    """Its name changes with the controller in the folder `part`."""
-    files = b"".join(path.read_bytes() for path in sorted(part.glob("controller*")))
+def figures_file(run, ending):
+    """Its name changes with the run's controller."""
+    files = b"".join(path.read_bytes() for path in sorted(run.glob("controller*")))
     return run.with_name(f"{run.name}-{hashlib.sha256(files).hexdigest()[:8]}{ending}.json")
 
 
-def against_fixed_gains(run):
-    """Gains that were tuned against an earlier run are kept, as a further start."""
-    task, laws = contenders(run)
+def baselines(folder, name, task, core):
+    """Gains that were tuned for an earlier core are kept, as a further start."""
     judge, robustness = Judge(task), Robustness(task)
-    feedback, peaks, limits = own_robustness(robustness, laws["pi"])
-    found = {"peaks": peaks.tolist(), "limits": limits.tolist()}
-    found |= {"ours": scored(judge, Ours(laws["controller"]))}
-    found |= {"core": scored(judge, Ours(laws["pi"]))}
+    feedback, peaks, limits = own_robustness(robustness, core)
+    found = {"peaks": peaks.tolist(), "limits": limits.tolist(), "core": scored(judge, Ours(core))}
     starts = [*like(robustness, feedback), *regulators(robustness)]
     for kind, ramped in (("fixed", False), ("ramped", True)):
-        if (earlier := run.with_name(f"{run.name}-{kind}-gains.json")).exists():
+        if (earlier := folder / f"{name}-{kind}-gains.json").exists():
             starts.append(Gains(*map(np.array, json.loads(earlier.read_text()))))
         gains = best_gains(Tuning(judge, robustness, limits, ramped), starts)
         earlier.write_text(json.dumps([part.tolist() for part in gains]))
@@ -101,18 +95,32 @@ def against_fixed_gains(run):
     return found
 
 
+def beside_core(folder, name, with_mpc, start):
+    """All that depends on the core alone, which sets the scenarios' times."""
+    task, core = start.task, start.law._replace(residual=None)
+    marks = np.char.mod("%.3g", np.r_[task.segment, task.response, core.linear.proportional[0]])
+    key = folder / f"{name}-core-{hashlib.sha256(marks.tobytes()).hexdigest()[:8]}"
+    found = kept(key.with_suffix(".json"), lambda: baselines(folder, name, task, core))
+    if with_mpc and name in WITH_MPC:
+        found["mpc"] = kept(key.with_suffix(".mpc.json"), lambda: of_mpc(task, core))
+    return found
+
+
+def scores_of(run):
+    task, laws = contenders(run)
+    return scored(Judge(task), Ours(laws["controller"]))
+
+
 def measured(folder, name, with_mpc):
     run = folder / name
     if not (run / "report.html").exists():
         seconds = cpu_seconds("-c", TRAIN, Path(__file__).parent, name, run)
         print(f"{name}: trained in {seconds:.0f} s of CPU", flush=True)
     with jax.enable_x64():
-        found = kept(figures_file(run, run, ""), lambda: against_fixed_gains(run))
-        if with_mpc and name in WITH_MPC:
-            found["mpc"] = kept(
-                figures_file(run, run / saved.PI_FOLDER, "-mpc"), lambda: of_mpc(run)
-            )
-            found["mpc"]["our_us"] = kept(figures_file(run, run, "-c"), lambda: step_in_c(run))
+        found = beside_core(folder, name, with_mpc, saved.restore(run / saved.PI_FOLDER))
+        found["ours"] = kept(figures_file(run, ""), lambda: scores_of(run))
+        if "mpc" in found:
+            found["mpc"]["our_us"] = kept(figures_file(run, "-c"), lambda: step_in_c(run))
     return found
 
 

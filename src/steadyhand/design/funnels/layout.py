@@ -19,6 +19,7 @@ from steadyhand.design.funnels.rests import Rests, named, rests_of
 from steadyhand.design.funnels.search import LEAST_REACH, Cell, Funnel, Neighbour
 from steadyhand.errors import NotCertified
 from steadyhand.plants.intervals import Interval, point
+from steadyhand.plants.models import NonlinearModel
 from steadyhand.plants.plant import Plant
 from steadyhand.progress import slow
 
@@ -52,8 +53,9 @@ def probe(plant: Plant) -> Laid:
 
     def solved(observer: Observer, starts: list[Funnel]) -> list[Funnel]:
         each = [Cell(plant, one, observer) for one in cells]
-        first = _solved(each[0], starts[:1], True)
-        return [first, *(_solved(c, [*starts[k:][:1], first]) for k, c in enumerate(each[1:], 1))]
+        first, curved = _solved(each[0], starts[:1], True), isinstance(plant.model, NonlinearModel)
+        others = (_solved(c, [*starts[k:][:1], first], curved) for k, c in enumerate(each[1:], 1))
+        return [first, *others]
 
     def observing(funnels: list[Funnel], size: float) -> tuple[float, Observer]:
         cell = Cell(plant, rests, direct(rests))
@@ -88,11 +90,22 @@ def lay_out(plant: Plant, probes: Laid, cells: Interval) -> Laid:
         others = [Neighbour(*done[j], gap) for j, gap in touching if j in done]
         cell = Cell(plant, rests.take([k]), observer, others)
         starts = [found[j] for j in near] + [cell.like(found[j], rests.take([j])) for j in near]
-        starts = starts or [probes.funnels.take(hardest)]
+        starts.append(_between(probes, cells.centre[k]))
         found[k] = _solved(cell, starts, not near, len(found) % REFRESH > 0, aim)
         backup = cell.backup(one := Funnel.of([found[k]]))
         done[k] = backup.metric[0], Spread(*(part[0] for part in backup.attractor(one.decay)))
     return _shielded(plant, rests, [found[k] for k in range(len(found))], observer)
+
+
+def _between(probes: Laid, w: np.ndarray) -> Funnel:
+    """The probes' funnels at w, by a linear fit in which the nearest count most."""
+    places, (shape, gain, decay) = probes.rests.cells.centre, probes.funnels
+    away = (places - w) / (np.ptp(places, axis=0) + 1e-300)
+    nearness = 1 / ((away**2).sum(axis=1) + 1e-6)
+    fit = np.linalg.pinv(nearness[:, None] * np.column_stack([np.ones(len(away)), away]))
+    weights = (fit[0] * nearness).clip(0)
+    parts = np.linalg.cholesky(shape @ shape.mT), gain, decay
+    return Funnel(*(np.average(part, 0, weights) for part in parts))
 
 
 def _solved(

@@ -16,12 +16,16 @@ from steadyhand.design.funnels.rests import Rests
 from steadyhand.design.synthesis.antiwindup import Recipe, recipes
 from steadyhand.design.synthesis.leads import Leads, best_leads
 from steadyhand.design.synthesis.optimise import Tuned, optimise
+from steadyhand.design.synthesis.requirements import Requirements
 from steadyhand.design.synthesis.search import Search
+from steadyhand.design.synthesis.smoothing import step_costs
 from steadyhand.design.synthesis.trial import UNSTABLE
 from steadyhand.plants.models import NonlinearModel
 from steadyhand.plants.plant import Plant
 
 SAME = 0.03  # in merit: a tuning that changes by less from one cell to the next is kept
+QUIETER = (1.0, 0.4, 0.15)  # shares of the best tuning's ripple
+SWINGING = 40  # a step whose IAE is this many times its size, over the bandwidth, has not settled
 CAUTIONS = (1.0, 0.8, 0.6, 0.45, 0.3)  # of the peak sensitivity less 1, where a proof needs less
 
 
@@ -57,15 +61,40 @@ def first_cores(plant: Plant, rest: Rests, reach: np.ndarray, exposure: float) -
     The shield's commands go as far as `reach`. `exposure` is that of `Requirements`.
     """
     own, at = plant_at(plant, rest), Layout.of(plant)
-    search = Search(own, one_block(plant))
-    search.requirements = search.requirements._replace(exposure=exposure)
-    search.run()
     low, high = np.clip(own.u_point + np.array([-reach, reach]), own.u_min, own.u_max)
-    for tuned in search.preferred():
+    for tuned in _tunings(own, exposure):
         if len(tuned.trial.compensator.taps) * at.m <= at.d - at.n:
             law = (core := Core(own, tuned, None, 0, tuned.merit)).law()
             law = law._replace(frame=law.frame._replace(command_min=low, command_max=high))
             yield core._replace(leads=best_leads(own, tuned.trial, law))
+
+
+def _tunings(plant: Plant, exposure: float) -> Iterator[Tuned]:
+    """A core that a rate limit sets swinging gives way to a quieter PID that it does not."""
+
+    def searched(ripple: np.ndarray, structure: str | None) -> Search:
+        search = Search(plant.replace(structure=plant.structure or structure), one_block(plant))
+        search.requirements = search.requirements._replace(ripple=ripple, exposure=exposure)
+        search.run()
+        return search
+
+    def swings(tuned: Tuned) -> bool:
+        """On the smaller steps: an unstable plant may need its governor for the others."""
+        law = Core(plant, tuned, None, 0, 0.0).law()
+        problem = tuned.trial.problem
+        costs = [step_costs(plant, model, law)[-4:] for model in problem.plants[: problem.costed]]
+        return bool(np.exp(np.max(costs)) * tuned.trial.bandwidth[0] > SWINGING)
+
+    tunings = searched(Requirements.of(plant).ripple, None).preferred()
+    if (best := next(tunings, None)) is None:
+        return
+    for share in QUIETER if np.isfinite(plant.rate_limit).any() and swings(best) else ():
+        quiet = next(searched(share * best.trial.ripple, "pid").preferred(), None)
+        if quiet and not swings(quiet):
+            yield quiet
+            break
+    yield best
+    yield from tunings
 
 
 def next_core(plant: Plant, rest: Rests, near: list[Core], caution: int) -> Core | None:
@@ -73,7 +102,7 @@ def next_core(plant: Plant, rest: Rests, near: list[Core], caution: int) -> Core
     own, asked = plant_at(plant, rest), near[0].tuned.trial.problem.requirements
     search = Search(own, one_block(plant))
     peak = 1 + (search.requirements.sensitivity - 1) * CAUTIONS[caution]
-    search.requirements = search.requirements._replace(sensitivity=peak, exposure=asked.exposure)
+    search.requirements = asked._replace(sensitivity=peak)
     different = {id(core.tuned.structure): core for core in near}.values()
     start, like = min(((search.placed(x.tuned), x) for x in different), key=lambda p: p[0].merit)
     if start.merit >= UNSTABLE:

@@ -92,9 +92,7 @@ class Cell:
         radius = np.linalg.slogdet(funnel.shape)[1] / d
         # With no lag to spare, as in a first-order plant, a long funnel is a quick one.
         slow = np.linalg.norm(across, axis=-2) + np.linalg.norm(along, axis=-2)
-        # That thins a funnel, which leaves too little room for an estimate or a delayed command.
-        weight = TRAVEL_WEIGHT * (np.linalg.matrix_rank(self.rests.sensor) == d)
-        size = weight * np.log(slow).mean(axis=-1) - (1 - weight) * radius
+        size = TRAVEL_WEIGHT * np.log(slow).mean(axis=-1) - (1 - TRAVEL_WEIGHT) * radius
         return size - SPEED_WEIGHT * np.log(1 - funnel.decay)
 
     def _calm_step(self, backup: Backup) -> np.ndarray:
