@@ -16,6 +16,7 @@ from jax.flatten_util import ravel_pytree
 from steadyhand.controller import law as control
 from steadyhand.design.analysis.margins import constant_range, corners
 from steadyhand.design.analysis.response import inverse, largest_gain, sensitivity_scales, times
+from steadyhand.design.synthesis.requirements import Requirements
 from steadyhand.learning.loop.objective import taken
 from steadyhand.simulation.episodes import Draws
 from steadyhand.simulation.scoring import negligible
@@ -189,3 +190,10 @@ def _matrices(simulator, controller, rests, steps):
         return _linearised(step, memory, sensed.measurement)
 
     return jax.vmap(one)(_alone(rests))
+
+
+def own_robustness(robustness, core):
+    """Our feedback, its peaks, and the limits on another's: the design's, or ours if higher."""
+    feedback = robustness.response(*robustness.matrices(Ours(core)))
+    peaks = robustness.peaks(feedback).max(axis=0)
+    return feedback, peaks, np.fmax(np.hstack(Requirements.of(robustness.task.plant)[:2]), peaks)

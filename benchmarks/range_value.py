@@ -16,12 +16,11 @@ import jax
 import numpy as np
 from fixed_gains import FixedGains, Gains, Tuning, best_gains, like, regulators, with_ramps
 from loops_export import time_c
-from range_loops import Judge, Ours, Robustness
+from range_loops import Judge, Ours, Robustness, own_robustness
 from range_plants import PLANTS
 from value import GROUPS, cpu_seconds, kept, table
 
 import steadyhand
-from steadyhand.design.synthesis.requirements import Requirements
 from steadyhand.runs import saved
 from steadyhand.runs.compilation import remember_compilations
 from steadyhand.runs.evaluation import EVALUATION_STREAM, contenders
@@ -45,13 +44,6 @@ def held_out(task, kind, count=EPISODES):
 def scored(judge, controller):
     found = {kind: judge(controller, held_out(judge.task, kind), kind) for kind in judge.task.kinds}
     return {kind: {k: v.tolist() for k, v in one._asdict().items()} for kind, one in found.items()}
-
-
-def own_robustness(robustness, core):
-    """Our feedback, its peaks, and the limits on another's: the design's, or ours if higher."""
-    feedback = robustness.response(*robustness.matrices(Ours(core)))
-    peaks = robustness.peaks(feedback).max(axis=0)
-    return feedback, peaks, np.fmax(np.hstack(Requirements.of(robustness.task.plant)[:2]), peaks)
 
 
 def of_mpc(task, core):

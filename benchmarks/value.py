@@ -14,9 +14,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
+from fixed_gains import FixedGains, Tuning, best_gains, like, regulators
 from loops_export import time_c
 from mpc import best_mpc
+from range_loops import Judge, Robustness, own_robustness
 from two_dof_pid import best_pid
 
 import steadyhand
@@ -25,6 +28,7 @@ from steadyhand.learning.loop.objective import taken
 from steadyhand.learning.loop.selection import LoopJob
 from steadyhand.learning.loop.trainers import CHUNKS, trainer_for
 from steadyhand.learning.policy import freeze
+from steadyhand.plants.models import LinearModel
 from steadyhand.runs import saved
 from steadyhand.runs.compilation import remember_compilations
 from steadyhand.runs.evaluation import EVALUATION_STREAM, contenders, scores_of
@@ -76,6 +80,23 @@ def linear_feedforward(run):
         state, offered, _ = job.advance(state, chunk)
         best = min(best, offered, key=lambda checkpoint: checkpoint.rank)
     return freeze(policy_of(start), best.weights)
+
+
+def nonlinear_pid(run):
+    """Its feedback is tuned on the scenarios too. An episode that crosses a limit has no cost."""
+    task, laws = contenders(run)
+    with jax.enable_x64():
+        judge, robustness = Judge(task), Robustness(task)
+        feedback, _, limits = own_robustness(robustness, laws["pi"])
+        starts = [*like(robustness, feedback), *regulators(robustness)]
+        gains = best_gains(Tuning(judge, robustness, limits, False), starts)
+        pid, each, costs = FixedGains.of(task.plant, gains, False), workload(task).each, {}
+        for kind in task.kinds:
+            cost, beyond = judge(
+                pid, task.episodes(Draws(0, EVALUATION_STREAM, 0, each), kind), kind
+            )
+            costs[kind] = np.where(beyond > 0, np.nan, cost).tolist()
+    return costs
 
 
 def against_mpc(run, task, core):
@@ -182,7 +203,9 @@ def measured(folder, name, seeds):
         "pid": lambda: objectives(task, best_pid(task, laws["pi"])),
         "linear": lambda: objectives(task, linear_feedforward(run)),
     }
-    if not workload(task).shared_network:  # its margins are too slow to tune on
+    if not isinstance(task.plant.model, LinearModel):
+        others["pid"] = lambda: nonlinear_pid(run)
+    elif not workload(task).shared_network:  # its margins are too slow to tune on
         others["mpc"] = lambda: against_mpc(run, task, laws["pi"])
     return {"runs": runs} | {
         key: kept(folder / f"{name}-{key}.json", how) for key, how in others.items()
@@ -191,7 +214,7 @@ def measured(folder, name, seeds):
 
 def ratios(mine, theirs):
     """On steps, on ramps and sines, and on all kinds: each is the mean over those kinds."""
-    each = {k: np.mean(np.array(mine[k][: len(theirs[k])]) / theirs[k]) for k in mine}
+    each = {k: np.nanmean(np.array(mine[k][: len(theirs[k])]) / theirs[k]) for k in mine}
     return [np.mean([each[k] for k in each if k in group]) for group in (*GROUPS.values(), each)]
 
 

@@ -1,4 +1,20 @@
 import os
+from importlib.metadata import version
 
-# Two workers share two cores, and the matrices are small: BLAS threads would only wait.
+# Two workers share two cores, and the matrices are small: further threads would only wait.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("PJRT_NPROC", "1")
+# Much of the tests' time is XLA's compiling, which these halve. Later versions lack the first.
+if version("jaxlib").startswith("0.10."):
+    os.environ.setdefault(
+        "XLA_FLAGS",
+        "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1 "
+        "--xla_cpu_parallel_codegen_split_count=1",
+    )
+
+# The slowest files go first, so that neither worker is left with one at the end.
+FIRST = "test_arm_runs.py", "test_sweep.py", "test_known_plants.py", "test_manual.py"
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in FIRST)
