@@ -1,6 +1,8 @@
 """The kinds of loop that the design must handle, and what it says when it cannot."""
 
+import runpy
 import tomllib
+from pathlib import Path
 
 import control
 import numpy as np
@@ -68,6 +70,18 @@ def test_a_large_plant_is_tuned_block_by_block():
     certificate = steadyhand.certify(ring(13, pi=None))
     assert certificate.summary()["blocks"] == 13
     assert abs(steadyhand.closed_loop(certificate).poles()).max() <= certificate.rate
+
+
+def test_a_lead_quickens_the_steps_of_detuned_blocks_and_leaves_their_feedback():
+    plant = runpy.run_path(Path(__file__).parents[2] / "examples/power_grid.py")["grid"](13)
+    led, plain = (steadyhand.certify(plant.replace(structure=form)) for form in (None, "pid"))
+    assert led.design["blocks"][0]["kp"] == plain.design["blocks"][0]["kp"]
+    assert led.cases[0].claims.offset_free.all() and survives(led)
+    quick, slow = (
+        1 - control.step_response(steadyhand.closed_loop(one)[0, 0], 2.0).outputs
+        for one in (led, plain)
+    )
+    assert abs(quick).sum() < 0.8 * abs(slow).sum() and quick.min() > -0.15
 
 
 def test_a_cascade_passes_however_strong_its_couplings():

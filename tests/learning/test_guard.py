@@ -2,9 +2,11 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from small_loops import first_order
 
 import steadyhand
@@ -12,8 +14,11 @@ from steadyhand.controller.build import feature_layout
 from steadyhand.design.design import design
 from steadyhand.design.equip import equip
 from steadyhand.learning.loop.selection import guarded
-from steadyhand.learning.policy import OUTPUT, initial_weights
+from steadyhand.learning.loop.trainers import trainer_for
+from steadyhand.learning.policy import OUTPUT, freeze, initial_weights
 from steadyhand.runs.training import policy_of
+from steadyhand.simulation.episodes import Draws
+from steadyhand.simulation.scoring import Scorer
 from steadyhand.simulation.task import Task
 
 SLUGGISH = {"pi": {"kp": 1, "ki": 1}, "delay": 0.05}
@@ -80,3 +85,40 @@ def test_a_function_that_jax_cannot_use_is_refused_at_once(cost, tmp_path):
     with pytest.raises(steadyhand.InputError, match="cost must be a JAX function"):
         steadyhand.train(steadyhand.Task(first_order(), cost=cost), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_other_weights_are_asked_for_only_after_a_fault_and_come_before_scaling_back():
+    policy = policy_of(designed := start(overshoot_limit=1e3))
+    part, asked = policy.law.residual, []
+
+    def more_gain(gain):
+        direct = (part.gather[0] == feature_layout(part).error)[:, None] * gain / OUTPUT
+        asked.append(gain)
+        return initial_weights(policy, 0)._replace(direct=direct)
+
+    for first, tried in ((0.03, [0.03]), (0.4, [0.4, 0.5, 0.03])):
+        asked.clear()
+        law = guarded(
+            designed.task, policy, more_gain(first), map(more_gain, (0.5, 0.03, 0.02))
+        ).law
+        assert asked == tried and law.residual.cap == part.cap
+        assert law.residual.direct.max() == pytest.approx(0.03)
+
+
+def test_whitening_is_symmetric_and_caution_lowers_the_travel():
+    designed = start(travel_limit=1.5)
+    policy = policy_of(designed)
+    trainer = trainer_for(designed.task, policy, "gradient", 0)
+    rng, like = np.random.default_rng(0), initial_weights(policy, 0)
+    a, b = (jax.tree.map(lambda w: rng.normal(size=w.shape), like) for _ in "ab")
+    pairs = (a, trainer.whitening(b)), (trainer.whitening(a), b)
+    first, second = (float(ravel_pytree(x)[0] @ ravel_pytree(y)[0]) for x, y in pairs)
+    assert first == pytest.approx(second, rel=1e-4)
+
+    score, episodes = Scorer(designed.task, policy.law), designed.task.episodes(Draws(1, 0, 0, 256))
+    state = trainer.start()
+    for chunk in range(4):
+        state = trainer.advance(state, chunk)[0]
+    *_, last = trainer.more_cautious(state, state.weights)
+    bold, cautious = (score(freeze(policy, w), episodes) for w in (state.weights, last))
+    assert cautious.travel.mean() < 0.8 * bold.travel.mean()
