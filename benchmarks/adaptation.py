@@ -22,7 +22,7 @@ import steadyhand
 
 
 def floor(run, real, plant, noise, size=2 / 3):
-    """By a linear program in the command's rises and falls, and the errors. It knows the real plant,
+    """A linear program in the rises and falls of the command, and the errors. It knows the plant,
     and keeps to the limits and to the travel that training allows. The step is of the mean size."""
     step, n = np.full(len(noise), size), min(len(noise), 400)
     core, output = (driven(one, real, step, 0 * step, noise) for one in (run / "pi", run))
