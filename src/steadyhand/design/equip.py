@@ -33,8 +33,8 @@ from steadyhand.simulation.task import Task
 GAIN = 12.0  # the most that the residual can add for a step, over the core's own peak command
 MEMORY = 3.0  # the budget's time constant, in the core's responses
 RATES = 4
-# A residual held for one response moves the integral by this many times itself. A region that
-# meets no limit has little room for a push on the command, and far more for one on the integral.
+# A residual held for one response moves the integral by this many times itself. In a region
+# training cannot change that, and less would not take up the lag behind a ramp.
 TO_INTEGRAL = {False: 1.5, True: 6.0}
 IN_FUNNELS = 12.0  # there the response is that of a governed move, and far longer than the core's
 FLOOR, CEILING = 1e-6, 8.0  # of the budget, in reference scales
@@ -111,8 +111,8 @@ def _residual(task: Task, law: Law, proof: Proof, full: float, periods: int) -> 
     )
     first = np.pad(outputs[frame.tracked], (0, len(frame.disturbance_scale)))
     keep = np.exp(-1 / np.geomspace(max(periods, task.response / 12), memory, RATES))
-    clear = proof.scope.name == Regional.name and not task.saturates
-    kept = TO_INTEGRAL[clear] if law.chain is None else IN_FUNNELS
+    regional = proof.scope.name == Regional.name
+    kept = TO_INTEGRAL[regional] if law.chain is None else IN_FUNNELS
     return Residual(
         cap=cap,
         to_integral=min(kept / task.response, 1) * law.linear.bias,
