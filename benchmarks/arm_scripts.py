@@ -16,7 +16,12 @@ from steadyhand.arm.tasks.episodes import Stream, run_episodes
 from steadyhand.arm.training.evaluation import restore
 from steadyhand.controller.law import Core
 
-POPULATION, EPISODES = 8, 8
+POPULATION, EPISODES = 10, 16
+# The push as a share of the force, the speed, the pitch, the position gain, the feed-forward's gain
+# and lead, the drop that counts as the hole, and the first and the last radius. All in SI units.
+SPIRAL_LEAST = np.array([0.05, 0.002, 3e-4, 0, 0, 0, 1e-4, 0, 0.002])
+SPIRAL_RANGES = np.array([0.95, 0.04, 0.003, 12, 4, 0.4, 0.002, 0.002, 0.003])
+BELOW_ANY_RIM = -0.026  # m, from the tip to the nominal goal
 
 
 def clock(rollout):
@@ -25,7 +30,7 @@ def clock(rollout):
 
 def spiral(p):
     """Press, follow an Archimedean spiral about the nominal hole, and push once the peg drops."""
-    press, speed, pitch, gain, push = p * [1, 1, 0.003, 3, 1] + [0, 0.02, 2e-4, 0, 0]
+    press, speed, pitch, gain, feed, lead, drop, first, last = p * SPIRAL_RANGES + SPIRAL_LEAST
 
     def plan(rollout):
         gains, offset = rollout.gains, (rollout.goal() - rollout.tip())[:, :3]
@@ -38,16 +43,17 @@ def spiral(p):
         when[new], height[new] = time[new], offset[new, 2]
 
         def point(time):  # at a constant speed, with radius pitch angle / 2 pi
-            angle = np.sqrt(4 * np.pi * speed * gains.speed * (time - when).clip(0) / pitch)
-            radius = 0.0035 - abs(pitch * angle / (2 * np.pi) % 0.007 - 0.0035)  # out, and back
+            area = first**2 + pitch * speed * (time - when).clip(0) / np.pi
+            angle = 2 * np.pi * np.sqrt(area) / pitch
+            radius = last - abs(np.sqrt(area) % (2 * last) - last)  # out, and back
             return radius[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
 
-        ahead = (point(time + 2 * PLANNER_PERIOD) - point(time + PLANNER_PERIOD)) / PLANNER_PERIOD
+        ahead = (point(time + lead + PLANNER_PERIOD) - point(time + lead)) / PLANNER_PERIOD
         action = np.zeros((len(time), 6))
-        action[:, :2] = ahead / gains.speed + gain * (offset[:, :2] + point(time)) / 0.003
+        action[:, :2] = (feed * ahead + gain * (offset[:, :2] + point(time))) / gains.speed
         action[:, 2] = np.where(np.isinf(when), -1, -press)
-        inside = np.isfinite(when) & (offset[:, 2] > height + 0.0015)
-        action[inside] = [0, 0, -push, 0, 0, 0]
+        inside = offset[:, 2] > np.where(np.isinf(when), BELOW_ANY_RIM, height + drop)
+        action[inside] = [0, 0, -1, 0, 0, 0]
         return action
 
     return {"plan": plan}
@@ -87,7 +93,7 @@ def low_level(p):
 TILTED = [0.5, 0.5, 0.5, 0.5, 1, 0.5, 0.6, 0.5, 0.1, 0.5, 0.7, 0.5, 0.3, 0.5, 0.1, 0.5, 0.2, 0.5]
 TILTED += [0.5, 0.5, 0, 0.5, 0.5, 0.5, 0.2, 0.3, 0.5]
 SCRIPTS = {
-    "peg-insert": {spiral: [0.3, 0.2, 0.25, 0.3, 0.95], blind: TILTED, low_level: [0.5] * 12},
+    "peg-insert": {spiral: [0.35, 0.2, 0.25, 0.4, 0.35, 0.35, 0.3, 0.3, 0.4], blind: TILTED, low_level: [0.5] * 12},
     "wipe": {hybrid: [0.4, 0.2, 0.7, 0.5], low_level: [0.5] * 12},
 }
 

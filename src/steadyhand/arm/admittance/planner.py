@@ -16,6 +16,7 @@ from steadyhand.controller.arrays import Array
 from steadyhand.controller.network import Layers
 
 PLANNER_PERIOD = 0.1  # s
+MOST_INPUT = 4.0
 SIGNALS = ("goal", "velocity", "force", "moment")
 _NEXT, _LAST = [1, 2, 0], [2, 0, 1]
 
@@ -54,7 +55,12 @@ def frame(
         "moment": [4 * felt[..., 3:] * gains.lever / gains.force / view.detail],
     }
     seen = np.concatenate([part for name in view.signals for part in signals[name]], axis=-1)
-    return seen / np.sqrt(1 + seen * seen / 16)  # an impact must not drown the rest
+    return softened(seen)
+
+
+def softened(vectors: Array) -> Array:
+    """Each value stays under MOST_INPUT, so that an impact does not drown the rest."""
+    return vectors / np.sqrt(1 + vectors * vectors / MOST_INPUT**2)
 
 
 def frame_size(view: View) -> int:

@@ -60,14 +60,15 @@ class ContactRollout:
         self.batch = ArmBatch(task.arm, count, conditions, moments=True)
         self.stage, self.memory = Stage(task, self.batch, HORIZON), law.blank(count)
         self.history = np.zeros((count, self.view.history * planner.frame_size(self.view)))
+        self.earlier = np.zeros((count, 2, 3))  # the law's velocity, one and two periods ago
         self.wanted = np.tile(np.append(task.wanted, np.zeros(3)), (count, 1))
-        self._base = np.reshape(task.arm.base.rotation, (3, 3))
+        self.base = np.reshape(task.arm.base.rotation, (3, 3))
 
     def restart(
         self, slot: int, random: np.random.Generator, options: Mapping[str, ArrayLike] | None = None
     ) -> None:
         self.stage.restart(slot, random, options)
-        for array in (*self.memory, self.history):
+        for array in self._arrays:
             array[slot] = 0
         self.memory.subgoal[slot] = np.append(self.batch.tip[slot], self.batch.tip_rotation[slot])
         self.history[slot] = self._next_history()[slot]
@@ -81,16 +82,17 @@ class ContactRollout:
 
     def tip(self) -> np.ndarray:
         """Its pose, along the base's axes."""
-        return _turned_pose(self._base.T, self.batch.tip, self.batch.tip_rotation)
+        return _turned_pose(self.base.T, self.batch.tip, self.batch.tip_rotation)
 
-    def goal(self) -> np.ndarray:
-        """Likewise the pose that the planner is told of."""
-        return _turned_pose(self._base.T, *self.stage.goals())
+    def goal(self, true: bool = False) -> np.ndarray:
+        """Likewise the pose that the planner is told of, or the `true` one."""
+        return _turned_pose(self.base.T, *self.stage.goals(true))
 
     def follow(self, action: np.ndarray, watch: Callable[[ArmBatch], None] | None = None) -> Period:
         aim = planner.aim(self.gains, self.view, self.tip(), action)
         core, peaks = self.levels.core, []
-        target = _turned_pose(self._base, aim[:, :3], aim[:, 3:])
+        target = _turned_pose(self.base, aim[:, :3], aim[:, 3:])
+        self.earlier[:, 1], self.earlier[:, 0] = self.earlier[:, 0], self.memory.reference[:, :3]
         for _ in range(HORIZON):
             self.batch.step_admittance(self.gains, core, self.memory, target, self.wanted)
             self.stage.record()
@@ -102,19 +104,22 @@ class ContactRollout:
 
     def snapshot(self) -> Any:
         """All that `restore` needs, under exact conditions."""
-        own = [*self.memory, self.history]
-        return self.batch.world.state, self.batch.loop, own, self.stage.snapshot()
+        return self.batch.world.state, self.batch.loop, self._arrays, self.stage.snapshot()
 
     def restore(self, snapshot: Any) -> None:
         state, loop, own, stage = snapshot
         self.stage.restore(stage)
         self.batch.restore(state, loop)
-        for array, saved in zip((*self.memory, self.history), own, strict=True):
+        for array, saved in zip(self._arrays, own, strict=True):
             array[:] = saved
+
+    @property
+    def _arrays(self) -> list[np.ndarray]:
+        return [*self.memory, self.history, self.earlier]
 
     def _next_history(self) -> np.ndarray:
         vectors = self.memory.reference, self.memory.felt
-        turned = ((each.reshape(-1, 2, 3) @ self._base).reshape(-1, 6) for each in vectors)
+        turned = ((each.reshape(-1, 2, 3) @ self.base).reshape(-1, 6) for each in vectors)
         newest = planner.frame(self.gains, self.view, self.tip(), self.goal(), *turned)
         return planner.remember(self.history, newest)
 

@@ -5,16 +5,20 @@
 <mujoco model="peg-insert">
   <custom>
     <numeric name="episode_seconds" data="15"/>
-    <numeric name="contact/speed" data=".02"/>
-    <numeric name="contact/force" data="10"/>
+    <numeric name="contact/speed" data=".008"/>
+    <numeric name="contact/force" data="4"/>
+    <numeric name="contact/inertia_margin" data="1.25"/>
     <numeric name="draw/hole" data=".003 .003 .003  .034907 .034907 0"/>
     <numeric name="draw/friction" data=".2 .4"/>
     <numeric name="draw/force_bias" data=".5"/>
     <text name="planner/sees" data="nominal_goal velocity force moment"/>
     <numeric name="planner/history" data="3"/>
+    <numeric name="planner/turn" data=".3"/>
+    <numeric name="planner/symmetric" data="1"/>
+    <numeric name="reward/time" data=".01"/>
     <numeric name="reward/distance" data="1"/>
     <numeric name="reward/off_axis" data="3"/>
-    <numeric name="reward/force" data=".0005"/>
+    <numeric name="reward/excess_force" data=".005"/>
   </custom>
   <worldbody>
     <body name="tool">

@@ -47,6 +47,7 @@ class Trace(NamedTuple):
     zone: Zone  # the goal's, as it was drawn
     wanted: np.ndarray  # (3,) force
     path: Path | None
+    allowed: float = 0.0  # N: on six axes, the force of the requirements
 
     @property
     def off_axis(self) -> np.ndarray:
@@ -69,6 +70,7 @@ COSTS: dict[str, Cost] = {
     "distance": lambda trace: np.linalg.norm(trace.tip - trace.goal, axis=-1),
     "off_axis": lambda trace: trace.off_axis,
     "force": lambda trace: trace.peak,
+    "excess_force": lambda trace: (trace.peak - trace.allowed).clip(min=0),
     "force_error": lambda trace: abs(trace.force_error),
     "time": lambda trace: np.ones_like(trace.time),
 }

@@ -17,6 +17,7 @@ _PLAIN = {
     "planner/history": "history",
     "planner/detail": "detail",
     "planner/turn": "turn",
+    "planner/symmetric": "symmetric",
     "goal/force": "goal_force",
     "goal/speed": "speed",
     "goal/wait": "wait",

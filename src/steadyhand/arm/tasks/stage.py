@@ -69,10 +69,10 @@ class Stage:
         self.task.draws.apply(self.task.arm.model, drawn, self._model)
         return self._model
 
-    def goals(self) -> tuple[np.ndarray, np.ndarray]:
-        """The positions and rotations that a planner is told of now."""
+    def goals(self, true: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The positions and rotations that a planner is told of now, or the `true` ones."""
         task = self.task
-        zones = self.zones if "goal" in task.sees else [task.goal_zone] * self.batch.count
+        zones = self.zones if true or "goal" in task.sees else [task.goal_zone] * self.batch.count
         rotations = np.array([zone.rotation for zone in zones])
         if task.path:
             return task.path.at(self.steps * CONTROL_PERIOD), rotations
@@ -94,9 +94,8 @@ class Stage:
         first = end - last if last else 0
         rows, time = self._rows[slot, first:end], CONTROL_PERIOD * np.arange(first + 1, end + 1)
         goal = task.path.at(time) if task.path else np.tile(zone.centre, (len(time), 1))
-        return Trace(
-            time, rows[:, :3], goal, rows[:, 3:6], rows[:, 6], zone, task.wanted, task.path
-        )
+        asked = task.wanted, task.path, task.requirements.force if task.requirements else 0.0
+        return Trace(time, rows[:, :3], goal, rows[:, 3:6], rows[:, 6], zone, *asked)
 
     def score(self) -> Score:
         task, count = self.task, self.batch.count

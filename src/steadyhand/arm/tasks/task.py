@@ -50,6 +50,8 @@ class ArmTask:
         success: Of the episode so far. It ends the episode.
         goal_force: N, with which the tool should press along the z axis of the site "goal".
         path: Along which the goal moves.
+        symmetric: Whether the task is the same when turned about the z axis of the site "goal".
+            A six-axis planner then learns from each step at every angle.
     """
 
     name: str
@@ -67,6 +69,7 @@ class ArmTask:
     success: Callable[[Trace], bool] = reaches_goal
     goal_force: float = 0.0
     path: Path | None = None
+    symmetric: bool = False
     # As they are at home, before any draw:
     goal_zone: Zone = dataclasses.field(init=False)
     start_zone: Zone = dataclasses.field(init=False)
@@ -136,6 +139,8 @@ class ArmTask:
             raise InputError("detail must be above 0")
         if not 0 <= numbers("turn", self.turn, ()) <= 1:
             raise InputError("turn must be from 0 to 1")
+        if self.symmetric not in (0, 1):
+            raise InputError("symmetric must be 0 or 1")
         if len(self.objects) > MOST_OBJECT_COORDINATES:
             raise InputError(
                 f"the scene's objects have {len(self.objects)} coordinates; "
@@ -156,8 +161,10 @@ class ArmTask:
             listed = ", ".join(known) + f". {more}" * (not asked)
             raise InputError(f"this planner cannot see {name!r}, only {listed}")
         if not asked:
-            if self.history > 1 or self.goal_force or self.path:
-                raise InputError(f"three axes take no history, goal force or path. {more}")
+            if self.history > 1 or self.goal_force or self.path or self.symmetric:
+                raise InputError(f"three axes take no history, symmetry, force or path. {more}")
+        elif self.path and self.symmetric:
+            raise InputError("a task with a path is not symmetric")
         elif not abs(self.goal_force) <= asked.force:
             raise InputError(f"the goal's force is beyond the {asked.force:g} N allowed")
         elif self.path and not 0 < self.path.speed < asked.speed:

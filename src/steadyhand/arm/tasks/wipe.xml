@@ -4,14 +4,14 @@
 -->
 <mujoco model="wipe">
   <custom>
-    <numeric name="contact/speed" data=".1"/>
-    <numeric name="contact/force" data="15"/>
+    <numeric name="contact/speed" data=".15"/>
+    <numeric name="contact/force" data="10"/>
     <numeric name="draw/dome" data=".03 .03 .01"/>
     <numeric name="draw/friction" data=".2 .4"/>
     <numeric name="draw/force_bias" data=".5"/>
     <text name="planner/sees" data="nominal_goal velocity force"/>
     <numeric name="planner/history" data="3"/>
-    <numeric name="planner/turn" data=".05"/>
+    <numeric name="planner/turn" data="0"/>
     <numeric name="goal/force" data="5"/>
     <numeric name="goal/speed" data=".05"/>
     <numeric name="goal/wait" data="3"/>

@@ -11,7 +11,7 @@ from steadyhand.arm.robot.settings import default_stiffness
 from steadyhand.errors import InputError
 from steadyhand.runs.config import MAX_SEED, MAX_STEPS, require_count
 
-DEFAULT_STEPS = {"peg-maze": 500_000}
+DEFAULT_STEPS = {"peg-maze": 500_000, "wipe": 100_000}
 OTHER_STEPS = 1_500_000
 
 

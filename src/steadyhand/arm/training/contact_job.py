@@ -1,11 +1,13 @@
-"""Training a six-axis planner by TD3, above the frozen PI."""
+"""Training a six-axis planner above the frozen PI: by TD3, and along a path first by imitation."""
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 
 from steadyhand.arm.admittance.planner import Planner, plan
 from steadyhand.arm.admittance.rollout import HORIZON, ContactRollout, SixAxis
@@ -15,10 +17,12 @@ from steadyhand.arm.tasks.episodes import Stream, episode_random
 from steadyhand.arm.tasks.tally import Tally
 from steadyhand.arm.tasks.task import ArmTask
 from steadyhand.arm.training.config import ArmConfig
-from steadyhand.arm.training.exploration import planner_actor
-from steadyhand.arm.training.validation import Checkpoint, training_figures, validate
+from steadyhand.arm.training.critic_view import actor, critic_inputs, turned
+from steadyhand.arm.training.imitation import HybridGains, hybrid, imitate
+from steadyhand.arm.training.validation import VALIDATION_EPISODES, Checkpoint, training_figures, validate
 from steadyhand.learning.environment import Transition, action_space
 from steadyhand.learning.networks import init_layers
+from steadyhand.learning.optimiser import init_moments
 from steadyhand.learning.policy import in_float64
 from steadyhand.learning.settings import TD3Config
 from steadyhand.learning.td3 import TD3
@@ -37,7 +41,13 @@ CONFIG = TD3Config(
 )
 ACTOR = (64, 64)
 REWARD_SCALE = 10.0
-NOISE, NOISE_MEMORY = 0.2, 0.7  # on each axis; and the share of it that lasts to the next period
+# On each axis, for each simulation: some search widely, and others show what small changes do.
+NOISE = np.geomspace(0.3, 0.03, ENVS)[:, None]
+NOISE_MEMORY = 0.7  # the share of it that lasts to the next period
+
+LEAST_STEPS = 300_000  # a planner goes on getting quicker and gentler after it always succeeds
+# Along a path: the periods of imitation, the share that the teacher drives, and that of the noise.
+LESSONS, SHOWN, LESSON_NOISE = 1250, 0.1, 0.2
 
 
 class Progress(NamedTuple):
@@ -61,21 +71,29 @@ class ContactJob:
         for slot in range(ENVS):
             self._restart(slot)
         key, inputs = jax.random.PRNGKey(config.seed), self._rollout.history.shape[1]
-        self._td3 = TD3(CONFIG, action_space(-np.ones(TASK_AXES), 1), planner_actor)
-        actor = init_layers(key, (inputs, *ACTOR, TASK_AXES), last_gain=0.1)
-        self._learner = self._td3.init(key, inputs, actor)
+        self._key, self._lessons = key, LESSONS if task.path else 0
+        settings = dataclasses.replace(CONFIG, critic_warmup=self._lessons * UPDATES)
+        self._td3 = TD3(settings, action_space(-np.ones(TASK_AXES), 1), actor)
+        layers = init_layers(key, (inputs, *ACTOR, TASK_AXES), last_gain=0.1)
+        seen, lesson = critic_inputs(self._rollout).shape[1], noise[0] if task.path else ()
+        self._learner = self._td3.init(key, seen, layers, lesson)
+        self._moments = init_moments(layers)
+        axis = task.goal_zone.rotation[:, 2] @ self._rollout.base
+        self._relabel = Partial(turned, axis) if task.symmetric else None
 
     def start(self) -> tuple[Any, Checkpoint]:
         return self._state(), Checkpoint(np.array([-1.0, 0.0]), in_float64(self._learner.actor))
 
     def advance(self, state: Any, chunk: int) -> tuple[Any, Checkpoint, Row]:
-        self._learner, snapshot, self._progress = state
+        self._learner, self._moments, snapshot, self._progress = state
         self._rollout.restore(snapshot)
         until = self._config.next_validation(self.steps)
         while self.steps < until:
             self.iterate()
         weights = in_float64(self._learner.actor)
-        checkpoint, row = validate(self.task, self.levels(weights), weights, self._config)
+        scored = self.task, self.levels(weights), weights, self._config
+        checkpoint, row = validate(*scored, costed=VALIDATION_EPISODES)
+        row["done"] = row["done"] and self.steps >= LEAST_STEPS
         _, episodes, successes, _, tally, net_force = self._progress
         figures = training_figures(int(episodes) - ENVS, int(successes), tally)
         figures["peak_net_force_N"] = float(net_force)
@@ -94,14 +112,21 @@ class ContactJob:
         random = episode_random(self._config.seed, Stream.NOISE, int(progress.subgoals))
         fresh = random.normal(0, NOISE * (1 - NOISE_MEMORY**2) ** 0.5, progress.noise.shape)
         progress.noise[:] = NOISE_MEMORY * progress.noise + fresh
-        before = rollout.observe()
-        action = plan(self.levels(in_float64(self._learner.actor)).planner, before) + progress.noise
+        before, planner = critic_inputs(rollout), self.levels(in_float64(self._learner.actor)).planner
+        action, noise = plan(planner, rollout.history), progress.noise
+        lesson = hybrid(rollout, HybridGains()) if self.task.path else ()
+        if progress.subgoals < self._lessons:
+            action = lesson if progress.subgoals < SHOWN * self._lessons else action
+            noise = LESSON_NOISE * noise
+            self._imitate()
+        action = action + noise
         action /= np.linalg.norm(action, axis=1, keepdims=True).clip(min=1)
-        self._learner = self._td3.update(self._learner, UPDATES)[0]
+        self._learner = self._td3.update(self._learner, UPDATES, self._relabel)[0]
         score, peaks = rollout.follow(action)
         # Reaching a goal is the one end with no future. At the end of a path the value goes on.
         discount = CONFIG.discount * ~(score.success & (self.task.path is None))
-        step = Transition(before, action, REWARD_SCALE * score.reward, rollout.observe(), discount)
+        after = critic_inputs(rollout)
+        step = Transition(before, action, REWARD_SCALE * score.reward, after, discount, lesson)
         self._learner = self._td3.add(self._learner, step, ~score.diverged)
         progress.tally.add(peaks)
         progress.net_force[...] = np.fmax(progress.net_force, peaks[..., NET].max())
@@ -110,6 +135,14 @@ class ContactJob:
         for slot in np.flatnonzero(score.ended):
             self._restart(int(slot))
 
+    def _imitate(self) -> None:
+        if period := int(self._progress.subgoals):  # or there is nothing to learn from yet
+            learner, key = self._learner, jax.random.fold_in(self._key, period)
+            layers, self._moments = imitate(
+                learner.actor, self._moments, learner.replay, key, 1 - period / self._lessons
+            )
+            self._learner = learner._replace(actor=layers)
+
     def _restart(self, slot: int) -> None:
         episodes, seed = self._progress.episodes, self._config.seed
         self._rollout.restart(slot, episode_random(seed, Stream.TRAINING, int(episodes)))
@@ -117,4 +150,4 @@ class ContactJob:
 
     def _state(self) -> Any:
         """The arrays are the job's own, and `advance` changes them."""
-        return self._learner, self._rollout.snapshot(), self._progress
+        return self._learner, self._moments, self._rollout.snapshot(), self._progress

@@ -26,15 +26,16 @@ class Checkpoint(NamedTuple):
 
 
 def validate(
-    task: ArmTask, levels: AnyLevels, weights: Any, config: ArmConfig
+    task: ArmTask, levels: AnyLevels, weights: Any, config: ArmConfig, costed: int = FIRST_EPISODES
 ) -> tuple[Checkpoint, Row]:
+    """The cost is the mean over the first `costed` of the episodes that run."""
     held_out = task, levels, config.seed, Stream.VALIDATION
     first = run_episodes(*held_out, range(FIRST_EPISODES))
-    success = first.success
+    success, costs = first.success, first.cost
     if success.sum() >= FIRST_EPISODES - 1:
         rest = run_episodes(*held_out, range(FIRST_EPISODES, VALIDATION_EPISODES))
-        success = np.append(success, rest.success)
-    cost = float(first.cost.mean())
+        success, costs = np.append(success, rest.success), np.append(costs, rest.cost)
+    cost = float(costs[:costed].mean())
     return Checkpoint(np.array([success.sum(), -cost]), weights), {
         "success_rate": float(success.mean()),
         "validation_episodes": len(success),
