@@ -7,20 +7,22 @@ Each is tuned by CMA-ES on episodes of its own, and then runs the 100 that `eval
 
 import sys
 
+import msgspec
 import numpy as np
 from cmaes import CMA
 
 from steadyhand.arm.admittance.planner import PLANNER_PERIOD
 from steadyhand.arm.control.levels import CONTROL_PERIOD
 from steadyhand.arm.tasks.episodes import Stream, run_episodes
+from steadyhand.arm.training import imitation
 from steadyhand.arm.training.evaluation import restore
 from steadyhand.controller.law import Core
 
-POPULATION, EPISODES = 10, 16
-# The push as a share of the force, the speed, the pitch, the position gain, the feed-forward's gain
-# and lead, the drop that counts as the hole, and the first and the last radius. All in SI units.
-SPIRAL_LEAST = np.array([0.05, 0.002, 3e-4, 0, 0, 0, 1e-4, 0, 0.002])
-SPIRAL_RANGES = np.array([0.95, 0.04, 0.003, 12, 4, 0.4, 0.002, 0.002, 0.003])
+POPULATION, EPISODES = 8, 12
+# The push and the speed, as shares of those allowed. Then in SI units: the pitch, the position
+# gain, the feed-forward's gain and lead, the drop that shows the hole, the first and last radius.
+SPIRAL_LEAST = np.array([0.05, 0.05, 3e-4, 0, 0, 0, 1e-4, 0, 0.002])
+SPIRAL_RANGES = np.array([0.95, 1.2, 0.003, 12, 4, 0.4, 0.002, 0.002, 0.003])
 BELOW_ANY_RIM = -0.026  # m, from the tip to the nominal goal
 
 
@@ -30,7 +32,7 @@ def clock(rollout):
 
 def spiral(p):
     """Press, follow an Archimedean spiral about the nominal hole, and push once the peg drops."""
-    press, speed, pitch, gain, feed, lead, drop, first, last = p * SPIRAL_RANGES + SPIRAL_LEAST
+    press, pace, pitch, gain, feed, lead, drop, first, last = p * SPIRAL_RANGES + SPIRAL_LEAST
 
     def plan(rollout):
         gains, offset = rollout.gains, (rollout.goal() - rollout.tip())[:, :3]
@@ -43,7 +45,7 @@ def spiral(p):
         when[new], height[new] = time[new], offset[new, 2]
 
         def point(time):  # at a constant speed, with radius pitch angle / 2 pi
-            area = first**2 + pitch * speed * (time - when).clip(0) / np.pi
+            area = first**2 + pitch * pace * gains.speed * (time - when).clip(0) / np.pi
             angle = 2 * np.pi * np.sqrt(area) / pitch
             radius = last - abs(np.sqrt(area) % (2 * last) - last)  # out, and back
             return radius[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
@@ -61,26 +63,38 @@ def spiral(p):
 
 def blind(p):
     """Four timed actions of six axes each, with no observation."""
-    actions, ends = 2 * p[:24].reshape(4, 6) - 1, np.cumsum(3 * p[24:])
-    return {"plan": lambda rollout: actions[np.searchsorted(ends, clock(rollout))]}
+    actions, ends = 2 * p[:24].reshape(4, 6) - 1, np.cumsum(0.06 * p[24:])  # m, at full speed
+    return {"plan": lambda r: actions[np.searchsorted(ends, clock(r) * r.gains.speed)]}
 
 
-def hybrid(p):
-    """Position control along the path. Across the surface, force control that keeps its speed."""
-    gain, force_gain, keep, approach = p * [4, 3, 1.2, 1]
+def timed_spiral(p):
+    """Down, round a spiral while pressing, and down again: by the clock, with no observation."""
+    press, pull, pace, pitch, first, length = p * [1, 1, 1, 0.003, 0.02, 0.1] + [
+        0,
+        0,
+        0,
+        3e-4,
+        0,
+        0,
+    ]
 
     def plan(rollout):
-        gains, path, time = rollout.gains, rollout.task.path, clock(rollout)
-        lead, force = 1 / gains.cutoff, rollout.memory.felt[:, 2] + rollout.task.goal_force
-        ahead = (path.at(time + lead + PLANNER_PERIOD) - path.at(time + lead)) / PLANNER_PERIOD
-        action = np.zeros((len(time), 6))
-        action[:, :3] = (ahead + gain * (rollout.goal() - rollout.tip())[:, :3]) / gains.speed
-        error = (force - rollout.task.goal_force) / gains.force
-        pressing = force_gain * error + keep * rollout.memory.reference[:, 2] / gains.speed
-        action[:, 2] = np.where(force > 1, pressing, -(1 - approach) * error)
+        way = clock(rollout) * rollout.gains.speed - first  # m, at full speed
+        angle = np.sqrt(4 * np.pi * pace * way.clip(0) / pitch)
+        heading = angle + np.arctan(angle)
+        action = np.zeros((len(way), 6))
+        action[:, 0], action[:, 1] = pull * np.cos(heading), pull * np.sin(heading)
+        action[:, 2] = -press
+        action[(way < 0) | (way > length)] = [0, 0, -1, 0, 0, 0]
         return action
 
     return {"plan": plan}
+
+
+def hybrid(p):
+    """Position control along the path, and force control across the surface."""
+    tuning = imitation.HybridGains(*(p * [5, 2, 1, 0.04] + [0, 0, 0, 0.001]))
+    return {"plan": lambda rollout: imitation.hybrid(rollout, tuning)}
 
 
 def low_level(p):
@@ -92,49 +106,82 @@ def low_level(p):
 # A tilt, a slide that puts the low edge in the hole, and an upright push: the known blind method.
 TILTED = [0.5, 0.5, 0.5, 0.5, 1, 0.5, 0.6, 0.5, 0.1, 0.5, 0.7, 0.5, 0.3, 0.5, 0.1, 0.5, 0.2, 0.5]
 TILTED += [0.5, 0.5, 0, 0.5, 0.5, 0.5, 0.2, 0.3, 0.5]
+SPIRAL, PI = [0.4, 0.2, 0.2, 0.6, 0.6, 0.45, 0.3, 0.4, 0.5], [0.5] * 12
+
+
+def slowness(found):
+    """A failure counts as the whole time limit."""
+    return found.seconds.mean()
+
+
+def distance(found):
+    """For a script that seldom succeeds: the task's own cost still tells better from worse."""
+    return found.cost.mean() - found.success.mean()
+
+
+def hardness(found):
+    return found.tally.peak_force.mean() * (2 - found.success.mean())
+
+
+def force_error(found):
+    return np.sqrt(np.mean(found.force_rms**2)) + 1 - found.success.mean()
+
+
+# By name: the script, its first parameters, and what its tuning lowers.
 SCRIPTS = {
-    "peg-insert": {spiral: [0.35, 0.2, 0.25, 0.4, 0.35, 0.35, 0.3, 0.3, 0.4], blind: TILTED, low_level: [0.5] * 12},
-    "wipe": {hybrid: [0.4, 0.2, 0.7, 0.5], low_level: [0.5] * 12},
+    "peg-insert": {
+        "spiral": (spiral, SPIRAL, slowness),
+        "blind": (blind, TILTED, distance),
+        "timed-spiral": (timed_spiral, [0.5, 0.7, 0.55, 0.2, 0.45, 0.6], distance),
+        "quick-core": (low_level, PI, slowness),
+        "gentle-core": (low_level, PI, hardness),
+    },
+    "wipe": {
+        "hybrid": (hybrid, [0.4, 0.3, 0.5, 0.475], force_error),
+        "gentle-core": (low_level, PI, hardness),
+    },
 }
 
 
 def results(run, seed, stream, count, plan=None, core=None):
     levels = run.levels._replace(core=core) if core else run.levels
+    if plan:  # a script may turn the tool as hard as the low level allows
+        view = msgspec.structs.replace(levels.planner.view, turn=1.0)
+        levels = levels._replace(planner=levels.planner._replace(view=view))
     # A watcher takes the place of the audit, which is slow.
     chosen = {"plan": plan} if plan else {}
     return run_episodes(run.task, levels, seed, stream, range(count), watch=id, **chosen)
 
 
-def loss(found):
-    failures = 1 - found.success.mean()
-    return failures + found.seconds.mean() / 15 + found.cost.mean()
-
-
-def tuned(run, script, start, generations):
+def tuned(run, script, start, loss, generations):
+    """The best, on further episodes, of the first parameters and the search's later means."""
     bounds = np.tile([0.0, 1.0], (len(start), 1))
     search = CMA(np.array(start, float), 0.15, bounds, seed=0, population_size=POPULATION)
+    means = [search.mean]
     for generation in range(generations):
         held_out = run, 1000 + generation, Stream.VALIDATION, EPISODES
         asked = [search.ask() for _ in range(POPULATION)]
         search.tell([(p, loss(results(*held_out, **script(p)))) for p in asked])
-    return search.mean.clip(0, 1)
+        means.append(search.mean.clip(0, 1))
+    finalists = means[0], means[len(means) // 2], *means[-2:]
+    return min(finalists, key=lambda p: loss(results(run, 1, Stream.VALIDATION, 48, **script(p))))
 
 
 def row(name, found):
     cells = f"{found.success.mean():.1%}", f"{found.seconds.mean():.2f}"
-    cells += f"{found.tally.peak_force.max():.0f}", f"{np.median(found.tally.peak_force):.0f}"
-    cells += f"{found.force_rms.max():.2f}", f"{found.lost_contact.sum()}"
-    print("| " + " | ".join([name, *cells]) + " |", flush=True)
+    cells += f"{found.tally.peak_force.max():.1f}", f"{np.median(found.tally.peak_force):.1f}"
+    cells += f"{np.sqrt(np.mean(found.force_rms**2)):.3f}", f"{found.force_rms.max():.3f}"
+    print("| " + " | ".join([name, *cells, f"{found.lost_contact.sum()}"]) + " |", flush=True)
 
 
-def main(folder, generations="6", *names):
+def main(folder, generations="12", *names):
     run = restore(folder)
-    print("| | Success | Time, s | Peak, N | Median peak, N | Worst RMS, N | Lost contact |")
+    print("| | Success | Time, s | Peak, N | Median peak, N | RMS, N | Worst | Lost contact |")
     row("planner", results(run, 0, Stream.EVALUATION, 100))
-    for script, start in SCRIPTS[run.task.name].items():
-        if not names or script.__name__ in names:
-            best = tuned(run, script, start, int(generations))
-            row(script.__name__, results(run, 0, Stream.EVALUATION, 100, **script(best)))
+    for name, (script, start, loss) in SCRIPTS[run.task.name].items():
+        if not names or name in names:
+            best = tuned(run, script, start, loss, int(generations))
+            row(name, results(run, 0, Stream.EVALUATION, 100, **script(best)))
             print(best.round(2).tolist(), file=sys.stderr)
 
 

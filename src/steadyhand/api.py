@@ -70,6 +70,8 @@ def train(
     tip: str | None = None,
     arm: str | Path | None = None,
     stiffness: float | None = None,
+    speed: float | None = None,
+    force: float | None = None,
     stop_early: bool | None = None,
     validate_every: int | None = None,
     torque_share: float | None = None,
@@ -92,6 +94,8 @@ def train(
         tip: For an arm: the site at its tip, by default "tip".
         arm: For "peg-insert" and "wipe": an MJCF file of an arm, in place of the Panda.
         stiffness: For an arm: that of its contacts, in N/m. 0 keeps the scene's own.
+        speed: For a six-axis task: the speed allowed, in m/s, in place of the task's.
+        force: For a six-axis task: the force allowed, in N, in place of the task's.
         stop_early: For an arm: stop once every held-out episode succeeds, as by default.
         validate_every: For an arm: the steps between two tests on held-out episodes.
         torque_share: For HIRO: the share of each torque limit that its network may use.
@@ -109,6 +113,8 @@ def train(
         "tip": tip,
         "arm": arm,
         "stiffness": stiffness,
+        "speed": speed,
+        "force": force,
         "stop_early": stop_early,
         "validate_every": validate_every,
         "torque_share": torque_share,

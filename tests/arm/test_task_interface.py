@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import functools
 import subprocess
 
 import gymnasium
@@ -14,14 +15,19 @@ from scipy.spatial.transform import Rotation
 import steadyhand
 from steadyhand import Draws, InputError, PoseRange, Subgoal, arm_task
 from steadyhand.arm.admittance import planner
-from steadyhand.arm.admittance.rollout import ContactRollout
+from steadyhand.arm.admittance.design import design
+from steadyhand.arm.admittance.rollout import ContactRollout, blank_six_axis
 from steadyhand.arm.robot.model import load_arm
 from steadyhand.arm.tasks import scoring
 from steadyhand.arm.tasks.episodes import Stream, episode_random, replay, run_episodes
 from steadyhand.arm.tasks.task import SCENES
-from steadyhand.arm.training import contact_job, report
+from steadyhand.arm.training import contact_job, critic_view, imitation, report
 from steadyhand.arm.training.config import ArmConfig
 from steadyhand.arm.training.evaluation import restore
+from steadyhand.learning import replay as buffer
+from steadyhand.learning.environment import Transition
+from steadyhand.learning.networks import init_layers
+from steadyhand.learning.optimiser import init_moments
 
 HAND = """<site name="nose" pos=".08 0 0"/>
 <body name="left" pos=".06 .02 0" euler=".3 0 0"><joint name="left" type="slide" axis="0 1 0"/>
@@ -102,6 +108,7 @@ def test_the_drawn_maze_takes_its_walls_goal_and_start_along(tmp_path):
         ('<numeric name="reward/speed" data="1"/>', "no cost named 'speed'"),
         ('<numeric name="contact/sped" data="1"/>', "contact/speed"),
         ('<text name="planner/sees" data="force"/>', "for six axes"),
+        ('<numeric name="planner/symmetric" data="1"/>', "for six axes"),
         ('<numeric name="goal/speed" data=".01"/>', "path1"),
         ('<numeric name="contact/force" data="3"/><numeric name="goal/force" data="4"/>', "beyond"),
     ],
@@ -196,6 +203,57 @@ def test_the_pretrained_run_inserts_and_its_c_does_the_same_and_says_done(
     assert progress[0] == 1 and np.linalg.norm(path[-1] - rollout.stage.zones[0].centre) < 0.006
 
 
+def test_the_symmetry_turns_a_step_into_that_of_the_turned_hole(insert):
+    """A quarter turn is found among the random angles, and the arm itself is not symmetric."""
+    rollout, steps = ContactRollout(insert.task, insert.levels, 1), []
+    for hole, action in (([0.002, 0], [0.3, 0]), ([0, -0.002], [0, 0.3])):  # the hole's z is down
+        options = {"hole": [*hole, -0.003, 0, 0, 0], "force_bias": [*action, 0], "friction": 0.3}
+        rollout.restart(0, np.random.default_rng(0), options | {"start": insert.task.start})
+        action = np.array([[*action, -0.9, 0, 0, 0]])
+        for _ in range(4):
+            before = critic_view.critic_inputs(rollout)
+            rollout.follow(action)
+        steps.append(Transition(before, action, np.zeros(1), critic_view.critic_inputs(rollout), 1))
+    many = Transition(*(np.repeat(part, 2000, axis=0) for part in steps[0][:5]))
+    turned = critic_view.turned(np.array([0, 0, -1.0]), many, jax.random.PRNGKey(0))
+    nearest = np.argmax(turned.action[:, 1])
+    for name in ("observation", "action", "next_observation"):
+        first, second = (getattr(step, name)[0] for step in steps)
+        np.testing.assert_allclose(getattr(turned, name)[nearest], second, atol=0.06)
+        assert abs(first - second).max() > 0.25
+
+
+def test_hybrid_control_wipes_and_the_unaveraged_force_is_reported():
+    task = arm_task("wipe")
+    levels = blank_six_axis(task, design(task.arm, task.requirements).gains)
+    teacher = functools.partial(imitation.hybrid, tuning=imitation.HybridGains())
+    found = run_episodes(task, levels, 0, Stream.EVALUATION, range(2), plan=teacher)
+    assert found.success.all() and found.tally.peak_force.max() < 20
+    assert (found.squares[:, 1] == 2260).all()  # the physics steps from 2.98 s to 7.5 s
+    assert (found.raw_force_rms > 5 * found.force_rms).all()  # a sliding contact skips
+
+
+def test_imitation_fits_the_planner_to_its_lessons_from_its_own_inputs_alone():
+    inputs = np.random.default_rng(0).normal(size=(200, 5)).astype(np.float32)
+    lessons, key = 0.2 * inputs[:, :2], jax.random.PRNGKey(0)
+    steps = Transition(inputs, lessons, inputs[:, 0], inputs, inputs[:, 0], lessons)
+    stored = buffer.add(buffer.empty(jax.tree.map(lambda rows: rows[0], steps), 200), steps, None)
+    layers = init_layers(key, (3, 16, 2), last_gain=0.1)
+    moments = init_moments(layers)
+    for period in range(20):
+        layers, moments = imitation.imitate(layers, moments, stored, key + period, 1.0)
+    assert abs(critic_view.actor(layers, inputs) - lessons).mean() < 0.02
+
+
+def test_the_speed_and_force_allowed_can_be_changed_on_six_axes_only(insert, maze):
+    asked = insert.task.allowing(0.03, None).requirements
+    assert asked == dataclasses.replace(insert.task.requirements, speed=0.03)
+    with pytest.raises(InputError, match="speed must be from"):
+        insert.task.allowing(-1, None)
+    with pytest.raises(InputError, match="three axes"):
+        maze.allowing(None, 5)
+
+
 def test_training_on_six_axes_resumes_exactly_and_saves_a_certified_run(
     insert, tmp_path, monkeypatch
 ):
@@ -213,7 +271,8 @@ def test_training_on_six_axes_resumes_exactly_and_saves_a_certified_run(
     np.testing.assert_equal(*([np.array(leaf) for leaf in jax.tree.leaves(end)] for end in ends))
     with pytest.raises(InputError, match="one method"):
         steadyhand.train("wipe", tmp_path, algorithm="HIRO")
-    steadyhand.train("peg-insert", tmp_path, steps=80, progress=False)
+    steadyhand.train("peg-insert", tmp_path, steps=80, speed=0.03, force=10, progress=False)
+    assert restore(tmp_path).task.requirements.speed == 0.03
     assert "however often it makes and breaks contact" in repr(steadyhand.check(tmp_path))
     assert steadyhand.load(tmp_path, 0.001).parts.planner
     assert not steadyhand.load(tmp_path, 0.001, residual=False).parts.planner

@@ -71,15 +71,18 @@ class ArmBatch:
         self._to_base = arm.base.inverse()
         # If set, a step keeps in it the qpos at which each simulation's peak force acted.
         self.hardest_pose: np.ndarray | None = None
+        # If set, a step keeps in it the true net force of each physics step: (SUBSTEPS, count, 3).
+        self.every_force: np.ndarray | None = None
 
     def __reduce__(self) -> tuple:
         weights = {name: self.world.expand(name) for name in self._varied}
-        own = self.bias, self._noise, self.active, self.hardest_pose
+        own = self.bias, self._noise, self.active, self.hardest_pose, self.every_force
         kept = self.world.state, self.loop, weights, own
         return ArmBatch, (self.arm, self.count, self.conditions, self.moments), kept
 
     def __setstate__(self, kept: tuple) -> None:
-        state, loop, weights, (self.bias, self._noise, self.active, self.hardest_pose) = kept
+        state, loop, weights, own = kept
+        self.bias, self._noise, self.active, self.hardest_pose, self.every_force = own
         for name, values in weights.items():
             self.vary(name)[:] = values
         self.restore(state, loop)
@@ -183,7 +186,7 @@ class ArmBatch:
                 self._error[:, sim] += self._noise[sim].normal(0, noise, (SUBSTEPS, 3))
         peak = self.loop.peaks[:, kernels.FORCE, None]
         sensors = (self._layout.net_force, self._layout.contacts, self._sensors, *self.loop[1:])
-        for error in self._error:
+        for substep, error in enumerate(self._error):
             drive()
             if self.hardest_pose is not None:
                 pose, before = self.qpos.copy(), peak.copy()
@@ -191,6 +194,8 @@ class ArmBatch:
             kernels.sense(*sensors, self.active, error, self.tip)
             if self.hardest_pose is not None:
                 np.copyto(self.hardest_pose, pose, where=peak > before)
+            if self.every_force is not None:
+                self.every_force[substep] = self.loop.force_line[:, -1, :3]
             self._follow(sims)
 
     def _follow(self, sims: np.ndarray | list[int] | None) -> None:

@@ -43,9 +43,14 @@ class Results(NamedTuple):
     cost: np.ndarray  # the integral of minus the reward
     force_rms: np.ndarray  # of the error from the wanted force
     lost_contact: np.ndarray
-    stiffness: np.ndarray  # this and the next are an Audit's, in an evaluation
+    stiffness: np.ndarray  # this and the next two are an Audit's, in an evaluation
     tripped: np.ndarray
+    squares: np.ndarray
     tally: Tally
+
+    @property
+    def raw_force_rms(self) -> np.ndarray:
+        return np.sqrt(self.squares[:, 0] / self.squares[:, 1].clip(min=1))
 
 
 class Replay(NamedTuple):
@@ -82,7 +87,7 @@ def run_episodes(
     success, diverged, lost, tripped = np.zeros((4, count), bool)
     seconds, cost, rms, stiffness = np.zeros((4, count))
     columns = success, diverged, seconds, cost, rms, lost, stiffness, tripped
-    results = Results(*columns, Tally.empty(count))
+    results = Results(*columns, np.zeros((count, 2)), Tally.empty(count))
     rollout = rollout_of(task, levels, min(count, BATCH), conditions)
     batch, period = rollout.batch, rollout.stage.horizon * CONTROL_PERIOD
     audit = Audit(rollout.stage) if stream == Stream.EVALUATION else None
@@ -98,6 +103,7 @@ def run_episodes(
         if audit:
             stiffness[rows] = np.maximum(stiffness[rows], audit.stiffness[active])
             tripped[rows] |= audit.tripped[active]
+            results.squares[rows] += audit.squares[active]
             audit.clear()
         results.seconds[rows] += period
         results.cost[rows] -= period * segment.score.reward[active]

@@ -7,6 +7,7 @@ import dataclasses
 import itertools
 import pathlib
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -105,6 +106,17 @@ class ArmTask:
     def seen_coordinates(self) -> int:
         """How many a three-axis planner reads, beside the tip's: the objects', then the goal's."""
         return len(self.objects) + 3 * ("goal" in self.sees)
+
+    def allowing(self, speed: float | None, force: float | None) -> ArmTask:
+        """With this speed and force in its requirements. None keeps the task's own."""
+        given = {"speed": speed, "force": force}
+        changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+        if not changes:
+            return self
+        if not self.requirements:
+            raise InputError(f"{self.name} runs on three axes, whose speed and force are fixed")
+        asked = dataclasses.replace(self.requirements, **changes)
+        return dataclasses.replace(self, requirements=asked)
 
     def draw_start(self, random: np.random.Generator) -> np.ndarray:
         return self.start_zone.draw(random)

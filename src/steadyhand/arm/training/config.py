@@ -24,6 +24,8 @@ class ArmConfig:
     tip: str = "tip"
     arm: str | None = None  # an MJCF file, in place of the Panda
     stiffness: float | None = None  # N/m; 0 keeps the file's contacts
+    speed: float | None = None  # m/s, allowed on six axes, in place of the task's
+    force: float | None = None  # N, likewise
     stop_early: bool = True  # once every held-out episode succeeds
     validate_every: int = 50_000
     torque_share: float = 0.005  # of each joint's limit, for a low level that gives torques

@@ -19,7 +19,12 @@ from steadyhand.arm.tasks.task import ArmTask
 from steadyhand.arm.training.config import ArmConfig
 from steadyhand.arm.training.critic_view import actor, critic_inputs, turned
 from steadyhand.arm.training.imitation import HybridGains, hybrid, imitate
-from steadyhand.arm.training.validation import VALIDATION_EPISODES, Checkpoint, training_figures, validate
+from steadyhand.arm.training.validation import (
+    VALIDATION_EPISODES,
+    Checkpoint,
+    training_figures,
+    validate,
+)
 from steadyhand.learning.environment import Transition, action_space
 from steadyhand.learning.networks import init_layers
 from steadyhand.learning.optimiser import init_moments
@@ -112,7 +117,10 @@ class ContactJob:
         random = episode_random(self._config.seed, Stream.NOISE, int(progress.subgoals))
         fresh = random.normal(0, NOISE * (1 - NOISE_MEMORY**2) ** 0.5, progress.noise.shape)
         progress.noise[:] = NOISE_MEMORY * progress.noise + fresh
-        before, planner = critic_inputs(rollout), self.levels(in_float64(self._learner.actor)).planner
+        before, planner = (
+            critic_inputs(rollout),
+            self.levels(in_float64(self._learner.actor)).planner,
+        )
         action, noise = plan(planner, rollout.history), progress.noise
         lesson = hybrid(rollout, HybridGains()) if self.task.path else ()
         if progress.subgoals < self._lessons:

@@ -52,7 +52,8 @@ class ArmEvaluation(ContactFigures):
     cost_m_s: (
         float  # the mean integral of minus the reward: by default, of the distance to the goal
     )
-    worst_force_rms_N: float | None  # of the error from the wanted force, if there is one
+    worst_force_rms_N: float | None  # of the error from any wanted force, in means over 0.1 s
+    worst_raw_force_rms_N: float | None  # the same of each physics step, with no mean taken
     lost_contact_episodes: list[int]  # in which the tool, having touched, came away for a step
     failed_episodes: list[int]
     diverged_episodes: list[int]
@@ -90,6 +91,7 @@ def _six_axis_run(parts: storage.Parts, stiffness: float | None, visuals: bool) 
         raise InputError("this controller follows your own subgoals: it has no task to simulate")
     stiffness = trained.stiffness if stiffness is None else stiffness
     task = arm_task(trained.scene, trained.tip, stiffness, visuals, trained.arm)
+    task = task.allowing(round(settings.gains.speed, 9), round(settings.gains.force, 9))
     levels = SixAxis(settings.gains, core, planner)
     return ArmRun(_under(task, settings.joints, settings.guards), levels, settings)
 
@@ -123,6 +125,7 @@ def evaluate_arm(
         "worst_time_s": float(results.seconds.max()),
         "cost_m_s": float(results.cost.mean()),
         "worst_force_rms_N": float(results.force_rms.max()) if task.goal_force else None,
+        "worst_raw_force_rms_N": float(results.raw_force_rms.max()) if task.goal_force else None,
         "lost_contact_episodes": np.flatnonzero(results.lost_contact).tolist(),
         "failed_episodes": np.flatnonzero(~results.success).tolist(),
         "diverged_episodes": np.flatnonzero(results.diverged).tolist(),

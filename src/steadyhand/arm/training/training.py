@@ -49,6 +49,7 @@ def train_arm(
     config = arm_config(task, settings)
     method = method_named(config.algorithm, methods)
     scene = arm_task(config.task, config.tip, config.stiffness, arm=config.arm)
+    scene = scene.allowing(config.speed, config.force)
     if scene.requirements:
         if "algorithm" in settings and method.name != SIX_AXIS_METHOD:
             raise InputError(f"a six-axis task has one method, {SIX_AXIS_METHOD}")
