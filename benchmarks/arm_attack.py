@@ -1,9 +1,10 @@
 """The attack of docs/contact.md: the certificate through contact, tried in MuJoCo.
 
-python benchmarks/arm_attack.py [RUNS]
+python benchmarks/arm_attack.py [RUNS] [TASK]
 
 A Panda presses a plate into a corner of three tilted walls, with a fixed subgoal. Each run draws
 the subgoal, the walls' tilt, each link's mass and a network, and the tip is struck four times.
+The gains are designed for the default requirements, or for those of TASK.
 """
 
 import dataclasses
@@ -22,7 +23,7 @@ from steadyhand.arm.robot.kernels import FORCE
 from steadyhand.arm.robot.model import build_arm
 from steadyhand.arm.robot.settings import Conditions
 from steadyhand.arm.tasks import mounting
-from steadyhand.arm.tasks.task import SCENES
+from steadyhand.arm.tasks.task import SCENES, arm_task
 from steadyhand.controller.law import Core
 
 GAP = 0.002  # m, from the tool to each wall
@@ -90,8 +91,9 @@ def hasty(gains):
     return gains._replace(compliance=0.08, cutoff=40.0)
 
 
-def main(runs="200"):
-    asked, random = ContactRequirements(), np.random.default_rng(0)
+def main(runs="200", task=None):
+    asked = arm_task(task).requirements if task else ContactRequirements()
+    random = np.random.default_rng(0)
     found = design(corner(), asked)
     bound = ContactCertificate(name="", gains=found.gains, envelope=found.envelope, decay=1)
     print(found.gains, found.envelope, f"bound {bound.resting_force[0]:.2f} N", sep="\n")

@@ -137,7 +137,7 @@ SCRIPTS = {
         "gentle-core": (low_level, PI, hardness),
     },
     "wipe": {
-        "hybrid": (hybrid, [0.4, 0.3, 0.5, 0.475], force_error),
+        "hybrid": (hybrid, [0.34, 0.175, 0.85, 0.475], force_error),
         "gentle-core": (low_level, PI, hardness),
     },
 }

@@ -1,6 +1,7 @@
 <!--
   A ball of 20 mm follows a path of 20 cm over a dome of radius 0.5 m, and presses on it with 5 N.
-  Both bodies are in the frame of the flange.
+  Both bodies are in the frame of the flange. The dome is modelled as a whole sphere, which would
+  reach the links of many arms, so it meets only the ball.
 -->
 <mujoco model="wipe">
   <custom>
@@ -21,7 +22,7 @@
   <worldbody>
     <body name="tool">
       <geom type="capsule" fromto="0 0 0 0 0 .07" size=".004" density="2700" contype="0" conaffinity="0"/>
-      <geom pos="0 0 .08" size=".01" density="2700" rgba="1 .55 .1 1"/>
+      <geom pos="0 0 .08" size=".01" density="2700" contype="1025" rgba="1 .55 .1 1"/>
       <site name="tip" pos="0 0 .08" size=".001"/>
     </body>
     <body name="workpiece" pos="0 .1 .1">
@@ -29,7 +30,7 @@
       <site name="goal" type="cylinder" pos="0 -.1 0" size=".01 .001" group="4"/>
       <site name="path1" pos="0 .1 0" group="4"/>
       <body name="dome">
-        <geom pos="0 0 .5" size=".5" contype="0" rgba=".35 .47 .65 1"/>
+        <geom pos="0 0 .5" size=".5" contype="0" conaffinity="1024" rgba=".35 .47 .65 1"/>
       </body>
     </body>
   </worldbody>

@@ -27,9 +27,9 @@ TOUCHING = 0.2  # of the wanted force
 
 
 class HybridGains(NamedTuple):
-    frequency: float = 2.0  # rad/s, of the position loop, which is critically damped
-    force: float = 0.6  # on the force's error
-    inertia: float = 0.5  # the share of the virtual mass that is cancelled across the surface
+    frequency: float = 1.7  # rad/s, of the position loop, which is critically damped
+    force: float = 0.35  # on the force's error
+    inertia: float = 0.85  # the share of the virtual mass that is cancelled across the surface
     approach: float = 0.02  # m/s
 
 
