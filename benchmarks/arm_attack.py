@@ -71,7 +71,8 @@ def press(arm, gains, core, count, seconds, random, conditions=STRAINED):
         batch.reset(sim, arm.home, random)
     memory.subgoal[:] = tip = np.hstack([batch.tip, batch.tip_rotation])
     way = random.normal([1, -1, -2, 0, 0, 0], 0.7, (count, 6))
-    target = planner.aim(gains, planner.View((), 1, 1, 1), tip, 1e3 * way)
+    far = gains._replace(reach=max(gains.reach, 5 * GAP))  # a short reach would barely touch
+    target = planner.aim(far, planner.View((), 1, 1, 1), tip, 1e3 * way)
     forces, speeds, steps = [], [], round(seconds / 0.02)
     for step in range(steps):
         if step in (50, 65, 80, 95):

@@ -192,3 +192,10 @@ def test_a_bad_scene_is_refused_with_its_cause(old, new, message, six_axis, tmp_
 def test_a_delay_that_is_no_whole_number_of_steps_is_refused():
     with pytest.raises(InputError, match="whole number"):
         Conditions(force_delay=0.003)
+
+
+def test_gravity_compensation_holds_an_arm_with_wrong_masses_still(maze, started):
+    batch = started(maze.arm, conditions=Conditions(mass_error=0.2))
+    for _ in range(10):
+        batch.step_joints(np.zeros((1, 7)))
+    np.testing.assert_allclose(batch.qpos[0], maze.arm.home, atol=1e-9)

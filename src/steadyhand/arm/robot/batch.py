@@ -46,7 +46,8 @@ class ArmBatch:
         # With wrong masses, the controller's dynamics come from a second batch in the same state.
         self._nominal = Batch(arm.model, count, 1) if conditions.mass_error else self.world
         self._live = kernels.Dynamics(*map(self._nominal.bind, kernels.Dynamics._fields))
-        self._weighed = (self._nominal if conditions.gravity_error else self.world).bind("cinert")
+        weighed = self._nominal if conditions.gravity_error else self.world
+        self._weighed = weighed.bind("cdof"), weighed.bind("cinert")
         self._sensors = self.world.bind("sensordata")
         self._layout = _layout(arm)
         joints = len(arm.joints)

@@ -34,6 +34,9 @@ FORCE, PENETRATION, SINGULAR, LIMITED = range(4)
 # Where moments are sensed there follow the largest net force, and its mean on three axes.
 NET, MEAN = 4, 5
 
+# The cdof and cinert of one model. Both are about its centre of mass, so they go together.
+Weighed = tuple[np.ndarray, np.ndarray]
+
 
 class Layout(NamedTuple):
     """Where the arm is in MuJoCo's arrays. Its joints and its bodies are each consecutive."""
@@ -77,16 +80,16 @@ class Loop(NamedTuple):
 
 @compiled
 def read_arm(
-    at: Layout, state: np.ndarray, live: Dynamics, weighed: np.ndarray, sim: int, arm: ArmState
+    at: Layout, state: np.ndarray, live: Dynamics, weighed: Weighed, sim: int, arm: ArmState
 ) -> None:
-    """Fill `arm`, but for its force. `weighed` is the cinert that gravity compensation uses."""
+    """Fill `arm`, but for its force. `weighed` is the model that gravity compensation uses."""
     joints = len(at.joint_body)
     for i in range(3):
         arm.tip_position[i] = live.site_xpos[sim, at.tip, i]
         for k in range(3):
             arm.tip_rotation[i, k] = live.site_xmat[sim, at.tip, 3 * i + k]
-    _gravity(at, live.cdof, live.cinert, sim, arm.coriolis)
-    _gravity(at, live.cdof, weighed, sim, arm.gravity)
+    _gravity(at, (live.cdof, live.cinert), sim, arm.coriolis)
+    _gravity(at, weighed, sim, arm.gravity)
     for j in range(joints):
         dof = at.dof + j
         arm.joint_position[j] = state[sim, at.position + j]
@@ -106,9 +109,9 @@ def read_arm(
 
 
 @compiled
-def _gravity(at: Layout, cdof: np.ndarray, cinert: np.ndarray, sim: int, out: np.ndarray) -> None:
+def _gravity(at: Layout, weighed: Weighed, sim: int, out: np.ndarray) -> None:
     """The torque that holds up everything beyond each joint, from its mass and first moment."""
-    gx, gy, gz = at.gravity
+    (gx, gy, gz), (cdof, cinert) = at.gravity, weighed
     mass = x = y = z = 0.0
     end = at.bodies_end
     for j in range(len(at.joint_body) - 1, -1, -1):
@@ -130,7 +133,7 @@ def drive_tip(
     at: Layout,
     state: np.ndarray,
     live: Dynamics,
-    weighed: np.ndarray,
+    weighed: Weighed,
     loop: Loop,
     sims: np.ndarray,
     subgoal: np.ndarray,
@@ -163,7 +166,7 @@ def drive_admittance(
     at: Layout,
     state: np.ndarray,
     live: Dynamics,
-    weighed: np.ndarray,
+    weighed: Weighed,
     loop: Loop,
     sims: np.ndarray,
     law: admittance.Admittance,
@@ -196,14 +199,14 @@ def drive_joints(
     at: Layout,
     state: np.ndarray,
     live: Dynamics,
-    weighed: np.ndarray,
+    weighed: Weighed,
     loop: Loop,
     sims: np.ndarray,
     torque: np.ndarray,
     wanted: np.ndarray,
 ) -> None:
     for sim in sims:
-        _gravity(at, live.cdof, weighed, sim, wanted)
+        _gravity(at, weighed, sim, wanted)
         for j in range(len(gains.posture)):
             wanted[j] += torque[sim, j]
         limited = arm_law.limit_torque(np, gains, wanted, loop.torque[sim])
@@ -260,7 +263,7 @@ def tip_velocity(
     at: Layout, state: np.ndarray, live: Dynamics, arm: ArmState, out: np.ndarray
 ) -> None:
     for sim in range(len(out)):
-        read_arm(at, state, live, live.cinert, sim, arm)
+        read_arm(at, state, live, (live.cdof, live.cinert), sim, arm)
         for i in range(3):
             out[sim, i] = 0.0
             for j in range(len(at.joint_body)):
