@@ -194,8 +194,8 @@ def test_a_delay_that_is_no_whole_number_of_steps_is_refused():
         Conditions(force_delay=0.003)
 
 
-def test_gravity_compensation_holds_an_arm_with_wrong_masses_still(maze, started):
-    batch = started(maze.arm, conditions=Conditions(mass_error=0.2))
+def test_gravity_compensation_holds_an_arm_with_wrong_masses_still(panda_among, started):
+    batch = started(panda_among(), conditions=Conditions(mass_error=0.2))
     for _ in range(10):
         batch.step_joints(np.zeros((1, 7)))
-    np.testing.assert_allclose(batch.qpos[0], maze.arm.home, atol=1e-9)
+    np.testing.assert_allclose(batch.qpos[0], batch.arm.home, atol=1e-9)
