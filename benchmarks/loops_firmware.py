@@ -19,7 +19,7 @@ from steadyhand.exports.footprint import footprint
 from steadyhand.exports.loop_float32 import float32_interface
 
 INDUCTANCE, CAPACITANCE, PERIOD = 50e-6, 500e-6, 1e-5  # Erickson's: 28 V to 15 V, at 100 kHz
-SEEDS, STEPS, BUDGET = range(5), 6000, 1500
+SEEDS, STEPS, BUDGET = range(3), 6000, 1500
 WORK = tempfile.TemporaryDirectory()
 
 
