@@ -70,9 +70,9 @@ def plant_file(
     lasting = any(e.term.integrator or e.term.unstable for e in entries)
     room = min(point.u[0] - log.u.min(), log.u.max() - point.u[0]) / np.ptp(log.u)
     # No proof through an integrator's limits covers unmodelled dynamics, so a parameter does.
-    # With the ranges of a resonance too, that proof takes many minutes.
-    plain = single and entries[0].term.integrator > 0 and "w" not in entries[0].ranges
-    stand_in = plain and room > 2 * LOAD_SHARE
+    # With zeros, or the ranges of a resonance, that proof can take many minutes.
+    plain = single and not entries[0].term.zeros and "w" not in entries[0].ranges
+    stand_in = plain and entries[0].term.integrator > 0 and room > 2 * LOAD_SHARE
     if single:
         parameters = _single_loop(file, entries[0], period, weights[0] if stand_in else None)
     else:
