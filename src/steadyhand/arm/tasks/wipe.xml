@@ -12,7 +12,6 @@
     <numeric name="draw/force_bias" data=".5"/>
     <text name="planner/sees" data="nominal_goal velocity force"/>
     <numeric name="planner/history" data="3"/>
-    <numeric name="planner/turn" data="0"/>
     <numeric name="goal/force" data="5"/>
     <numeric name="goal/speed" data=".05"/>
     <numeric name="goal/wait" data="3"/>

@@ -51,8 +51,8 @@ NOISE = np.geomspace(0.3, 0.03, ENVS)[:, None]
 NOISE_MEMORY = 0.7  # the share of it that lasts to the next period
 
 LEAST_STEPS = 300_000  # a planner goes on getting quicker and gentler after it always succeeds
-# Along a path: the periods of imitation, the share that the teacher drives, and that of the noise.
-LESSONS, SHOWN, LESSON_NOISE = 1250, 0.1, 0.2
+LESSONS, SHOWN = 1250, 0.1  # along a path: the periods of imitation, and the teacher's share
+PRESSING_NOISE = 0.3  # the share of the noise that is then kept along a wanted force
 
 
 class Progress(NamedTuple):
@@ -125,7 +125,11 @@ class ContactJob:
         lesson = hybrid(rollout, HybridGains()) if self.task.path else ()
         if progress.subgoals < self._lessons:
             action = lesson if progress.subgoals < SHOWN * self._lessons else action
-            noise = LESSON_NOISE * noise
+            # Only a planner that strays learns to come back. Noise that presses would hit hard.
+            normal = np.append(
+                self.task.wanted @ rollout.base / (self.task.goal_force or 1), [0] * 3
+            )
+            noise = noise - (1 - PRESSING_NOISE) * np.outer(noise @ normal, normal)
             self._imitate()
         action = action + noise
         action /= np.linalg.norm(action, axis=1, keepdims=True).clip(min=1)

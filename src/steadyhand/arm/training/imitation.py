@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from steadyhand.arm.admittance.planner import PLANNER_PERIOD
+from steadyhand.arm.admittance.planner import PLANNER_PERIOD, turn_between
 from steadyhand.arm.admittance.rollout import ContactRollout
 from steadyhand.arm.control.levels import CONTROL_PERIOD
 from steadyhand.arm.training.critic_view import actor
@@ -34,7 +34,7 @@ class HybridGains(NamedTuple):
 
 
 def hybrid(rollout: ContactRollout, tuning: HybridGains) -> np.ndarray:
-    """Actions that control the position along the path, and any wanted force across it.
+    """Actions that control the pose along the path, and any wanted force across it.
 
     An action a pulls with f = a force, and the law moves as m dw/dt + w / c = f + F - F_wanted.
     """
@@ -56,7 +56,10 @@ def hybrid(rollout: ContactRollout, tuning: HybridGains) -> np.ndarray:
         land = size - approach / gains.compliance - 2 * rate * mass * (approach + speed)
         across = np.where(excess > (TOUCHING - 1) * size, press, land)
         pull += np.outer(across - pull @ normal, normal)
-    action = np.hstack([pull @ rollout.base / gains.force, 0 * pull])
+    tilt = gains.lever * turn_between(rollout.tip(), rollout.goal())
+    spin = rollout.memory.reference[:, 3:] @ rollout.base
+    twist = mass * (rate**2 * tilt - 2 * rate * spin) * rollout.view.turn
+    action = np.hstack([pull @ rollout.base, twist]) / gains.force
     return np.asarray(action / np.linalg.norm(action, axis=1, keepdims=True).clip(min=1))
 
 
