@@ -9,8 +9,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from steadyhand.certificate.checker import verify
+from steadyhand.certificate.funnels.proof import Chained
 from steadyhand.certificate.proof import Proof
-from steadyhand.certificate.scope import Confined, Regional
+from steadyhand.certificate.scope import Confined, Global, Regional
 from steadyhand.controller.build import (
     feature_layout,
     life_of,
@@ -34,9 +35,9 @@ GAIN = 12.0  # the most that the residual can add for a step, over the core's ow
 MEMORY = 3.0  # the budget's time constant, in the core's responses
 RATES = 4
 # A residual held for one response moves the integral by this many times itself. In a region
-# training cannot change that, and less would not take up the lag behind a ramp.
-TO_INTEGRAL = {False: 1.5, True: 6.0}
-IN_FUNNELS = 12.0  # there the response is that of a governed move, and far longer than the core's
+# training cannot change that, and less would not take up the lag behind a ramp. In funnels the
+# response is that of a governed move, and far longer than the core's.
+TO_INTEGRAL = {Global.name: 1.5, Regional.name: 6.0, Chained.name: 12.0}
 FLOOR, CEILING = 1e-6, 8.0  # of the budget, in reference scales
 LEAST_CAP = 0.002  # of the full one: a region with less room than this gets no residual
 
@@ -111,11 +112,9 @@ def _residual(task: Task, law: Law, proof: Proof, full: float, periods: int) -> 
     )
     first = np.pad(outputs[frame.tracked], (0, len(frame.disturbance_scale)))
     keep = np.exp(-1 / np.geomspace(max(periods, task.response / 12), memory, RATES))
-    regional = proof.scope.name == Regional.name
-    kept = TO_INTEGRAL[regional] if law.chain is None else IN_FUNNELS
     return Residual(
         cap=cap,
-        to_integral=min(kept / task.response, 1) * law.linear.bias,
+        to_integral=min(TO_INTEGRAL[proof.scope.name] / task.response, 1) * law.linear.bias,
         fade=np.array(np.exp(-1 / memory)),
         floor=np.array(FLOOR / full),
         ceiling=np.array(CEILING / full),

@@ -90,9 +90,9 @@ def guarded(task: Task, policy: Policy, weights: Weights, others: Iterable[Weigh
     """
     trial, learned, reasons = _Trial(task, policy), freeze(policy, weights), []
     frozen = itertools.chain([learned], (freeze(policy, other) for other in others))
-    shares = SHARES if learned.residual else SHARES[:1]
-    copies = itertools.tee(itertools.chain.from_iterable(map(trial.forms, frozen)), len(shares))
-    for share, laws in zip(shares, copies, strict=True):
+    forms: Iterator[Law] = (law for one in frozen for law in trial.forms(one))
+    for share in SHARES if learned.residual else SHARES[:1]:
+        forms, laws = itertools.tee(forms)  # each is made once, and only when it is needed
         for law in laws:
             part = law.residual and law.residual._replace(cap=share * law.residual.cap)
             if fault := trial.fault(law := law._replace(residual=part)):
