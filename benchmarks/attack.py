@@ -16,10 +16,10 @@ import numpy as np
 from true_plants import LinearPlants, Link, ModelError, NonlinearPlants
 
 import steadyhand
+from steadyhand.certificate.case import ProvedCase
 from steadyhand.certificate.cells import constants, leaves, whole_span
 from steadyhand.certificate.proof import sides
 from steadyhand.certificate.scope import Confined
-from steadyhand.certificate.statement import ProvedCase
 from steadyhand.controller import law as control
 from steadyhand.controller.build import layout_of
 from steadyhand.design.analysis.blocks import whole_partition

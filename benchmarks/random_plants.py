@@ -19,8 +19,9 @@ from scipy.linalg import expm
 from seeded_plants import random_plant, saturating_plant, varied_plant
 
 from steadyhand import NotCertified
+from steadyhand.certificate.case import ProvedCase
 from steadyhand.certificate.checker import verify
-from steadyhand.certificate.statement import Certificate, ProvedCase
+from steadyhand.certificate.statement import Certificate
 from steadyhand.design.analysis.obstacles import least_stable, worst_corner
 from steadyhand.design.analysis.worst_case import with_worst_case
 from steadyhand.design.design import design

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 import steadyhand
 from steadyhand.design.analysis.blocks import choose_partition
 from steadyhand.design.analysis.region import ellipsoids
-from steadyhand.design.design import Designer, design
+from steadyhand.design.design import design
+from steadyhand.design.designer import Designer
 from steadyhand.design.equip import equip
 from steadyhand.design.synthesis.given import own_law
 from steadyhand.learning.policy import freeze, initial_weights

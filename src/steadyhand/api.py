@@ -44,8 +44,9 @@ def certify(plant: str | Path | Plant) -> Certificate:
     Raises:
         Refusal: There is no proof. The message says why, and what would pass.
     """
+    from steadyhand.certificate.case import ProvedCase
     from steadyhand.certificate.checker import verify
-    from steadyhand.certificate.statement import Certificate, ProvedCase
+    from steadyhand.certificate.statement import Certificate
     from steadyhand.design.refusal import design_or_explain
     from steadyhand.design.summary import described
 

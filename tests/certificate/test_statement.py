@@ -7,9 +7,10 @@ from small_loops import designed, first_order, pi_law
 
 import steadyhand
 from steadyhand import documents
+from steadyhand.certificate.case import ProvedCase
 from steadyhand.certificate.proof import Claims, Extent, Proof, SlopeBox
 from steadyhand.certificate.scope import Regional
-from steadyhand.certificate.statement import Certificate, ProvedCase
+from steadyhand.certificate.statement import Certificate
 from steadyhand.certificate.storage import SavedCertificate
 from steadyhand.controller.storage import read_controller
 from steadyhand.runs import saved

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from small_loops import designed, first_order, random_law
 
+from steadyhand.certificate.case import ProvedCase
 from steadyhand.certificate.checker import verify
-from steadyhand.certificate.statement import Certificate, ProvedCase
+from steadyhand.certificate.statement import Certificate
 from steadyhand.controller import law as control
 from steadyhand.controller.build import feature_layout, is_feedforward
 from steadyhand.controller.residual import Residual

@@ -12,11 +12,11 @@ from click.testing import CliRunner
 from small_loops import first_order, in_ellipsoid, random_law, ring
 
 import steadyhand
+from steadyhand.certificate.case import ProvedCase
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.float32 import verify_float32
 from steadyhand.certificate.rounding import confined_with_rounding
 from steadyhand.certificate.scope import Confined, Global
-from steadyhand.certificate.statement import ProvedCase
 from steadyhand.certificate.step_errors import step_errors
 from steadyhand.cli.export import command as export_command
 from steadyhand.controller import law as control

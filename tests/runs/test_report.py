@@ -6,6 +6,7 @@ import numpy as np
 from small_loops import first_order
 
 import steadyhand
+from steadyhand.design.analysis.margins import Assessment
 from steadyhand.design.design import design
 from steadyhand.runs.report.design import draw_frequency_responses
 from steadyhand.runs.report.verdict import headline, margin_sections
@@ -32,6 +33,7 @@ def test_a_poor_margin_stands_with_the_margins_and_the_phase_is_on_the_plot():
     certificate = steadyhand.certify(plant)
     (section,) = margin_sections(certificate)
     assert float(dict(section.facts)["Peak sensitivity"]) > 2 and "NOT met" in section.points[0]
-    gain, phase, _ = draw_frequency_responses(design(Task(plant, 50), grow=False)).axes
+    law = design(Task(plant, 50), grow=False).law
+    gain, phase, _ = draw_frequency_responses(Assessment(plant, law)).axes
     crossover = np.argmin(abs(np.log(gain.lines[0].get_ydata())))
     assert -180 < phase.lines[0].get_ydata()[crossover] < -90

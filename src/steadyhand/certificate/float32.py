@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from steadyhand.certificate.case import ProvedCase
 from steadyhand.certificate.checker import closed_loops, verify
 from steadyhand.certificate.condition import require
 from steadyhand.certificate.proof import Proof
@@ -21,7 +22,7 @@ from steadyhand.certificate.rounding import (
 )
 from steadyhand.certificate.roundoff import TINY, UNIT
 from steadyhand.certificate.scope import Confined, Global, Regional
-from steadyhand.certificate.statement import Certificate, ProvedCase
+from steadyhand.certificate.statement import Certificate
 from steadyhand.certificate.step_errors import Step
 from steadyhand.certificate.wording import allowed, down, reached, up
 from steadyhand.controller.law import Core, Law, Linear, RateLimit

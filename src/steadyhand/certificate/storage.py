@@ -11,10 +11,11 @@ import msgspec
 import numpy as np
 
 from steadyhand import documents
+from steadyhand.certificate.case import ProvedCase
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.condition import require
 from steadyhand.certificate.proof import Claims, Proof
-from steadyhand.certificate.statement import Certificate, ProvedCase
+from steadyhand.certificate.statement import Certificate
 from steadyhand.controller import storage as controllers
 from steadyhand.controller.storage import SavedController
 from steadyhand.errors import InputError, NotCertified

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from functools import singledispatch
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.funnels.proof import Chained
 from steadyhand.certificate.proof import Proof
-from steadyhand.certificate.scope import Confined, Global, Regional
+from steadyhand.certificate.scope import Confined, Global, Regional, Scope
 from steadyhand.controller.build import (
     feature_layout,
     life_of,
@@ -25,11 +26,12 @@ from steadyhand.design.analysis.prove import Prover
 from steadyhand.design.analysis.region import fill
 from steadyhand.design.result import Design
 from steadyhand.errors import NotCertified
-from steadyhand.plants.models import LinearModel, is_large
+from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import Plant
 from steadyhand.simulation.decimation import training_decimation
 from steadyhand.simulation.horizon import timed
 from steadyhand.simulation.task import Task
+from steadyhand.simulation.workload import workload
 
 GAIN = 12.0  # the most that the residual can add for a step, over the core's own peak command
 MEMORY = 3.0  # the budget's time constant, in the core's responses
@@ -61,17 +63,23 @@ def equip(plain: Design, residual: bool) -> Design:
         part = _residual(task, law, plain.proof, share * widest, periods)
         return law._replace(residual=_with_views(plant, part, residual))
 
-    if law.chain is not None:
-        return dataclasses.replace(bare, law=_patient(capped(1.0)))
-    if isinstance(scope, Confined):
-        return _confined(bare, scope, capped)
-    if not isinstance(scope, Regional):
-        return dataclasses.replace(bare, law=capped(1.0))
+    return _with_residual(scope, bare, capped)
+
+
+@singledispatch
+def _with_residual(scope: Scope, bare: Design, capped: Callable[[float], Law]) -> Design:
+    """The largest cap that the scope has room for. A global proof holds for any."""
+    return dataclasses.replace(bare, law=capped(1.0))
+
+
+@_with_residual.register
+def _in_ellipsoid(scope: Regional, bare: Design, capped: Callable[[float], Law]) -> Design:
+    plant, proof = bare.task.plant, bare.proof
     try:
-        cells = max(len(block.cells) for block in plain.proof.blocks)
-        prover = Prover(plant, plain.proof.partition, scope, cells)
-        prover.searches[0].correlated = plain.proof.blocks[0].correlated
-        prover.cut(law, plain.proof.box)
+        cells = max(len(block.cells) for block in proof.blocks)
+        prover = Prover(plant, proof.partition, scope, cells)
+        prover.searches[0].correlated = proof.blocks[0].correlated
+        prover.cut(bare.law, proof.box)
         law, proof = fill(prover, lambda share: (capped(share), scope), LEAST_CAP)
         verify(plant, law, proof)
     except NotCertified:
@@ -79,15 +87,18 @@ def equip(plain: Design, residual: bool) -> Design:
     return dataclasses.replace(bare, law=law, proof=proof)
 
 
-def _patient(law: Law) -> Law:
+@_with_residual.register
+def _in_funnels(scope: Chained, bare: Design, capped: Callable[[float], Law]) -> Design:
     """No step is calm while the residual acts, and that must not bring on a retry."""
+    law = capped(1.0)
     assert law.chain is not None and law.residual is not None
     settings = law.chain.settings
     settings = settings._replace(patience=settings.patience + life_of(law.residual))
-    return law._replace(chain=law.chain._replace(settings=settings))
+    return dataclasses.replace(bare, law=law._replace(chain=law.chain._replace(settings=settings)))
 
 
-def _confined(bare: Design, scope: Confined, capped: Callable[[float], Law]) -> Design:
+@_with_residual.register
+def _confined(scope: Confined, bare: Design, capped: Callable[[float], Law]) -> Design:
     """The largest cap with which the runs keep to the scope. Its cells do not depend on the cap."""
     plant, box = bare.task.plant, bare.proof.box
     confiner = Confiner(plant, bare.law, outer_box(plant, plant.state_box), scope)
@@ -107,9 +118,8 @@ def _residual(task: Task, law: Law, proof: Proof, full: float, periods: int) -> 
     frame, plant, partition = law.frame, task.plant, proof.partition
     moving = np.append(frame.measurement_scale[frame.tracked], frame.disturbance_scale)
     cap, memory = full * GAIN * frame.command_scale, MEMORY * task.response
-    outputs, inputs = (
-        x * is_large(plant.model) for x in (partition.measurements, partition.inputs)
-    )
+    shared = workload(task).shared_network
+    outputs, inputs = shared * partition.measurements, shared * partition.inputs
     first = np.pad(outputs[frame.tracked], (0, len(frame.disturbance_scale)))
     keep = np.exp(-1 / np.geomspace(max(periods, task.response / 12), memory, RATES))
     return Residual(

@@ -9,6 +9,7 @@ the range of references, and steps of load:
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import warnings
 
@@ -18,7 +19,8 @@ from threadpoolctl import threadpool_limits
 
 from steadyhand.design.analysis.blocks import choose_partition
 from steadyhand.design.analysis.region import may_be_global
-from steadyhand.design.design import Designer
+from steadyhand.design.design import approach
+from steadyhand.design.designer import Designer
 from steadyhand.design.result import Design
 from steadyhand.design.synthesis.optimise import Tuned
 from steadyhand.design.synthesis.search import Search
@@ -26,7 +28,7 @@ from steadyhand.design.synthesis.structures import PID, Structure
 from steadyhand.design.synthesis.trial import UNSTABLE, Trial
 from steadyhand.errors import InputError, NotCertified
 from steadyhand.plants.analysis import LOAD_SHARE
-from steadyhand.plants.models import LinearModel, is_large
+from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import Plant
 from steadyhand.simulation.task import Task
 
@@ -52,7 +54,8 @@ def gentle_design(task: Task) -> Design:
             designer.own = _gentlest(
                 designer.search, min(pids, key=lambda one: one.merit).structure
             )
-            for found in filter(None, designer.designs()):
+            with contextlib.suppress(NotCertified):
+                found = designer.widest()
                 if plant.share_of_references(found.task.reference_radius) == 1:
                     return found
     raise NotCertified("no proof was found for a gentle core: give gentle=False")
@@ -63,7 +66,7 @@ def _obstacle(plant: Plant) -> str | None:
         return "its own controller"
     if not np.isfinite(plant.u_max - plant.u_min).all():
         return "an input that lacks a limit"
-    return "so many states or inputs" if is_large(plant.model) else None
+    return None if approach(plant).tunes_together else "so many states or inputs"
 
 
 def _gentlest(search: Search, pid: Structure) -> Tuned:

@@ -13,14 +13,14 @@ import numpy as np
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from steadyhand.design.analysis.obstacles import Unstable, hindrance, impossibility, instability
-from steadyhand.design.design import design
+from steadyhand.design.analysis.obstacles import Unstable
+from steadyhand.design.design import approach, design
 from steadyhand.design.result import Design
 from steadyhand.design.synthesis.given import own_law
 from steadyhand.design.synthesis.problem import costly
 from steadyhand.design.synthesis.requirements import Unmet
 from steadyhand.errors import NotCertified
-from steadyhand.plants.models import LinearModel, Parameter, is_large
+from steadyhand.plants.models import LinearModel, Parameter
 from steadyhand.plants.plant import Plant, listing
 from steadyhand.progress import slow
 from steadyhand.simulation.task import Task
@@ -67,7 +67,7 @@ def design_or_explain(task: Task, grow: bool = True) -> Design:
 
 def _design_or_explain(task: Task, grow: bool) -> Design:
     plant = task.plant
-    if reason := impossibility(plant):
+    if reason := approach(plant).impossibility():
         raise Refusal("impossible", reason, _remedies(task, ("all uncertainty",)))
     try:
         found = design(task, grow)
@@ -76,9 +76,9 @@ def _design_or_explain(task: Task, grow: bool) -> Design:
     except Unstable as unstable:
         raise Refusal("unstable", str(unstable), _remedies(task)) from None
     except NotCertified as failure:
-        if plant.controller and (reason := instability(plant, own_law(plant))):
+        if plant.controller and (reason := approach(plant).instability(own_law(plant))):
             raise Refusal("unstable", reason, _remedies(task)) from None
-        reason = f"{cause}; {failure}" if (cause := hindrance(plant)) else str(failure)
+        reason = f"{cause}; {failure}" if (cause := approach(plant).hindrance()) else str(failure)
         raise Refusal("not proved", reason, _remedies(task)) from None
     if plant.share_of_references(found.task.reference_radius) < 1:
         refusal = _partly_proved(plant, found.task.reference_radius)
@@ -96,7 +96,7 @@ def _not_met(plant: Plant, unmet: Unmet) -> Refusal:
 
     who = "your controller has" if plant.controller else "the least that was found is"
     reason = f"{unmet.key} is {words(unmet.asked)}, and {who} {words(unmet.found)}"
-    if cause := not plant.controller and hindrance(plant):
+    if cause := not plant.controller and approach(plant).hindrance():
         reason += f": {cause}"
     return Refusal("not met", reason, {unmet.key: f"{unmet.key} = {words(1.03 * unmet.found)}"})
 
@@ -122,11 +122,12 @@ def _partly_proved(plant: Plant, radius: np.ndarray) -> Refusal:
 
 def _remedies(task: Task, only: tuple[str, ...] = ()) -> dict[str, str]:
     """Each is a plant for which a proof was really found."""
-    large, found = is_large(task.plant.model) or costly(task.plant), dict[str, str]()
+    large = not approach(task.plant).tunes_together or costly(task.plant)
+    found = dict[str, str]()
 
     def passes(plant: Plant) -> bool:
         try:
-            if impossibility(plant):
+            if approach(plant).impossibility():
                 return False
             eased = design(dataclasses.replace(task, plant=plant), grow=False, hurry=True)
         except NotCertified:
@@ -194,7 +195,7 @@ def _suspects(plant: Plant) -> Iterator[tuple[str, Easing, Callable[[float], str
         delays = {key: getattr(plant, key) * times for key in keys}
         return plant.replace(dt=plant.dt / times, **delays)
 
-    if not plant.discrete and plant.delay_max.max() <= 4 and not is_large(plant.model):
+    if not plant.discrete and plant.delay_max.max() <= 4 and approach(plant).tunes_together:
         yield "dt", faster, lambda share: f"a period of dt = {faster(share).dt:g} {unit}"
     for key in ("jitter", "unmodelled"):
         if getattr(plant, key) is not None:

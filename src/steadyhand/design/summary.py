@@ -8,12 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from steadyhand.certificate.proof import SlopeBox
 from steadyhand.certificate.statement import Certificate
-from steadyhand.controller.law import Law
-from steadyhand.design.analysis.margins import Assessment
-from steadyhand.design.analysis.obstacles import hindrance
-from steadyhand.design.analysis.worst_case import step_figures, with_worst_case
+from steadyhand.design.design import approach
 from steadyhand.design.synthesis.requirements import Requirements
 from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import Plant, listing
@@ -21,28 +17,12 @@ from steadyhand.plants.plant import Plant, listing
 MOST_SHOWN = 4  # inputs whose gains are printed; the JSON has them all
 
 
-def figures(plant: Plant, law: Law, box: SlopeBox, assessment: Assessment) -> dict[str, Any]:
-    """The worst that was found over the plants and the slopes. What has no bound is None."""
-    peaks, margins = assessment.peaks(box), assessment.margins(box)
-    overshoot, settling = step_figures(plant, law, assessment.shares)
-    found = {
-        "peak_sensitivity": peaks.sensitivity,
-        "ripple": peaks.ripple,
-        "gain_margin": margins.gain_up,
-        "lower_gain_margin": margins.gain_down,
-        "phase_margin": margins.phase,
-        "delay_margin": margins.delay,
-        "overshoot": overshoot,
-        "settling_time": settling,
-    }
-    return {key: np.where(np.isfinite(x), x, None).tolist() for key, x in found.items()}  # type: ignore[call-overload]
-
-
 def described(certificate: Certificate, design: dict[str, Any]) -> Certificate:
     """The certificate with its design, and with the worst case found beside its tube."""
     plant = certificate.cases[0].plant
     words = (*_gains(plant, design), *_robustness(plant, design))
-    return with_worst_case(dataclasses.replace(certificate, design=design, design_words=words))
+    certificate = dataclasses.replace(certificate, design=design, design_words=words)
+    return approach(plant).with_worst_case(certificate)
 
 
 def _gains(plant: Plant, design: dict[str, Any]) -> Iterator[str]:
@@ -140,7 +120,7 @@ def _robustness(plant: Plant, design: dict[str, Any]) -> Iterator[str]:
             )
     who = "Your controller has" if plant.controller else "The least that was found is"
     if peak is None or peak > wanted.sensitivity:
-        cause = None if plant.controller else hindrance(plant)
+        cause = None if plant.controller else approach(plant).hindrance()
         yield (
             f"The default peak sensitivity of {wanted.sensitivity:g} is NOT met. {who} "
             f"{number('peak_sensitivity')}" + (f": {cause}." if cause else ".")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from steadyhand.certificate.statement import ProvedCase
+from steadyhand.certificate.case import ProvedCase
 from steadyhand.certificate.storage import checked, publish
 from steadyhand.controller.law import Law
 from steadyhand.controller.residual import Residual

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from steadyhand.certificate.case import ProvedCase
 from steadyhand.certificate.funnels.conditions import measures_all
-from steadyhand.certificate.proof import Claims, sides
+from steadyhand.certificate.funnels.proof import Chained
+from steadyhand.certificate.proof import sides
 from steadyhand.certificate.wording import (
     allowed,
     between,
@@ -21,7 +25,8 @@ from steadyhand.plants.intervals import Interval, point
 from steadyhand.plants.plant import Plant, listing
 
 
-def proved(plant: Plant, law: Law, claims: Claims) -> list[str]:
+def proved(case: ProvedCase, law: Law) -> list[str]:
+    plant, _, claims = case
     assert law.chain is not None and claims.region is not None
     unit, extent, count = plant.time_unit, claims.region, law.chain.funnels.low.shape[-1]
     tracked = [plant.measurements[i] for i in plant.tracked]
@@ -68,7 +73,7 @@ def proved(plant: Plant, law: Law, claims: Claims) -> list[str]:
     return sentences
 
 
-def not_proved(plant: Plant, law: Law) -> list[str]:
+def not_proved(cases: Sequence[ProvedCase], law: Law) -> list[str]:
     lost = (
         "Anything outside the funnels: there in_region is false, and the controller does its best."
     )
@@ -86,14 +91,28 @@ def not_proved(plant: Plant, law: Law) -> list[str]:
         "Contraction on a step that is not calm: in a large move, at a limit, or while the shield "
         "or the residual acts. There the loop only keeps to its funnels, and converges.",
         lost,
-        *["A delay that ends between two samples."] * plant.whole_delays,
+        *["A delay that ends between two samples."] * cases[0].plant.whole_delays,
         "Convergence with a reference that depends on the plant's state, as from an outer loop.",
         "The loop while its command is overridden, or a step is skipped or faults.",
     ]
 
 
-def region(plant: Plant, claims: Claims) -> dict[str, np.ndarray]:
+def headline(case: ProvedCase, law: Law) -> str:
+    return (
+        "For every plant in the stated range, from the stated starts and with load and noise "
+        "within their bounds, the state never leaves a chain of funnels, whatever the learned part "
+        "does. With a constant reference and load and no noise, the loop comes to rest."
+    )
+
+
+def cells(case: ProvedCase) -> int:
+    assert isinstance(case.proof.scope, Chained)
+    return len(case.proof.scope.decay)
+
+
+def region(case: ProvedCase) -> dict[str, np.ndarray]:
     """The starts count from a rest, and the states are in physical units."""
+    plant, _, claims = case
     assert claims.region is not None
     state = point(plant.x_point) + sides(claims.region.state)
     start = claims.region.start[: len(plant.x_point)]

@@ -17,7 +17,7 @@ from steadyhand.controller.build import layout_of
 from steadyhand.controller.law import Law
 from steadyhand.errors import InputError
 from steadyhand.plants.graph import Graph
-from steadyhand.plants.models import MAX_BLOCK_INPUTS, MAX_BLOCK_STATES, LinearModel, is_large
+from steadyhand.plants.models import MAX_BLOCK_INPUTS, MAX_BLOCK_STATES, LinearModel
 from steadyhand.plants.plant import OwnPID, Plant, ranges
 
 MAX_BLOCK_DELAY_STEPS = 600
@@ -51,33 +51,48 @@ def with_controller(partition: Partition, law: Law) -> Partition:
 
 
 def choose_partition(plant: Plant) -> Partition:
-    """One block, unless the plant is large, or is a cascade whose cells would multiply."""
-    n, m, _ = plant.model.shape
-    matrix = plant.model.bounds(*plant.everything, ranges(plant.factors), None).magnitude[:, :-1]
-    matrix = np.nan_to_num(matrix, nan=1.0, posinf=1.0)
-    labels = np.zeros(len(matrix) + m, np.int64)
-    large, own = is_large(plant.model), plant.controller
-    if large and not (plant.is_plain and isinstance(own, OwnPID | None)):
+    """One block, unless the plant is a cascade whose cells would multiply."""
+    if len(plant.model.parameters) > 2 and _divisible(plant):
+        return _divided(plant, cut_feedback=False)
+    return _labelled(plant, np.zeros(sum(plant.model.shape), np.int64))
+
+
+def loop_partition(plant: Plant) -> Partition:
+    """A block for each input, or for each group of inputs that the user's PID joins."""
+    if not _divisible(plant):
         raise InputError(
             "a large plant is proved loop by loop, which covers no jitter, unmodelled dynamics, E "
             "or [controller]; it does take a [pid]"
         )
-    cascade = len(plant.model.parameters) > 2 and plant.is_plain and isinstance(own, OwnPID | None)
-    if large or cascade:
-        # Nodes are states, inputs and measurements; an edge runs from cause to effect.
-        effects = np.append(np.arange(n), n + m + np.arange(len(matrix) - n))
-        rows, columns = np.nonzero(matrix)
-        causes, effects = columns, effects[rows]
-        channels = _channels(plant, causes, effects, matrix[rows, columns], len(labels))
-        joined = np.zeros((m, m), bool)
-        if isinstance(own, OwnPID):
-            i, j = np.nonzero(abs(own.kp) + abs(own.ki) + abs(own.kd))
-            joined[channels[n + i], channels[n + m + plant.tracked[j]]] = True
-            joined |= joined.T
-        if not large:
-            joined[channels[causes], channels[effects]] = True
-        groups = connected_components(joined, connection="strong")[1][channels]
-        labels = np.unique(groups, return_inverse=True)[1].astype(np.int64)
+    return _divided(plant, cut_feedback=True)
+
+
+def _divisible(plant: Plant) -> bool:
+    return plant.is_plain and isinstance(plant.controller, OwnPID | None)
+
+
+def _divided(plant: Plant, cut_feedback: bool) -> Partition:
+    """Without `cut_feedback`, channels that affect each other share a block."""
+    n, m, p = plant.model.shape
+    matrix = plant.model.bounds(*plant.everything, ranges(plant.factors), None).magnitude[:, :-1]
+    matrix = np.nan_to_num(matrix, nan=1.0, posinf=1.0)
+    # Nodes are states, inputs and measurements; an edge runs from cause to effect.
+    rows, causes = np.nonzero(matrix)
+    effects = np.append(np.arange(n), n + m + np.arange(p))[rows]
+    channels = _channels(plant, causes, effects, matrix[rows, causes], n + m + p)
+    joined = np.zeros((m, m), bool)
+    if isinstance(own := plant.controller, OwnPID):
+        i, j = np.nonzero(abs(own.kp) + abs(own.ki) + abs(own.kd))
+        joined[channels[n + i], channels[n + m + plant.tracked[j]]] = True
+        joined |= joined.T
+    if not cut_feedback:
+        joined[channels[causes], channels[effects]] = True
+    groups = connected_components(joined, connection="strong")[1][channels]
+    return _labelled(plant, np.unique(groups, return_inverse=True)[1].astype(np.int64))
+
+
+def _labelled(plant: Plant, labels: np.ndarray) -> Partition:
+    n, m, _ = plant.model.shape
     partition = Partition(labels[:n], labels[n : n + m], labels[n + m :], _NONE)
     _require_sizes(plant, partition)
     return partition

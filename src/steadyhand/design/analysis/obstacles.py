@@ -14,7 +14,7 @@ from steadyhand.design.analysis.blocks import whole_partition
 from steadyhand.design.analysis.cutting import BlockSearch
 from steadyhand.errors import InputError, NotCertified
 from steadyhand.plants.analysis import equilibration, lasting_poles, per_unit_time
-from steadyhand.plants.models import LinearModel, is_large
+from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import Plant, ranges
 
 _SINGULAR = 1e-14
@@ -24,15 +24,20 @@ class Unstable(NotCertified):
     """The user's own controller is unstable on a plant in the range."""
 
 
-def impossibility(plant: Plant) -> str | None:
-    """Why no controller of this kind can exist, if that can be shown."""
-    (n, m, _), wanted = plant.model.shape, int(plant.integrate.sum())
+def too_few_inputs(plant: Plant) -> str | None:
+    m, wanted = len(plant.inputs), int(plant.integrate.sum())
     if wanted > m and plant.controller is None:
         return (
             f"{wanted} measurements cannot all follow their references with {m} inputs: track "
             "fewer, or set integrate = false for some"
         )
-    if not isinstance(plant.model, LinearModel) or is_large(plant.model):
+    return None
+
+
+def impossibility(plant: Plant) -> str | None:
+    """A mode that cannot be stabilised, or a singular gain at rest, on a linear plant."""
+    (n, m, _), wanted = plant.model.shape, int(plant.integrate.sum())
+    if not isinstance(plant.model, LinearModel):
         return None
     a, b, c = per_unit_time(plant)
     for pole in lasting_poles(plant, a):
@@ -59,8 +64,6 @@ def impossibility(plant: Plant) -> str | None:
 
 def hindrance(plant: Plant) -> str | None:
     """What makes this plant hard for any controller, if it has a known difficulty."""
-    if is_large(plant.model):
-        return None
     a, unit = per_unit_time(plant).a, plant.time_unit
     poles = lasting_poles(plant, a)
     rates = np.log(abs(1 + poles * plant.dt)) / plant.dt if plant.discrete else poles.real
@@ -105,7 +108,7 @@ def _holds_singular_gain(plant: Plant, width: float) -> bool:
 
 def instability(plant: Plant, law: Law) -> str | None:
     """A plant in the range that this law leaves unstable, if one is found."""
-    if not isinstance(plant.model, LinearModel) or is_large(plant.model):
+    if not isinstance(plant.model, LinearModel):
         return None
     try:
         span, radius = least_stable(plant, law)

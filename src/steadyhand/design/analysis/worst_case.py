@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,8 @@ from steadyhand.certificate.loop import Loop
 from steadyhand.certificate.proof import SlopeBox
 from steadyhand.certificate.statement import Certificate
 from steadyhand.controller.law import Law
-from steadyhand.design.analysis.margins import at_shares
+from steadyhand.design.analysis.margins import Assessment, at_shares
 from steadyhand.design.analysis.obstacles import exact_search
-from steadyhand.plants.models import is_large
 from steadyhand.plants.plant import Plant
 
 CASES = 24
@@ -23,10 +23,10 @@ DOUBLINGS = 12  # responses are followed for 2 ** this many periods
 def with_worst_case(certificate: Certificate) -> Certificate:
     """Corners of the parameters, the slopes and the limits, each under its worst disturbance.
 
-    A nonlinear plant is linearised at its operating point. A large one, or funnels, are left out.
+    A nonlinear plant is linearised at its operating point. A proof with no blocks is left out.
     """
     (plant, proof, _), law = certificate.cases[0], certificate.law
-    if is_large(plant.model) or law.chain is not None:
+    if not proof.blocks:
         return certificate
     search, rng = (
         exact_search(plant, law, limits=not proof.scope.has_region),
@@ -46,7 +46,24 @@ def with_worst_case(certificate: Certificate) -> Certificate:
     return dataclasses.replace(certificate, worst_simulated=worst if saturates else worst[[1, 1]])
 
 
-def step_figures(plant: Plant, law: Law, shares: list[np.ndarray]) -> tuple[float, float]:
+def margin_figures(plant: Plant, law: Law, box: SlopeBox, assessment: Assessment) -> dict[str, Any]:
+    """The worst that was found over the plants and the slopes. What has no bound is None."""
+    peaks, margins = assessment.peaks(box), assessment.margins(box)
+    overshoot, settling = _step_figures(plant, law, assessment.shares)
+    found = {
+        "peak_sensitivity": peaks.sensitivity,
+        "ripple": peaks.ripple,
+        "gain_margin": margins.gain_up,
+        "lower_gain_margin": margins.gain_down,
+        "phase_margin": margins.phase,
+        "delay_margin": margins.delay,
+        "overshoot": overshoot,
+        "settling_time": settling,
+    }
+    return {key: np.where(np.isfinite(x), x, None).tolist() for key, x in found.items()}  # type: ignore[call-overload]
+
+
+def _step_figures(plant: Plant, law: Law, shares: list[np.ndarray]) -> tuple[float, float]:
     """The largest overshoot and 2% settling time, after a small step of one reference."""
     search, box = exact_search(plant, law, limits=False), SlopeBox.around_pi(len(plant.inputs), 0)
     whole, overshoot, settling = search.whole, 0.0, 0.0

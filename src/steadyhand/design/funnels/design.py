@@ -6,11 +6,11 @@ import numpy as np
 
 from steadyhand.certificate.proof import Proof, SlopeBox
 from steadyhand.design.analysis.margins import Assessment
+from steadyhand.design.analysis.worst_case import margin_figures
 from steadyhand.design.funnels.antiwindup import best_unwinding
 from steadyhand.design.funnels.chain import chain_for
 from steadyhand.design.funnels.schedule import Core, one_block
 from steadyhand.design.result import Design, within_scope
-from steadyhand.design.summary import figures
 from steadyhand.design.synthesis.requirements import require_met
 from steadyhand.plants.analysis import lasting_poles, per_unit_time
 from steadyhand.plants.models import LinearModel
@@ -50,7 +50,7 @@ def _margins(plant: Plant, cores: list[Core], box: SlopeBox) -> dict[str, object
         assessment = Assessment(core.plant, law := core.law())
         assessment.search(box)
         require_met(plant, *assessment.peaks(box))
-        each.append(figures(core.plant, law, box, assessment))
+        each.append(margin_figures(core.plant, law, box, assessment))
     worst = {}
     for key in each[0]:
         values = np.nan_to_num(

@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 
 from steadyhand.design.analysis.margins import Assessment
 from steadyhand.design.analysis.response import largest_gain, sensitivity_scales
+from steadyhand.design.design import approach
 from steadyhand.design.result import Design
 from steadyhand.design.synthesis.requirements import Requirements
-from steadyhand.plants.models import is_large
 from steadyhand.runs.report.page import Section
 from steadyhand.runs.report.table import MOST_SIGNALS
 
@@ -17,18 +17,17 @@ COLOURS = "#1f5fbf", "#d9730d", "#1f7a4d", "#8e44ad"
 
 
 def design_sections(start: Design) -> list[Section]:
-    if is_large(start.task.plant.model):
+    if (assessment := approach(start.task.plant).assessment(start.law)) is None:
         return []
     text = (
         "The loop gain at each input with the other loops closed, and the largest sensitivity at "
         "the inputs. The bold line is the middle plant, and the faint ones are others in the range."
     )
-    return [Section("Bode and sensitivity plots", text, draw_frequency_responses(start))]
+    return [Section("Bode and sensitivity plots", text, draw_frequency_responses(assessment))]
 
 
-def draw_frequency_responses(design: Design) -> Figure:
-    plant = design.task.plant
-    assessment = Assessment(plant, design.law)
+def draw_frequency_responses(assessment: Assessment) -> Figure:
+    plant = assessment.plant
     figure = Figure((5.6, 5.6), layout="constrained")
     gain, phase, peak = figure.subplots(3, sharex=True)
     for index, shares in enumerate(assessment.shares[:12]):

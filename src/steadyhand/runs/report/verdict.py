@@ -2,36 +2,14 @@
 
 from __future__ import annotations
 
-from steadyhand.certificate.statement import Certificate
-from steadyhand.controller.build import is_feedforward
+from steadyhand.certificate.statement import Certificate, wording_of
 from steadyhand.plants.models import LinearModel
 from steadyhand.runs.report.page import Section
 
 
 def headline(certificate: Certificate) -> str:
-    """It may say less than the certificate's own statement, and never more."""
-    law, (case,) = certificate.law, certificate.cases
-    plants = "For every plant in the stated range"
-    if law.chain is not None:
-        text = (
-            f"{plants}, from the stated starts and with load and noise within their bounds, the "
-            "state never leaves a chain of funnels, whatever the learned part does. With a "
-            "constant reference and load and no noise, the loop comes to rest."
-        )
-    else:
-        where = ", from the stated starts and with reference, load and noise within their bounds"
-        where *= case.proof.scope.name != "global"
-        where += ", for as long as the contact lasts" * case.needs_contact
-        claim = "contracts: two runs with the same reference, load and noise converge to each other"
-        if case.claims.only_converges:
-            claim = "comes to rest under a constant reference and load with no noise"
-        text = f"{plants}{where}, the loop under the core {claim}."
-        if is_feedforward(law):
-            text += " The learned part is a bounded feed-forward."
-        elif law.residual is not None:
-            text += " While the learned residual acts, the loop is only proved to stay bounded."
-        if case.leaves_box.any():
-            text += " It is not proved that the state stays within state_min and state_max."
+    (case,) = certificate.cases
+    text = wording_of(case).headline(case, certificate.law)
     if case.plant.fitted_to is not None:
         text += " The model was fitted to a log, so the real plant may lie outside that range."
     return text
