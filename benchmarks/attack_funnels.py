@@ -4,7 +4,7 @@
 
 A seed that the file already holds is skipped. The plant is stepped from its own equations, with
 nothing of the checker's model. The negative control is the same law with a shield that allows
-nothing for its prediction's error.
+nothing for its prediction's error. The search is hurried, since only the proof is under test.
 """
 
 import argparse
@@ -19,11 +19,10 @@ import jax.numpy as jnp
 import numpy as np
 
 import steadyhand
-from steadyhand.certificate.checker import verify
+from steadyhand.certificate.funnels.checker import verify_chain
 from steadyhand.controller import law as control
-from steadyhand.design.funnels.design import chain_design
+from steadyhand.design.funnels.chain import chain_for
 from steadyhand.plants.plant import Plant
-from steadyhand.simulation.task import Task
 
 RUNS, HOSTILE_STEPS, MOST_QUIET_STEPS, PARTS = 96, 400, 20_000, 4  # PARTS of a period
 BENDS = {
@@ -91,6 +90,8 @@ def case_of(seed):
     others = n - 1 - ("measure" in keys)
     for key, free in (("y_min", -np.inf), ("y_max", np.inf)):
         keys[key] = [keys.get(key, free)] + [free] * others
+    if seed % 5:  # the others may get sections and leads, which take longer to tune
+        keys["structure"] = "pid"
     spread = 1 + rng.uniform(0.01, 0.08) * np.array([-1, 1])
     plant = steadyhand.nonlinear_plant(
         model,
@@ -238,11 +239,12 @@ def result_of(seed):
     case, began = case_of(seed), time.process_time()
     result = {"seed": seed, "features": case.features}
     try:
-        design = chain_design(Task(case.plant))
+        law, proof, cores = chain_for(case.plant, hurry=True)
     except steadyhand.NotCertified as refusal:
         return result | {"refused": str(refusal), "seconds": time.process_time() - began}
-    law, result["seconds"] = design.law, time.process_time() - began
-    radii, tables = verify(case.plant, law, design.proof).region.start, law.chain.funnels
+    result |= {"seconds": time.process_time() - began, "funnels": len(cores)}
+    result["features"] += ["leads"] * bool(cores[0].leads)
+    radii, tables = verify_chain(case.plant, law, proof).region.start, law.chain.funnels
     careless = law._replace(
         chain=law.chain._replace(funnels=tables._replace(error=0 * tables.error))
     )
@@ -258,6 +260,9 @@ def summary(results):
         "attacked": len(attacked),
         "broken": {one["seed"]: one["broken"] for one in attacked if one["broken"]},
         "highest level": max((one["level"] for one in attacked), default=None),
+        "funnels, quartiles": np.percentile(
+            [one["funnels"] for one in attacked], range(0, 101, 25)
+        ).tolist(),
         "controls that failed": sum(bool(one["control"]) for one in attacked),
         "features": Counter(name for one in attacked for name in one["features"]),
     }

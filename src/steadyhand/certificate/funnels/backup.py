@@ -210,11 +210,14 @@ def box_of(columns: np.ndarray) -> Spread:
 
 def with_held(at: Layout, ball: np.ndarray, box: np.ndarray) -> Spread:
     """From a spread of [X; u] to one of all z."""
-    first, held = np.split(np.eye(at.size), [at.d + at.m], axis=1)
+    one = np.eye(at.size)
+    first, held = one[:, : at.d + at.m], one[:, at.d + at.m :]
     return Spread(first @ ball, joined([first @ box, held * at.held]))
 
 
 def joined(matrices: list[np.ndarray], axis: int = -1) -> np.ndarray:
     """Side by side, or one over the other; those without a first axis are repeated along it."""
-    cells = np.broadcast_shapes(*(matrix.shape[:-2] for matrix in matrices))
-    return np.concatenate([np.broadcast_to(x, cells + x.shape[-2:]) for x in matrices], axis)
+    if len(shapes := {x.shape[:-2] for x in matrices}) > 1:
+        cells = np.broadcast_shapes(*shapes)
+        matrices = [x if x.shape[:-2] == cells else x + np.zeros((*cells, 1, 1)) for x in matrices]
+    return np.concatenate(matrices, axis)

@@ -45,19 +45,19 @@ class Found(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def chain_for(plant: Plant) -> Found:
-    """Raises NotCertified if none is found."""
+def chain_for(plant: Plant, hurry: bool = False) -> Found:
+    """Raises NotCertified if none is found. In a `hurry` the funnels are few, and not the best."""
     if reason := beyond_funnels(plant):
         raise NotCertified(reason)
     try:
-        probes = probe(plant)
-        cells, finer = (cells_for(plant, probes, price) for price in CELL_PRICES)
+        probes = probe(plant, hurry)
+        cells, finer = (cells_for(plant, probes, p * (12 if hurry else 1)) for p in CELL_PRICES)
         try:
-            return _chain(plant, lay_out(plant, probes, cells))
+            return _chain(plant, lay_out(plant, probes, cells, hurry))
         except NotCertified:
             if len(finer.low) < 1.5 * len(cells.low):
                 raise
-            return _chain(plant, lay_out(plant, probes, finer))
+            return _chain(plant, lay_out(plant, probes, finer, hurry))
     except np.linalg.LinAlgError:
         raise NotCertified(
             "no funnel was found: the inputs may not move every unstable mode"

@@ -44,7 +44,7 @@ class Laid(NamedTuple):
         return Backup(Layout.of(plant), rests.local, metric, gain, rests.slide, unseen)
 
 
-def probe(plant: Plant) -> Laid:
+def probe(plant: Plant, hurry: bool = False) -> Laid:
     """Funnels at the middle and the corners of the range, and an observer that suits them."""
     low, high = _range(plant)
     corners = np.unique([*itertools.product(*zip(low, high, strict=True))], axis=0)
@@ -53,7 +53,8 @@ def probe(plant: Plant) -> Laid:
 
     def solved(observer: Observer, starts: list[Funnel]) -> list[Funnel]:
         each = [Cell(plant, one, observer) for one in cells]
-        first, curved = _solved(each[0], starts[:1], True), isinstance(plant.model, NonlinearModel)
+        first = _solved(each[0], starts[:1], not hurry)
+        curved = isinstance(plant.model, NonlinearModel) and not hurry
         others = (_solved(c, [*starts[k:][:1], first], curved) for k, c in enumerate(each[1:], 1))
         return [first, *others]
 
@@ -75,7 +76,7 @@ def probe(plant: Plant) -> Laid:
     return _shielded(plant, rests, solved(observer, starts), observer)
 
 
-def lay_out(plant: Plant, probes: Laid, cells: Interval) -> Laid:
+def lay_out(plant: Plant, probes: Laid, cells: Interval, hurry: bool = False) -> Laid:
     """From the hardest probe out: each starts from its neighbours, and must agree with them."""
     rests, observer = rests_of(plant, cells), probes.observer
     d = Layout.of(plant).d
@@ -91,7 +92,8 @@ def lay_out(plant: Plant, probes: Laid, cells: Interval) -> Laid:
         cell = Cell(plant, rests.take([k]), observer, others)
         starts = [found[j] for j in near] + [cell.like(found[j], rests.take([j])) for j in near]
         starts.append(_between(probes, cells.centre[k]))
-        found[k] = _solved(cell, starts, not near, len(found) % REFRESH > 0, aim)
+        effort = (False, True, np.inf) if hurry else (not near, len(found) % REFRESH > 0, aim)
+        found[k] = _solved(cell, starts, *effort)
         backup = cell.backup(one := Funnel.of([found[k]]))
         done[k] = backup.metric[0], Spread(*(part[0] for part in backup.attractor(one.decay)))
     return _shielded(plant, rests, [found[k] for k in range(len(found))], observer)
