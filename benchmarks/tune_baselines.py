@@ -15,12 +15,9 @@ from steadyhand.runs import saved
 from steadyhand.runs.config import TrainConfig
 
 SEED, CHUNKS = 100, 6  # about a million steps
-PLAIN = [(rate, noise, 0) for rate in (0.3, 1) for noise in (1, 2)]
-TRIED = {
-    "ppo-free": [*PLAIN, (1, 0.3, 0), (1, 0.3, 1), (1, 1, 1), (1, 2, 1)],
-    "ppo-free-shifted": PLAIN,
-    "ppo-signs": [(1, 1), (1, 3), (5, 1), (5, 3), (5, 10), (15, 3), (15, 10)],
-}
+FREE = [(0.3, 1.5), (0.5, 3), (1, 1.5), (1, 3), (1, 6), (2, 0.75), (2, 1.5), (2, 3), (4, 1.5)]
+SIGNS = [(0.5, 25), (1, 3), (1, 10), (2, 25), (2, 60), (5, 10), (5, 25), (5, 60), (15, 25)]
+TRIED = {"ppo-free": [*((*pair, 0) for pair in FREE), (2, 1.5, 1)], "ppo-signs": SIGNS}
 
 if __name__ == "__main__":
     start = saved.restore(Path(sys.argv[1], saved.PI_FOLDER))

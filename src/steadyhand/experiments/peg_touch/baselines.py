@@ -61,7 +61,7 @@ class Tuning(NamedTuple):
     to_integral: float = 1.0  # how much of a free network's action the integral keeps
 
 
-FREE, SIGNS = Tuning(rate=2.0, noise=1.5, to_integral=0.0), Tuning(rate=5.0, noise=25.0)
+FREE, SIGNS = Tuning(rate=0.5, noise=3.0, to_integral=0.0), Tuning(rate=2.0, noise=25.0)
 
 
 class ShiftedPegTouch(PegTouch):
