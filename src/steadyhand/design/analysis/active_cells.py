@@ -118,6 +118,7 @@ class ActiveCells:
     def _overflow(
         self, law: Law, box: SlopeBox, search: BlockSearch, span: Span, margin: Margin, quick: bool
     ) -> float:
+        """log(the share of the region that this cell's tube takes / ROOMY)."""
         loop = search.loop(law, box, span)
         metric = MetricSearch(loop, importance(self.plant, law, self.scope, search.members, loop))
         found = metric.first(margin, self._ellipsoids.get((search, span)))

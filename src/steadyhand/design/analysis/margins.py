@@ -48,8 +48,8 @@ class Responses(NamedTuple):
     """The loop on one plant, for each corner of the slopes: (corners, frequencies, ., .)."""
 
     angles: np.ndarray
-    at_input: np.ndarray  # the sensitivity (I + K P)^-1
-    at_output: np.ndarray  # (I + P K)^-1 on the tracked measurements
+    at_input: np.ndarray  # the sensitivity
+    at_output: np.ndarray  # likewise, on the tracked measurements
     noise: np.ndarray  # from the measurement to the command
 
 
@@ -200,6 +200,7 @@ class Assessment:
         return self._found[key]
 
     def _close(self, family: Family, box: SlopeBox, worst: bool) -> Responses:
+        """With u = K y: S = (I - K P)^-1 at the input, S K from noise, I + P S K at the output."""
         feedback = self.controller.feedback(family.angles, slope_corners(box))
         gain, tracked = family.gain, self.plant.tracked
         if worst:

@@ -73,8 +73,8 @@ class MetricSearch:
                     return found
         return None
 
-    def mind(self, found: Ellipsoid, felt: np.ndarray) -> Ellipsoid:
-        """Also narrow the first signals, each as much as other blocks feel it."""
+    def with_couplings(self, found: Ellipsoid, felt: np.ndarray) -> Ellipsoid:
+        """Also weigh the block's states and inputs, each by its gain `felt` into other blocks."""
         bounds = self.bounds(found)
         own = bounds[: len(felt)]
         if (felt * own).any():
@@ -83,6 +83,7 @@ class MetricSearch:
         return self.solve(found.scaling, found.gap) or found
 
     def narrow(self, best: Ellipsoid, evaluations: int, enough: float = -np.inf) -> Ellipsoid:
+        """L-BFGS on the logs of the multipliers, scalings and gap, until the width is `enough`."""
         count = len(best.scaling.multipliers)
 
         def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
@@ -109,7 +110,7 @@ class MetricSearch:
         return signal_bounds(self.loop, found.shape)
 
     def cell(self, found: Ellipsoid) -> Cell | None:
-        """The witness, if it passes the checker's own test."""
+        """The cell's proof, if it passes the checker's own test."""
         (multipliers, scalings), gap = found.scaling, found.gap
         decay = (1 - gap) * (1 + SLACK * gap)
         multipliers = multipliers / self._level(multipliers, gap)
@@ -121,64 +122,76 @@ class MetricSearch:
         return cell
 
     def _level(self, multipliers: np.ndarray, gap: float) -> float:
-        """The divisor of the multipliers at which the ellipsoid is just invariant."""
+        """The divisor of l at which V <= 1 is just invariant: decay + l . b = 1."""
         return multipliers @ self.outside / (gap * (1 - 2 * SLACK))
 
     def solve(self, scaling: Scaling, gap: float) -> Ellipsoid | None:
+        """The least invariant ellipsoid for these multipliers, if there is one.
+
+        Scale X by 1 / sqrt(decay), each term by sqrt(k) and each signal by sqrt(w). The loop is
+        then [X+; p] = [[A, B], [C, D]] [X; q], and `_bounded_real` gives X' P^-1 X <= 1.
+        """
         if not 1e-10 < gap < 0.9:
             return None
         loop, size, scale = self.loop, len(self.loop.step), self.scale
-        level = self._level(scaling.multipliers, gap)
-        k, w = weights(loop, scaling.multipliers / level, scaling.scalings)
+        multipliers, level = scaling.multipliers, self._level(scaling.multipliers, gap)
+        k, w = weights(loop, multipliers / level, scaling.scalings)
         left = np.append(1 / scale, np.sqrt(w[self.read]))
         right = np.append(scale / np.sqrt(1 - gap), np.sqrt(k * (1 + SLACK * gap)))
         whole = np.vstack([loop.step, loop.signals[self.read]]) * np.outer(left, right)
-        a, b, c, d = (
-            whole[:size, :size],
-            whole[:size, size:],
-            whole[size:, :size],
-            whole[size:, size:],
-        )
-        room = np.eye(len(d)) - d @ d.T
+        watched = loop.signals[:, :size] * scale * self.importance[:, None]
         try:
             with np.errstate(all="ignore"):
-                unmix = np.linalg.inv(np.linalg.cholesky(room))
-                seen, cross = unmix @ c, b @ (unmix @ d).T
-                pushed = b @ b.T + cross @ cross.T + ROUNDNESS * np.eye(size)
-                spread = riccati(a + cross @ seen, seen.T @ seen, pushed)
-                root = np.linalg.cholesky(spread)
-                # Past the edge of the provable a solver can return a matrix that solves nothing.
-                rows = np.vstack([np.linalg.solve(root, whole[:size]), whole[size:]])
-                rows[:, :size] = rows[:, :size] @ root
-                if not np.linalg.norm(rows, 2) < 1 + SLACK * gap / 8:
-                    return None
-                room = room - c @ spread @ c.T
-                gain = np.linalg.solve(room, c @ spread @ a.T + d @ b.T).T
-                watched = loop.signals[:, :size] * scale * self.importance[:, None]
-                sizes = (watched @ spread * watched).sum(axis=1)
-                shares = (sizes / sizes.max()) ** (SOFTNESS - 1)
-                total = shares @ sizes
-                closed = a + gain @ c
-                adjoint = lyapunov(closed.T, watched.T * (shares / total) @ watched)
+                spread, root, gain = _bounded_real(whole, size, 1 + SLACK * gap / 8)
+                closed, pushed = np.hsplit(whole[:size] + gain @ whole[size:], [size])
+                width, by_spread = _soft_width(watched, spread)
+                adjoint = lyapunov(closed.T, by_spread)
         except (np.linalg.LinAlgError, ValueError):
             return None
-        pushed = b + gain @ d
+        # With the adjoint S = (A + L C)' S (A + L C) + d width / dP, the derivatives by log k and
+        # by log w are the diagonals of (B + L D)' S (B + L D) and of L' S L.
         by_k, by_w = (adjoint @ pushed * pushed).sum(axis=0), np.zeros(len(w))
         by_w[self.read] = (adjoint @ gain * gain).sum(axis=0)
         by_level = by_k.sum() - by_w.sum()
-        gradient = pull_back(loop.radius, scaling, k * scaling.multipliers / level, by_k, by_w)
-        gradient[: len(k)] += (
-            by_level * scaling.multipliers * self.outside / (scaling.multipliers @ self.outside)
-        )
+        gradient = pull_back(loop.radius, scaling, k * multipliers / level, by_k, by_w)
+        gradient[: len(k)] += by_level * multipliers * self.outside / (multipliers @ self.outside)
         by_gap = (adjoint @ closed @ spread * closed).sum() * gap / (1 - gap) - by_level
-        width = np.log(sizes.max()) + np.log(total / sizes.max()) / SOFTNESS
         if not (np.isfinite(width) and np.isfinite(gradient).all()):
             return None
+        gradient = np.append(gradient, by_gap) / 2  # the width so far is of squares
         return Ellipsoid(
-            scaling,
-            gap,
-            gap / self.fastest,
-            root * scale[:, None],
-            width / 2,
-            np.append(gradient, by_gap) / 2,
+            scaling, gap, gap / self.fastest, root * scale[:, None], width / 2, gradient
         )
+
+
+def _bounded_real(
+    whole: np.ndarray, size: int, most: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The least P, its Cholesky factor, and L, for `whole` = [[A, B], [C, D]] and
+
+        P = A P A' + B B' + L (A P C' + B D')',      L = (A P C' + B D') (I - D D' - C P C')^-1.
+
+    Raises LinAlgError unless the gain of `whole`, in that metric, is below `most`.
+    """
+    (a, b), (c, d) = ((rows[:, :size], rows[:, size:]) for rows in (whole[:size], whole[size:]))
+    room = np.eye(len(d)) - d @ d.T
+    unmix = np.linalg.inv(np.linalg.cholesky(room))  # it takes D out of the equation
+    seen, cross = unmix @ c, b @ (unmix @ d).T
+    pushed = b @ b.T + cross @ cross.T + ROUNDNESS * np.eye(size)
+    spread = riccati(a + cross @ seen, seen.T @ seen, pushed)
+    root = np.linalg.cholesky(spread)
+    # Past the edge of the provable a solver can return a matrix that solves nothing.
+    rows = np.vstack([np.linalg.solve(root, whole[:size]), whole[size:]])
+    rows[:, :size] = rows[:, :size] @ root
+    if not np.linalg.norm(rows, 2) < most:
+        raise np.linalg.LinAlgError("the Riccati equation has no solution")
+    return spread, root, np.linalg.solve(room - c @ spread @ c.T, c @ spread @ a.T + d @ b.T).T
+
+
+def _soft_width(watched: np.ndarray, spread: np.ndarray) -> tuple[float, np.ndarray]:
+    """log sum_j (c_j P c_j')^SOFTNESS / SOFTNESS over the `watched` rows, and its gradient by P."""
+    sizes = (watched @ spread * watched).sum(axis=1)
+    shares = (sizes / sizes.max()) ** (SOFTNESS - 1)
+    total = shares @ sizes
+    width = np.log(sizes.max()) + np.log(total / sizes.max()) / SOFTNESS
+    return width, watched.T * (shares / total) @ watched

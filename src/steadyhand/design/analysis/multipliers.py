@@ -1,5 +1,10 @@
 """Whether a loop can be proved, as a number: its least gain over all multipliers.
 
+With G(z) the response from the uncertain terms q to the signals p, and |q| <= R |p|,
+
+    gain = min over l, v of max over |z| = 1 of |diag(w)^1/2 G(z) diag(k)^1/2|,
+    k = R v / l,   w = R' l / v.
+
 By the bounded-real lemma a metric exists exactly when this gain is below 1. The gain is cheap and
 graded, so it can steer a search, which a semidefinite program's yes or no cannot.
 """
@@ -18,8 +23,8 @@ UNSTABLE = 10.0  # the gain of a loop whose centre is unstable is this times its
 
 
 class Scaling(NamedTuple):
-    multipliers: np.ndarray
-    scalings: np.ndarray
+    multipliers: np.ndarray  # l, one for each term
+    scalings: np.ndarray  # v, one for each signal
 
 
 class Margin(NamedTuple):
@@ -78,6 +83,7 @@ def pull_back(
 
 
 def _response(loop: Loop, poles: np.ndarray, count: int, signals: Any) -> np.ndarray:
+    """G(z) = C (z - A)^-1 B + D, at `count` frequencies, at rest, and at each resonance."""
     size = len(loop.step)
     resonant = np.angle(poles[(poles.imag > 0) & (abs(poles) > 0.3)])
     slowest = np.log(min(abs(1 - poles).min(), 1.0) / 4)
@@ -105,6 +111,7 @@ def _balanced(peaks: np.ndarray, radius: np.ndarray) -> Scaling:
 def _scaled(
     response: np.ndarray, radius: np.ndarray, logs: np.ndarray
 ) -> tuple[np.ndarray, Scaling, np.ndarray]:
+    """diag(w)^1/2 G diag(k)^1/2, the scaling whose `logs` these are, and R v."""
     values = np.exp(np.clip(logs, -100, 100))
     multipliers, scalings = values[: len(radius)], values[len(radius) :]
     reach = radius @ scalings
@@ -122,7 +129,10 @@ def _gain(response: np.ndarray, radius: np.ndarray, logs: np.ndarray) -> float:
 def _soft_gain(
     logs: np.ndarray, response: np.ndarray, radius: np.ndarray, squarings: int
 ) -> tuple[float, np.ndarray]:
-    """The log of a high Schatten norm over all frequencies, and its gradient."""
+    """log sum sigma^n / n over all singular values and frequencies, and its gradient.
+
+    n = 2 (2^squarings + 1), so this is a smooth stand-in for the log of the gain.
+    """
     scaled, scaling, reach = _scaled(response, radius, logs)
     power, log_scale = scaled.conj().mT @ scaled, 0.0
     for _ in range(squarings):

@@ -23,7 +23,7 @@ from steadyhand.progress import slow
 
 EVALUATIONS = 140  # of the Riccati equation, to narrow the tube of one cell
 ROUNDS = (4, 20, 12, 6, 6, 6, 6, 6, 6, 6)  # the same in each round, where blocks affect each other
-MENDS = 6
+WIDENINGS = 6
 
 
 def prove(
@@ -88,7 +88,7 @@ class Prover:
         return self
 
     def proof(self, law: Law, scope: Scope) -> Proof:
-        """`region` may differ from the one that was cut in its references alone."""
+        """`scope` may differ from the one that was cut in its references alone."""
         # Couplings that take all of a block's decay leave no rate, so they first count for more.
         try:
             return self._proof(law, scope, 1.4)
@@ -102,7 +102,7 @@ class Prover:
         self._coupling_weight = weight
         if self._cascade:
             self._fit(law, scope, EVALUATIONS // (5 if self.searches[0].deep else 1))
-        elif not self._agree(law, scope):
+        elif not self._fit_coupled(law, scope):
             raise NotCertified("the couplings between blocks are too strong for their metrics")
         blocks = tuple(
             Block(
@@ -114,7 +114,7 @@ class Prover:
         )
         return Proof(self.box, self.partition, scope, self.envelope, blocks)
 
-    def _agree(self, law: Law, scope: Scope) -> bool:
+    def _fit_coupled(self, law: Law, scope: Scope) -> bool:
         """Fit the tubes and move the envelope in turn, until the envelope holds them all."""
         reached = self.envelope
         for attempt, evaluations in enumerate(ROUNDS):
@@ -124,26 +124,30 @@ class Prover:
             # A loose envelope is sound but makes a wide tube, so it is worth another round.
             if fits and (attempt > 3 or np.median(reached / self.envelope) > 0.8):
                 return True
-            # Mending tubes that are still growing would chase them to a useless width.
-            if attempt > 2 and np.median(reached / before) < 1.5 and self._mend(law, scope):
+            # Widening for tubes that are still growing would chase them to a useless width.
+            if (
+                attempt > 2
+                and np.median(reached / before) < 1.5
+                and self._widen_locally(law, scope)
+            ):
                 return True
-            self.envelope = self._settle(1.02 + 0.02 * attempt, 0 * reached)
+            self.envelope = self._next_envelope(1.02 + 0.02 * attempt, 0 * reached)
             if attempt > 2 and (self.envelope > 3 * self._reached).any():
                 break
         return False
 
-    def _mend(self, law: Law, scope: Scope) -> bool:
+    def _widen_locally(self, law: Law, scope: Scope) -> bool:
         """Widen the envelope only where a tube leaves it, and narrow only such tubes.
 
         Narrowing reshapes each tube a little, so among many blocks it always pushes some one out.
         """
-        for _ in range(MENDS):
+        for _ in range(WIDENINGS):
             if (self._reached <= self.envelope).all():
                 break
-            before, self.envelope = self._reached, self._settle(1.02, self.envelope)
+            before, self.envelope = self._reached, self._next_envelope(1.02, self.envelope)
             if (self.envelope > 3 * before).any():
                 return False
-            self._fit(law, scope, 12, mending=True)
+            self._fit(law, scope, 12, outside_only=True)
         return bool((self._reached <= self.envelope).all())
 
     @property
@@ -155,7 +159,8 @@ class Prover:
     def _reached(self) -> np.ndarray:
         return np.append(self.tube.x, self.tube.applied)
 
-    def _fit(self, law: Law, scope: Scope, evaluations: int, mending: bool = False) -> None:
+    def _fit(self, law: Law, scope: Scope, evaluations: int, outside_only: bool = False) -> None:
+        """A metric for each cell. With `outside_only`, a tube in the envelope is not narrowed."""
         self.tube = tube = Tube.empty(self.plant)
         for index in slow(self._cascade or range(len(self.cuts)), "fitting metrics"):
             block, cut = self.searches[index], self.cuts[index]
@@ -172,12 +177,14 @@ class Prover:
                     raise NotCertified(
                         "no metric was found: the loop is at the edge of the provable"
                     )
-                fits.append(_Fit(search, search.mind(ellipsoid, felt) if felt.any() else ellipsoid))
+                if felt.any():
+                    ellipsoid = search.with_couplings(ellipsoid, felt)
+                fits.append(_Fit(search, ellipsoid))
                 self._fits[index, span] = fits[-1]
             widest = -np.inf  # only the widest cell shows in the tube
             for fit in sorted(fits, key=lambda fit: -fit.ellipsoid.width):
                 inside = fit.search.bounds(fit.ellipsoid)[: len(columns)] <= self.envelope[columns]
-                if not (mending and inside.all()):
+                if not (outside_only and inside.all()):
                     fit.ellipsoid = fit.search.narrow(
                         fit.ellipsoid, block.affordable(evaluations, 2), widest - 0.05
                     )
@@ -193,11 +200,14 @@ class Prover:
             raise NotCertified("the metric found is too ill-conditioned to check in float64")
         return cell
 
-    def _settle(self, spare: float, least: np.ndarray) -> np.ndarray:
-        """The envelope that reproduces itself, were each tube linear in what it meets.
+    def _next_envelope(self, spare: float, least: np.ndarray) -> np.ndarray:
+        """An envelope e that holds every tube, by a linear model of the tubes:
 
-        It keeps each entry of `least` that is enough.
-        That tangent overestimates far from where the tubes were fitted, so a step is limited.
+            e = spare max over cells of tube (m . e + f),     m . e + f = l . b / (l . b as fitted).
+
+        m . e is the push of the other blocks, and f that of the disturbances. The model
+        overestimates far from the fit, so a tube may grow only fourfold. An entry of `least` that
+        already holds its tubes is kept.
         """
         reached, n = self._reached, len(self.tube.x)
         couplings, places, sizes, fixed = [], [], [], []

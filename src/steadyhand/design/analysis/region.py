@@ -63,7 +63,7 @@ def reshaped(active: ActiveCells, law: Law, box: SlopeBox, step: float = 0.7) ->
 
 
 def enlarged(prover: Prover, law: Law, proof: Proof) -> Proof:
-    """Any larger copy of an invariant ellipsoid is invariant too, and allows more starts."""
+    """Grow V <= 1 to V <= c^2, until it fills the region. That is invariant too, for any c > 1."""
     if len(proof.blocks) > 1:
         return proof
     between = sampling.between_samples(prover.plant, proof.scope)

@@ -123,7 +123,7 @@ def integrators(ki: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def tidy(matrix: np.ndarray) -> np.ndarray:
-    """Rounding must not put a gain between blocks that have none."""
+    """Zero what is only rounding, which must not put a gain between blocks that have none."""
     largest = abs(matrix).max(axis=1, keepdims=True, initial=0)
     return np.where(abs(matrix) > 1e-14 * largest, matrix, 0.0)
 

@@ -34,6 +34,7 @@ class Tuned(NamedTuple):
 class Coordinates:
     """Directions round a tuning that each change the loop by as much, and in unrelated ways.
 
+    With J the numbers' effects on the responses, the basis is STEP (J J' + WEAKEST^2)^-1/2.
     Units, ill-conditioned plants and redundant numbers then need no care from a structure.
     """
 
@@ -64,8 +65,8 @@ class Coordinates:
     def tuned(self, point: np.ndarray) -> Tuned:
         return Tuned.of(self.problem, self._structure(point))
 
-    def quickness(self, point: np.ndarray) -> np.ndarray:
-        """The log of each free mode over the least that it may be, from the slowest on."""
+    def mode_margins(self, point: np.ndarray) -> np.ndarray:
+        """log(|z - 1| / its least allowed) of each free pole z, from the slowest on."""
         least = min(self.slowest, self.start.structure.modes.min(initial=np.inf))
         return np.log(self._structure(point).modes / (least + 1e-300) + 1e-9)
 
@@ -91,15 +92,20 @@ def optimise(start: Tuned, partition: Partition, rounds: int = 4) -> Tuned:
 
 
 def _descend(coordinates: Coordinates) -> Tuned:
-    """The unknowns are the point, then by how much each of the two limits is exceeded."""
+    """SLSQP on an exact penalty, which needs no start that meets the limits:
+
+        minimise cost(x) + t1 + t2   with   penalty_i excess_i(x) <= t_i,   t >= 0.
+
+    The first limit is on the sensitivity, and the second on the ripple.
+    """
     best = last = coordinates.start
-    size, prices = len(coordinates.origin), coordinates.problem.requirements.prices
+    size, penalties = len(coordinates.origin), coordinates.problem.requirements.penalties
     at, slopes = np.zeros(size), None
     rippled = np.arange(len(best.trial.excess)) >= len(best.trial.excess) - len(
         best.trial.compensator.ki
     )
     # In these units each excess costs 1, and the solver's first steps are of a sensible length.
-    allowance = np.column_stack([~rippled, rippled]) / prices
+    allowance = np.column_stack([~rippled, rippled]) / penalties
     bounded = np.isfinite(coordinates.limits[0])
     inward = np.vstack([coordinates.basis[bounded], -coordinates.basis[bounded]])
     room = np.concatenate((coordinates.limits - coordinates.origin)[:, bounded] * [[-1], [1]])
@@ -109,7 +115,7 @@ def _descend(coordinates: Coordinates) -> Tuned:
         if not np.array_equal(x[:size], at):
             at, slopes = x[:size].copy(), None
             last = coordinates.tuned(at)
-            if last.merit < best.merit and (coordinates.quickness(at) > -0.2).all():
+            if last.merit < best.merit and (coordinates.mode_margins(at) > -0.2).all():
                 best = last
         return last.trial
 
@@ -126,20 +132,20 @@ def _descend(coordinates: Coordinates) -> Tuned:
 
     def slack(x: np.ndarray) -> np.ndarray:
         excess = trial(x).excess if trial(x).merit < UNSTABLE else best.trial.excess + 0.2
-        limits = room + inward @ x[:size], coordinates.quickness(x[:size])
+        limits = room + inward @ x[:size], coordinates.mode_margins(x[:size])
         return np.concatenate([allowance @ x[size:] - excess, *limits])
 
     def slack_gradient(x: np.ndarray) -> np.ndarray:
         limits = inward
         if len(coordinates.start.structure.modes):
             limits = np.vstack(
-                [inward, np.atleast_2d(approx_fprime(x[:size], coordinates.quickness))]
+                [inward, np.atleast_2d(approx_fprime(x[:size], coordinates.mode_margins))]
             )
         return np.vstack(
             [np.hstack([-gradients(x)[1], allowance]), np.pad(limits, ((0, 0), (0, 2)))]
         )
 
-    over = [max(best.trial.excess[rows].max(), 0) for rows in (~rippled, rippled)] * prices
+    over = [max(best.trial.excess[rows].max(), 0) for rows in (~rippled, rippled)] * penalties
     with contextlib.suppress(StopIteration, np.linalg.LinAlgError):
         minimize(
             cost,

@@ -27,7 +27,7 @@ from steadyhand.errors import NotCertified
 
 COMFORTABLE = 0.93  # a loop gain at which no better anti-windup is sought
 POPULATION, GENERATIONS, HURRIED_GENERATIONS = 14, 16, 4
-PENALTY = 40.0  # on the log of the distance from a proof: above the price of a default limit
+PENALTY = 40.0  # on the log of the distance from a proof: above that of a default limit
 NEAR = 0.05  # an excess on the active cells at which the whole proof may yet pass
 WORTH_PURSUING = 0.15  # of merit: how much better than a provable core an unproved one must be
 WIDE, NARROW = 0.8, 0.3  # the spread of a search from a rough start, and from a good one
@@ -66,6 +66,10 @@ def with_antiwindup(tuned: Tuned, active: ActiveCells, box: SlopeBox) -> Core:
 
 
 def provable_core(search: Search, scope: Scope) -> tuple[Core, ActiveCells]:
+    """The best tuning that passes as it is, unless a much better one can be moved until it does.
+
+    If none passes, the result is the nearest to a proof that was found, and may still fail.
+    """
     plant, partition = search.plant, search.partition
     box, failed = SlopeBox.around_pi(len(plant.inputs), NARROWEST), list[Core]()
     active = ActiveCells(plant, partition, scope)
@@ -80,22 +84,22 @@ def provable_core(search: Search, scope: Scope) -> tuple[Core, ActiveCells]:
             raise NotCertified(
                 "no linear controller was found that is stable on every plant in the range"
             )
-        core = _nearest(search, failed, active, box)
+        core = _nearest_to_proof(search, failed, active, box)
         if scope.anchored and core.excess >= UNPROVED + 0.4:
             raise NotCertified("no controller was found that contracts over the box of states")
-        return _pursued(search, core, active, box, 8)[:2]
+        return _evolve_until_proved(search, core, active, box, 8)[:2]
     better = [one for one in failed if one.tuned.merit < core.tuned.merit - WORTH_PURSUING]
     if better and not search.hurry:
         start, other = min(better, key=lambda one: one.excess), ActiveCells(plant, partition, scope)
         other.find(start.law, box)
         other.confirm(start.law, box)
-        moved, other, proved = _pursued(search, start, other, box, 3)
+        moved, other, proved = _evolve_until_proved(search, start, other, box, 3)
         if proved and moved.tuned.merit < core.tuned.merit:
             return moved, other
     return core, active
 
 
-def _pursued(
+def _evolve_until_proved(
     search: Search, core: Core, active: ActiveCells, box: SlopeBox, attempts: int
 ) -> tuple[Core, ActiveCells, bool]:
     """Evolve a core until it passes on every cell, then while it improves; and if it passes."""
@@ -117,7 +121,9 @@ def _pursued(
     return passed or (core, active, False)
 
 
-def _nearest(search: Search, failed: list[Core], active: ActiveCells, box: SlopeBox) -> Core:
+def _nearest_to_proof(
+    search: Search, failed: list[Core], active: ActiveCells, box: SlopeBox
+) -> Core:
     """The best start that is provable, or else whatever is nearest to a proof."""
     best = min(failed, key=lambda core: core.excess)
     if best.excess < NEAR or not (starts := search.gentle_starts(active.scope.anchored)):
@@ -143,7 +149,7 @@ def _evolved(
     spread: float,
     attempt: int,
 ) -> Core:
-    """The last coordinate is the log of back-calculation's speed."""
+    """CMA-ES on merit + PENALTY max(excess, 0). The last unknown is log(`Recipe.tracking`)."""
     problem = start.tuned.trial.problem.around(start.tuned.trial.bandwidth)
     if (tuned := Tuned.of(problem, start.tuned.structure)).merit >= UNSTABLE:
         return start

@@ -28,7 +28,7 @@ class Unmet(NotCertified):
 class Requirements(NamedTuple):
     sensitivity: float
     ripple: np.ndarray
-    prices: np.ndarray  # of exceeding each, in logs of the cost. What the user gave comes first
+    penalties: np.ndarray  # on the log of each excess. A limit that the user gave weighs more
     exposure: float = 0.0  # the periods of noise whose error counts with that of each load step
 
     @classmethod
@@ -38,11 +38,11 @@ class Requirements(NamedTuple):
         if ripple is None and not np.isfinite(width).all():
             load = np.maximum(plant.load, default_disturbances(plant)[0])
             width = np.where(np.isfinite(width) | (load == 0), width, load / LOAD_SHARE)
-        prices = [20 if plant.max_sensitivity is None else 60, 8 if ripple is None else 60]
+        penalties = [20 if plant.max_sensitivity is None else 60, 8 if ripple is None else 60]
         return cls(
             plant.max_sensitivity or MAX_SENSITIVITY,
             RIPPLE_SHARE * width if ripple is None else ripple,
-            np.array(prices, float),
+            np.array(penalties, float),
         )
 
     @property

@@ -41,6 +41,7 @@ class Search:
         self._robust: set[int] = set()
 
     def run(self) -> None:
+        """Tune a PI, a PID, that with sections and a predictor, and an observer, as allowed."""
         allowed, wide = self.plant.structure, self._problem(1.0)
         starts = [within_blocks(self.plant, self.partition, s) for s in pid_starts(self.plant)]
         plain, derived = ([s for s in starts if bool(s.kd.size) == kd] for kd in (False, True))
@@ -55,8 +56,8 @@ class Search:
         best = min(filter(None, found), key=lambda tuned: tuned.merit, default=None)
         self._keep(best or self._widened(derived))
         if allowed is None and not (self.hurry and self.found):
-            self._extend()
-            self._observe(wide)
+            self._add_sections()
+            self._add_observers(wide)
 
     def follow(self, like: Tuned) -> bool:
         """Start from the result for a similar plant. Returns whether that is stable here."""
@@ -104,7 +105,7 @@ class Search:
         self._starts += [tuned for tuned in tried if tuned.merit < UNSTABLE]
         return self._best(tried)
 
-    def _extend(self) -> None:
+    def _add_sections(self) -> None:
         """Add sections to the PID, and a predictor, for as long as each addition pays."""
         if not self.found or costly(self.plant):
             return
@@ -132,7 +133,7 @@ class Search:
         best = min((optimise(start, self.partition, 1) for start in starts), key=lambda t: t.merit)
         return self._tuned(problem, best.structure)
 
-    def _observe(self, wide: Problem) -> None:
+    def _add_observers(self, wide: Problem) -> None:
         """Only where PIDs struggle: with lasting or ringing modes, or where they break a limit."""
         modes = np.log(1 + wide.plants[0].poles + 1e-300)
         lasting = modes.real > -1e-9

@@ -40,7 +40,7 @@ class Closed(NamedTuple):
 
 
 class Trial:
-    """`merit` is the cost, plus a price on the `excess`: the logs of each peak over its limit."""
+    """`merit` is the cost, plus a penalty on the `excess`: the logs of each peak over its limit."""
 
     def __init__(self, problem: Problem, compensator: Compensator) -> None:
         self.problem, self.compensator, self.merit = problem, compensator, UNSTABLE
@@ -71,7 +71,7 @@ class Trial:
             self._worst = self._true if gain is family.gain else self._close(gain)
             self.cost, self.excess = self._cost(), np.append(self._peaks(), self._ripple())
             broken = [max(part.max(), 0) for part in np.split(self.excess, [-m])]
-            merit = self.cost + problem.requirements.prices @ broken
+            merit = self.cost + problem.requirements.penalties @ broken
             self.merit = float(merit) if np.isfinite(merit) else UNSTABLE
 
     @property
@@ -110,8 +110,9 @@ class Trial:
             by_error * problem.advance * problem.unit_step
         )
         by_y[..., problem.plant.tracked, :] += self._by_noise
-        cost = flat @ self._pull(costed, 0, by_y).sum(axis=0).ravel()
+        cost = flat @ self._adjoint(costed, 0, by_y).sum(axis=0).ravel()
 
+        # A peak is a largest singular value s = a* S b, so d log s = Re(a* dS b) / s.
         plants, at = self._peak_places
         rows = []
         for kind, scale in enumerate(problem.scales[: len(plants)]):
@@ -124,14 +125,15 @@ class Trial:
                 by_y[:, tracked[:, None], problem.sensor[tracked]] = by
             else:
                 by_u[..., problem.load] = by
-            pulled = self._pull(there, by_u, by_y)
+            pulled = self._adjoint(there, by_u, by_y)
             rows.append(np.einsum("rms,prms->rp", pulled, changes[:, at[kind]]))
+        # Each command's ripple, on the plant where that is largest.
         for command, plant in enumerate(self._power.argmax(axis=0)):
             there = Closed(*(part[plant] for part in true))
             by_u = np.zeros_like(there.u)
             weights = np.outer(problem.widths, problem.noise**2 / 3) / self._power[plant, command]
             by_u[:, command] = there.u[:, command].conj() * weights
-            rows.append((flat @ self._pull(there, by_u, 0 * there.y).ravel())[None])
+            rows.append((flat @ self._adjoint(there, by_u, 0 * there.y).ravel())[None])
         return cost.real, np.vstack(rows).real
 
     def effects(self, changes: np.ndarray) -> np.ndarray:
@@ -158,6 +160,7 @@ class Trial:
         return self.problem.phasors[:, : taps.shape[-2]] @ taps
 
     def _close(self, gain: np.ndarray) -> Closed:
+        """u = Q C [y0; r; d] and y = y0 + P u, where y0 is each column's open-loop response."""
         problem = self.problem
         on_y, on_rest = np.split(self._response, [len(problem.sensor)], axis=-1)
         opened = np.zeros((*gain.shape[:-1], len(problem.noise)), complex)
@@ -178,12 +181,17 @@ class Trial:
         )
         return np.concatenate([closed.y, direct, closed.u], axis=-2)
 
-    def _pull(self, closed: Closed, by_u: np.ndarray | int, by_y: np.ndarray) -> np.ndarray:
-        """From df = Re sum(by_u du + by_y dy) to the factors of dC."""
+    def _adjoint(self, closed: Closed, by_u: np.ndarray | int, by_y: np.ndarray) -> np.ndarray:
+        """df / dC = Q' (by_u + P' by_y) [y; r; d; u]', where df = Re sum(by_u du + by_y dy)."""
         by_command = times(closed.through.mT, by_u + times(closed.gain.mT, by_y))
         return (by_command[..., None, :] * self._signals(closed)[..., None, :, :]).sum(axis=-1)
 
     def _cost(self) -> float:
+        """`Problem`'s cost. It keeps the slopes by each error, for `gradients`.
+
+        A step's error is the inverse transform of (Y - target) z / (z - 1). Its IAE is a signed
+        sum over the grid of times, plus the wait for the delay that was taken out.
+        """
         problem = self.problem
         y = self._true.y[: problem.costed, :, problem.plant.tracked][..., problem.steps]
         self._error = (y * problem.advance - problem.target) * problem.unit_step
@@ -234,6 +242,7 @@ class Trial:
         return np.log(peaks.ravel() / problem.requirements.tuned_sensitivity + 1e-9)
 
     def _ripple(self) -> np.ndarray:
+        """log(RMS / limit), with RMS^2 = int |u|^2 noise^2 / 3 dw / pi on the worst plant."""
         problem = self.problem
         power = abs(self._true.u) ** 2 @ (problem.noise**2 / 3)
         self._power = problem.widths @ power + 1e-300

@@ -75,7 +75,7 @@ def plot_comparison(summary: Summary, key: str) -> Figure:
             axes.plot(method[span][key]["interval"] or [np.nan] * 2, [row] * 2, color=f"C{row}")
             axes.plot(np.array(method[span][key]["mean"], float), row, "o", color=f"C{row}")
         if key == "cost" and (pi_cost := summary["pi_cost"][span]) is not None:
-            axes.axvline(pi_cost, color="0.4", linestyle="--", label="PI")
+            axes.axvline(pi_cost, color="0.4", linestyle="--", label="core")
             axes.legend()
         axes.set(title=f"{span} range", xlabel=FIGURES[key], ylim=(len(methods) - 0.4, -0.6))
         axes.locator_params("x", nbins=5)
