@@ -1,6 +1,7 @@
 """Saved data: NAME.json holds a typed, versioned structure and NAME.safetensors its arrays.
 
 Reading runs no code. A checksum over the content catches damage and edits; it is not a signature.
+A large matrix that is nearly all zeros is saved as its shape, and its entries' places and values.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ from steadyhand.errors import InputError
 
 FORMAT_VERSION = 2
 MAX_FILE_BYTES = 256 * 2**20
+MAX_EXPANDED_BYTES = 2 * 2**30  # of all the sparse matrices in one document
+_LEAST_SPARSE = 2**16  # numbers in a matrix
 _MALFORMED = ValueError, LookupError, TypeError, AttributeError
 Content = TypeVar("Content")
 
@@ -29,6 +32,12 @@ class _Envelope(msgspec.Struct):
     version: int
     checksum: str = ""
     content: Any = None
+
+
+class _Sparse(msgspec.Struct, forbid_unknown_fields=True):
+    shape: tuple[int, int]
+    places: Any  # counted along the rows
+    values: Any
 
 
 class Document(NamedTuple, Generic[Content]):
@@ -47,6 +56,10 @@ def write(folder: Path, name: str, content: msgspec.Struct, inline: int = 0) -> 
             return array.item()
         if 0 < array.size <= inline and np.isfinite(array).all():
             return array.tolist()
+        if array.ndim == 2 and array.size >= _LEAST_SPARSE and array.dtype == np.float64:
+            places = np.flatnonzero(array != 0)
+            if 8 * len(places) < array.size:
+                return _Sparse(array.shape, places, array.flat[places])
         key = f"{name}.{len(tensors)}"
         tensors[key] = array
         return key
@@ -78,8 +91,15 @@ def inspect(folder: Path, name: str, kind: type[Content]) -> Document[Content]:
                 f"1 to {FORMAT_VERSION}: upgrade steadyhand"
             )
         tensors = safetensors.numpy.load(read_bounded(folder / f"{name}.safetensors"))
+        room = MAX_EXPANDED_BYTES
 
         def fetch(value: Any) -> np.ndarray:
+            nonlocal room
+            if isinstance(value, dict):
+                shape, *parts = msgspec.structs.astuple(msgspec.convert(value, _Sparse))
+                if (room := room - 8 * abs(shape[0] * shape[1])) < 0:
+                    raise ValueError(f"its matrices exceed {MAX_EXPANDED_BYTES // 2**30} GiB")
+                return _expanded(shape, *map(fetch, parts))
             if isinstance(value, str) and value not in tensors:
                 raise ValueError(f"array {value!r} is missing")
             array = tensors[value] if isinstance(value, str) else np.asarray(value)
@@ -95,6 +115,15 @@ def inspect(folder: Path, name: str, kind: type[Content]) -> Document[Content]:
         raise InputError(f"cannot read {folder / name}.json and its arrays: {error}") from None
     checksum = checksum_of(envelope.content, tensors)
     return Document(content, checksum, checksum == envelope.checksum)
+
+
+def _expanded(shape: tuple[int, int], places: np.ndarray, values: np.ndarray) -> np.ndarray:
+    matrix = np.zeros(shape)
+    fits = places.dtype == np.int64 and places.shape == values.shape == (places.size,)
+    if not (fits and (np.diff(places, prepend=-1, append=matrix.size) > 0).all()):
+        raise ValueError("the entries of a sparse matrix do not fit it")
+    matrix.flat[places] = values
+    return matrix
 
 
 def read_bounded(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:

@@ -134,15 +134,15 @@ for line in json.load(sys.stdin):
 
 
 def test_oversized_input_is_refused_under_a_cap_on_memory(tmp_path):
-    def plant(name, states, more=""):
-        matrices = f"A = {{shape = [{states}, {states}], entries = []}}\n"
+    def plant(name, states, more="", entries=()):
+        matrices = f"A = {{shape = [{states}, {states}], entries = {list(entries)}}}\n"
         matrices += f"B = {{shape = [{states}, 1], entries = [[0, 0, 1]]}}\n"
         matrices += f"C = {{shape = [1, {states}], entries = [[0, 0, 1]]}}\n"
         keys = "dt = 1\nreference_min = 0\nreference_max = 1\n"
         (tmp_path / name).write_text(matrices + keys + more)
 
     plant("vast.toml", 10**9)
-    plant("large.toml", 401)
+    plant("large.toml", 401, entries=([i, i, -1000] for i in range(401)))
     plant("late.toml", 1, "delay = 1e12")
     for run, name in (("run", "steps.json"), ("swollen", "controller.safetensors")):
         os.truncate(shutil.copytree(SAVED, tmp_path / run) / name, 2**36)
@@ -153,7 +153,7 @@ def test_oversized_input_is_refused_under_a_cap_on_memory(tmp_path):
         "certify late.toml --config run/steps.json": "larger than the limit",
         "check swollen": "larger than the limit",
         "export swollen --out out --force": "larger than the limit",
-        "train large.toml --out out": "limited to 400 states",
+        "train large.toml --out out": "limited to 1,000,000 products",
         "train large.toml --out out --steps 1000000000000": "steps must be",
         "evaluate run --episodes 1000000000000": "episodes must be",
         "sweep large.toml --out out --seeds 1000 --vary steps=1,2": "2,000 runs",

@@ -22,7 +22,7 @@ from steadyhand.certificate.proof import Members, Proof, SlopeBox
 from steadyhand.certificate.sampling import Sampled
 from steadyhand.certificate.scope import Global
 from steadyhand.controller import law as control
-from steadyhand.controller.build import is_feedforward, layout_of
+from steadyhand.controller.build import is_feedforward, layout_of, sparse
 from steadyhand.controller.law import Law, State
 from steadyhand.controller.residual import Budget, Residual
 from steadyhand.plants.plant import Plant
@@ -44,15 +44,16 @@ def require_conformance(plant: Plant, law: Law, proof: Proof) -> None:
     s, y, r, d, commands = (w[..., part] for part in at)
     measurement, reference = frame.measurement_point + y, frame.measurement_point[frame.tracked] + r
 
-    rest = control.start(np, law, measurement, frame.command_point + 0 * commands[..., :m], d)
+    runs = sparse(law)
+    rest = control.start(np, runs, measurement, frame.command_point + 0 * commands[..., :m], d)
     before = State(
         s, frame.command_point + commands[..., :m], commands[..., m:], y, r, _budget(law, rest, rng)
     )
     turns = 0 if law.wrap is None else law.wrap.measurement * rng.integers(-2, 3, y.shape)
-    after, command = control.step(np, law, before, measurement + turns, reference, d)
+    after, command = control.step(np, runs, before, measurement + turns, reference, d)
     push = 0 * command
     if law.residual is not None:
-        push = _push(law, before, measurement, reference, d)
+        push = _push(runs, before, measurement, reference, d)
         require(abs(push) <= law.residual.cap, _FAILURE)
     if isinstance(law.residual, Residual):
         _require_budget(
@@ -63,7 +64,7 @@ def require_conformance(plant: Plant, law: Law, proof: Proof) -> None:
             push,
         )
     if is_feedforward(law):
-        other = _push(law, _with_other_plant(law, before), measurement[::-1], reference, d)
+        other = _push(runs, _with_other_plant(law, before), measurement[::-1], reference, d)
         require(other == push, _FAILURE + ": its feed-forward reads the plant")
     wanted = control.core(law.core, w @ law.linear.proportional.T, w @ law.linear.integral.T) + push
     clipped = np.clip(frame.command_point + wanted, plant.u_min, plant.u_max)

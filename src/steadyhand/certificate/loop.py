@@ -60,7 +60,9 @@ def surroundings(
 
 def references(plant: Plant, members: Members) -> np.ndarray:
     """The references that a block's measurements follow."""
-    return np.flatnonzero((plant.tracked[:, None] == members.measurements).any(axis=1))
+    own = np.zeros(len(plant.measurements), bool)
+    own[members.measurements] = True
+    return np.flatnonzero(own[plant.tracked])
 
 
 def block_columns(plant: Plant, law: Law, members: Members) -> np.ndarray:

@@ -21,14 +21,70 @@ class LinearMap(NamedTuple):
     def from_matrix(cls, matrix: np.ndarray) -> LinearMap:
         if matrix.size <= _SMALL:
             return cls(matrix)
-        most = max(np.count_nonzero(matrix, axis=1).max(), 1)
-        columns = np.argsort(matrix == 0, axis=1, kind="stable")[:, :most].astype(np.int64)
-        return cls(np.take_along_axis(matrix, columns, axis=1), columns)
+        return cls.from_entries(*_entries(matrix), len(matrix))
+
+    @classmethod
+    def from_entries(
+        cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, height: int
+    ) -> LinearMap:
+        """A shorter row is filled up with zeros."""
+        order = np.argsort(rows, kind="stable")
+        rows = rows[order]
+        places = rows, np.arange(len(rows)) - rows.searchsorted(rows)
+        shape = height, places[1].max(initial=0) + 1
+        weights, indices = np.zeros(shape), np.zeros(shape, np.int64)
+        weights[places], indices[places] = values[order], columns[order]
+        return cls(weights, indices)
 
     def of(self, vector: Array) -> Array:
         if self.columns is None:
             return vector.dot(self.weights.T)
         return (vector[..., self.columns] * self.weights).sum(axis=-1)
+
+
+class Sparse(NamedTuple):
+    """A matrix for `dot`, which can also be transposed, scaled, and made an array again."""
+
+    by_rows: LinearMap
+    by_columns: LinearMap
+
+    @classmethod
+    def of(cls, matrix: Array) -> Sparse:
+        if isinstance(matrix, Sparse):
+            return matrix
+        (rows, columns, values), (height, width) = _entries(matrix), matrix.shape
+        return cls(
+            LinearMap.from_entries(rows, columns, values, height),
+            LinearMap.from_entries(columns, rows, values, width),
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.by_rows.weights), len(self.by_columns.weights)
+
+    @property
+    def T(self) -> Sparse:
+        return Sparse(self.by_columns, self.by_rows)
+
+    def __mul__(self, factor: Array) -> Sparse:
+        return Sparse(*(form._replace(weights=form.weights * factor) for form in self))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        matrix, (weights, columns) = np.zeros(self.shape, dtype), self.by_rows
+        rows, used = np.nonzero(weights)
+        matrix[rows, np.asarray(columns)[rows, used]] = weights[rows, used]
+        return matrix
+
+
+def _entries(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows, columns and values of those that are not zero."""
+    rows, columns = np.divmod(np.flatnonzero(matrix != 0), matrix.shape[1])
+    return rows, columns, matrix[rows, columns]
+
+
+def dot(vector: Array, matrix: Array) -> Array:
+    """vector @ matrix. On small arrays NumPy's `dot` takes half the time of `@`."""
+    return matrix.by_columns.of(vector) if isinstance(matrix, Sparse) else vector.dot(matrix)
 
 
 def clip(xp: Namespace, value: Array, low: Array, high: Array) -> Array:

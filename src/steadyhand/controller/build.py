@@ -7,16 +7,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steadyhand.controller.arrays import LinearMap
+from steadyhand.controller.arrays import LinearMap, Sparse
 from steadyhand.controller.law import Core, Frame, Law, Layout, Linear, RateLimit, layout
 from steadyhand.controller.residual import Residual, TimedResidual
 
 # The share of a rate limit that goes to keeping its slope above zero.
 LEAK_SHARE = 0.25
+SPARSE_INPUTS = 32  # from here on, sparse products are the quicker
 
 
 def layout_of(law: Law) -> Layout:
     return layout(law.frame, law.linear.bias.shape[0])
+
+
+def sparse(law: Law) -> Law:
+    """The same law in the form that runs quickest. Designs and proofs read the dense one.
+
+    With many inputs it is many small loops, and a step then takes time in proportion to them.
+    """
+    if len(law.frame.command_point) < SPARSE_INPUTS:
+        return law
+    if isinstance(part := law.residual, Residual):
+        part = part._replace(to_integral=Sparse.of(part.to_integral), watch=Sparse.of(part.watch))
+    return law._replace(linear=Linear(*map(Sparse.of, law.linear)), residual=part)
 
 
 class FeatureLayout(NamedTuple):
@@ -80,16 +93,17 @@ def rate_limit(largest_move: np.ndarray, command_range: np.ndarray) -> RateLimit
 
 def standard_features(frame: Frame, linear: Linear) -> LinearMap:
     """The error, y, its change, h, and the last command less h, each over its scale."""
-    (n, m), p = linear.bias.shape, len(frame.measurement_point)
+    (n, m), p, t = linear.bias.shape, len(frame.measurement_point), len(frame.tracked)
     at, size = layout(frame, n), linear.integral.shape[1]
-    w, last_y = np.split(np.eye(size + p), [size])
-    y, h = w[at.measurement], np.pad(linear.integral, ((0, 0), (0, p)))
+    firsts = (at.measurement.start, p), (size, p), (at.reference.start, t), (at.commands.start, m)
+    y, last_y, r, u = (np.eye(count, size + p, first) for first, count in firsts)
+    h = np.pad(linear.integral, ((0, 0), (0, p)))
     y_scale, u_scale = frame.measurement_scale[:, None], frame.command_scale[:, None]
     rows = [
-        (w[at.reference] - y[frame.tracked]) / y_scale[frame.tracked],
+        (r - y[frame.tracked]) / y_scale[frame.tracked],
         y / y_scale,
         (y - last_y) / y_scale,
         h / u_scale,
-        (w[at.commands][:m] - h) / u_scale,
+        (u - h) / u_scale,
     ]
     return LinearMap.from_matrix(np.vstack(rows))

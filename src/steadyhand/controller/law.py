@@ -10,8 +10,7 @@ One period is
     s+ = s + A w + W (u - v) + G residual
 
 z and h are in command units, so the linear controller is core(z, h) = z + h, and a slope of 1 is
-its own gain. Signals are the last axis; leading axes are a batch. On arrays this small NumPy's
-`dot` takes half the time of `@`, so the lines that run every period use it.
+its own gain. Signals are the last axis; leading axes are a batch. A matrix may be `Sparse`.
 """
 
 from __future__ import annotations
@@ -21,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steadyhand.controller import funnels
-from steadyhand.controller.arrays import Array, LinearMap, Namespace, clip
+from steadyhand.controller.arrays import Array, LinearMap, Namespace, clip, dot
 from steadyhand.controller.funnels import Chain, Governor, Plan
 from steadyhand.controller.recovery import Recovery
 from steadyhand.controller.residual import Budget, Residual, TimedResidual
@@ -176,7 +175,7 @@ def take_over(
 
 def override(law: Law, state: State, applied: Array) -> State:
     """The state had the last command been `applied`: anti-windup treats it like a limit."""
-    correction = (applied - state.command) @ law.linear.antiwindup.T
+    correction = dot(applied - state.command, law.linear.antiwindup.T)
     return state._replace(linear=state.linear + correction, command=applied)
 
 
@@ -199,7 +198,7 @@ def sense(
     d, last = _measured(xp, frame, y, disturbance), state.command - frame.command_point
     w = xp.concatenate([state.linear, y, r, *d, last, state.earlier], axis=-1)
     if law.chain is None or state.governor is None:
-        plan, z, h = None, w.dot(linear.proportional.T), w.dot(linear.integral.T)
+        plan, z, h = None, dot(w, linear.proportional.T), dot(w, linear.integral.T)
     else:
         plan = _plan(xp, law, state, y, r)
         z, h = plan.proposal, xp.zeros_like(last)
@@ -247,15 +246,15 @@ def act(
 ) -> tuple[State, Array]:
     """Add the residual's `action` (-1 to 1) to the core's `command`, limit it, and advance s."""
     linear, w, plan, point = law.linear, signals.stacked, signals.plan, law.frame.command_point
-    after = state.linear + w.dot(linear.dynamics.T) if plan is None else plan.after
+    after = state.linear + dot(w, linear.dynamics.T) if plan is None else plan.after
     wanted, push, governor = command + point, xp.zeros_like(command), None
     if law.residual is not None and action is not None:
         push = action * law.residual.authority(xp, signals.budget.level)
         push = push if plan is None else push * plan.free
-        wanted, after = wanted + push, after + push.dot(law.residual.to_integral.T)
+        wanted, after = wanted + push, after + dot(push, law.residual.to_integral.T)
     if plan is None:
         limited = _limited(xp, law, wanted, state.command)
-        after = after + (limited - wanted).dot(linear.antiwindup.T)
+        after = after + dot(limited - wanted, linear.antiwindup.T)
     else:
         changed = abs(command + push - plan.proposal)
         governor, u = _shielded(xp, law, state.command, signals, wanted, changed)
@@ -323,13 +322,13 @@ def _resting(
     periods = (linear.reset.shape[-1] - sum(signal.shape[-1] for signal in known)) // m
     commands = xp.concatenate([u] * periods, axis=-1)
     signals = xp.concatenate([*known, commands], axis=-1)
-    rest = signals @ linear.reset.T
+    rest = dot(signals, linear.reset.T)
     w = xp.concatenate([rest[..., :n], signals], axis=-1)
-    z = w @ linear.proportional.T if bumpless else rest[..., n:]
+    z = dot(w, linear.proportional.T) if bumpless else rest[..., n:]
     # Every piece rises with h, so the inverse is the same tree, with max and min swapped.
     left = u[..., None, None, :] - pieces.proportional * z[..., None, None, :] - pieces.offset
     h = (left / pieces.integral).min(axis=-2).max(axis=-2)
-    s = rest[..., :n] + (h - w @ linear.integral.T) @ linear.bias.T
+    s = rest[..., :n] + dot(h - dot(w, linear.integral.T), linear.bias.T)
     zero = xp.zeros_like(y[..., :1])
     budget = Budget(zero, zero)
     state = State(s, command, commands[..., m:], y, r, budget)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steadyhand.controller.arrays import Array, Namespace, clip
+from steadyhand.controller.arrays import Array, Namespace, clip, dot
 from steadyhand.controller.network import forward
 
 LARGEST_FEATURE = 3.0  # as the budget runs out, noise and load would outgrow any scale
@@ -53,7 +53,7 @@ class Residual(NamedTuple):
     direct: Array | None = None  # (inputs, outputs): a linear path beside the network
 
     def rest(self, xp: Namespace, watched: Array, _: bool) -> Budget:
-        level = xp.concatenate([xp.zeros_like(watched[..., :1])] * self.watch.shape[1], axis=-1)
+        level = xp.zeros_like(watched, shape=(*watched.shape[:-1], self.watch.shape[1]))
         sums = [xp.zeros_like(watched)] * len(self.keep)
         return Budget(level, xp.concatenate([watched, *sums], axis=-1))
 
@@ -64,7 +64,7 @@ class Residual(NamedTuple):
         sums = sums * self.keep[:, None] + change[..., None, :]
         faded = xp.maximum(self.fade * budget.level - (1 - self.fade) * self.floor, 0.0)
         level = xp.minimum(
-            faded + abs(change[..., : len(self.watch)]).dot(self.watch), self.ceiling
+            faded + dot(abs(change[..., : self.watch.shape[0]]), self.watch), self.ceiling
         )
         return Budget(level, xp.concatenate([watched, sums.reshape((*batch, -1))], axis=-1))
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from steadyhand.controller import cycle
 from steadyhand.controller import law as control
+from steadyhand.controller.build import sparse
 from steadyhand.controller.faults import as_signal, require_finite
 from steadyhand.controller.storage import SavedController
 from steadyhand.errors import ControllerFault, InputError
@@ -26,7 +27,16 @@ class Controller:
         self.saved = saved
         self.dt = saved.dt
         self.law = saved.law if residual else saved.law._replace(residual=None)
-        self.memory = cycle.blank(self.law)
+        self.memory: cycle.Memory = cycle.blank(self._sparse)
+
+    @property
+    def law(self) -> control.Law:
+        """The controller as data."""
+        return self._law
+
+    @law.setter
+    def law(self, law: control.Law) -> None:
+        self._law, self._sparse = law, sparse(law)
 
     @property
     def state(self) -> control.State | None:
@@ -82,7 +92,7 @@ class Controller:
     ) -> np.ndarray:
         """What the residual's network, or an outside agent, sees in the next step."""
         sensed = self._sensed(measurement, reference, applied, disturbance)
-        features, good = cycle.observe(self.law, self.memory, sensed)
+        features, good = cycle.observe(self._sparse, self.memory, sensed)
         if not good:
             _fault(**sensed._asdict())
         return features
@@ -108,13 +118,13 @@ class Controller:
 
     @np.errstate(all="ignore")
     def _advance(self, sensed: cycle.Sensed, action: np.ndarray | None) -> tuple[np.ndarray, bool]:
-        self.memory, command, good = cycle.advance(self.law, self.memory, sensed, action)
+        self.memory, command, good = cycle.advance(self._sparse, self.memory, sensed, action)
         return command, good
 
     @np.errstate(all="ignore")
     def _begin(self, phase: int, command: Any) -> None:
         command = as_signal("command", command, self.law.frame.command_point.shape)
-        self.memory, status = cycle.begin(self.law, self.memory, phase, command)
+        self.memory, status = cycle.begin(self._sparse, self.memory, phase, command)
         if status == cycle.FAULT:
             _fault(command=command)
 

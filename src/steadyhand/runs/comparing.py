@@ -14,9 +14,17 @@ from steadyhand.plants.plant import Plant
 
 def same(first: object, second: object) -> bool:
     """Of two structures that may hold arrays."""
-    packed = (msgspec.msgpack.encode(x, enc_hook=lambda a: a.tolist()) for x in (first, second))
+    packed = (msgspec.msgpack.encode(x, enc_hook=_listed) for x in (first, second))
     one, other = map(msgspec.msgpack.decode, packed)
     return bool(one == other)
+
+
+def _listed(array: np.ndarray) -> object:
+    """A large plant's matrices are nearly all zeros, and would be slow to list."""
+    if array.size < 10_000:
+        return array.tolist()
+    places = np.flatnonzero(array != 0)
+    return array.shape, places.tolist(), array.flat[places].tolist()
 
 
 def same_plant(given: Plant, saved: Plant, document: Path) -> bool:

@@ -21,7 +21,6 @@ SETTINGS = ("seed", "algorithm", "steps", "residual", "instructions")
 MAX_STEPS = 2_000_000_000
 MAX_EPISODES = 1_000_000
 MAX_SEED = 2**32 - 1
-MAX_TRAINED_STATES = 400  # the simulator is dense, so its time grows as the square of this
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,11 +54,10 @@ class TrainConfig:
 
 
 def loop_config(plant: Plant, settings: Mapping[str, Any]) -> TrainConfig:
-    if plant.model.shape[0] > MAX_TRAINED_STATES:
-        raise InputError(
-            f"training is limited to {MAX_TRAINED_STATES} states, and this plant has "
-            f"{plant.model.shape[0]}; certify takes larger ones"
-        )
+    from steadyhand.simulation.sparse import require_trainable  # SciPy is slow to import
+    from steadyhand.simulation.task import Task
+
+    require_trainable(Task(plant).sparse)
     described = msgspec.msgpack.encode(plant, enc_hook=lambda array: array.tobytes())
     return TrainConfig(plant.name, hashlib.sha256(described).hexdigest()[:16], **settings)
 

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from scipy.special import betaincinv
 
+from steadyhand.controller.build import sparse
 from steadyhand.controller.law import Law
 from steadyhand.controller.storage import read_controller
 from steadyhand.learning.precision import single_precision
@@ -55,10 +56,9 @@ def beside_pi(trained: Law, start: Law) -> dict[str, Law]:
 def scores_of(
     task: Task, laws: dict[str, Law], kind: str, shifted: bool, episodes: int, seed: int
 ) -> dict[str, Scores]:
-    score, distinct = (
-        Scorer(task, next(iter(laws.values()))),
-        {id(law): law for law in laws.values()},
-    )
+    laws = _sparse(laws)
+    score = Scorer(task, next(iter(laws.values())))
+    distinct = {id(law): law for law in laws.values()}
 
     @single_precision()
     def run(draws: Draws) -> list[Scores]:
@@ -119,6 +119,7 @@ def compare(
     task: Task, laws: dict[str, Law], shifted: bool, episodes: int, seed: int
 ) -> LoopEvaluation:
     """The controller's figures stand at the top level, and each baseline's under its name."""
+    laws = _sparse(laws)
     steps, sizes = scores_of(task, laws, SET_POINTS, shifted, episodes, seed), workload(task)
     each = min(episodes, sizes.each * max(episodes // (8 * sizes.batch), 1))
     kinds = {kind: scores_of(task, laws, kind, shifted, each, seed) for kind in task.kinds[1:]}
@@ -154,7 +155,15 @@ def trajectories(
     task: Task, law: Law, first: int, count: int, seed: int, shifted: bool, kind: str = SET_POINTS
 ) -> Sample:
     episodes = task.episodes(Draws(seed, EVALUATION_STREAM, first, count), kind, shifted)
-    return jax.tree.map(np.asarray, simulate(Simulator.of(task), law, episodes, task.length(kind)))
+    return jax.tree.map(
+        np.asarray, simulate(Simulator.of(task), sparse(law), episodes, task.length(kind))
+    )
+
+
+def _sparse(laws: dict[str, Law]) -> dict[str, Law]:
+    """A law that has two names is still one object."""
+    made = {key: sparse(law) for key, law in {id(law): law for law in laws.values()}.items()}
+    return {name: made[id(law)] for name, law in laws.items()}
 
 
 def _proved(folder: Path) -> bool:

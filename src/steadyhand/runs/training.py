@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from steadyhand.controller.build import layout_of
+from steadyhand.controller.build import layout_of, sparse
 from steadyhand.controller.storage import read_controller
 from steadyhand.design.equip import equip
 from steadyhand.design.refusal import design_or_explain
@@ -120,18 +120,22 @@ def _is_format_1(run: Path) -> bool:
 
 def policy_of(start: Design) -> Policy:
     free = np.array(float(not start.proof.scope.counts_residual))
-    return Policy(start.law, start.proof.box.faces, free, _directions(start), *network_sizes(start))
+    return Policy(
+        sparse(start.law), start.proof.box.faces, free, _directions(start), *network_sizes(start)
+    )
 
 
 def _directions(start: Design) -> np.ndarray | None:
     """Those in which the core's integral moves each output."""
+    if workload(start.task).shared_network:
+        return None
     linear, frame, at = start.law.linear, start.law.frame, layout_of(start.law)
     sums = ~linear.dynamics[:, at.state].any(axis=1, keepdims=True)  # not a filter's states
     gains = linear.integral[:, at.state] @ (linear.dynamics[:, at.reference] * sums)
     square = (
         len(gains) == len(frame.tracked) == (linear.integral[:, at.state] * sums.T).any(0).sum()
     )
-    if workload(start.task).shared_network or not square:
+    if not square:
         return None
     moves = gains * frame.measurement_scale[frame.tracked] / frame.command_scale[:, None]
     return moves / abs(moves).max(axis=0)

@@ -7,13 +7,17 @@ and every reported figure are still of the loop that really runs.
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
+from scipy.sparse import block_array, csr_array, diags_array, eye_array, kron
+from scipy.sparse.linalg import LinearOperator, eigs, matrix_power, splu
 
 from steadyhand.controller.build import layout_of, rate_limit
 from steadyhand.controller.law import Law, Linear
 from steadyhand.controller.residual import Residual
 from steadyhand.plants.analysis import per_unit_time
+from steadyhand.plants.plant import Plant
 from steadyhand.simulation.task import Task
 
 WIDEST_ANGLE = 0.5  # that a step may span at the loop's crossover: the hold then lags by 14 degrees
@@ -21,6 +25,7 @@ WIDEST_ANGLE = 0.5  # that a step may span at the loop's crossover: the hold the
 # real period. With 10 steps in a response, the guard scaled some learned parts back to 15%.
 TRAINING_STEPS = 600  # in an episode, at the least ...
 RESPONSE_STEPS = 50  # ... and in the core's response
+MOST_EXACT = 32  # inputs, for which every eigenvalue of the loop is computed
 
 
 def training_decimation(task: Task, law: Law) -> int:
@@ -30,23 +35,45 @@ def training_decimation(task: Task, law: Law) -> int:
 
 def decimation_for(task: Task, law: Law, wanted: int) -> int:
     """The periods in a step: up to `wanted`, and too few to upset this controller."""
-    plant, linear, at, found = task.plant, law.linear, layout_of(law), 1
     if wanted <= 1 or law.chain is not None:  # funnels hold for their own period alone
         return 1
-    (n, m), (a, b, c) = linear.bias.shape, per_unit_time(plant)
-    gains = linear.proportional + linear.integral
+    found, gain = 1, _loop_gain(task.plant, law)
     for longer in np.unique(np.geomspace(2, wanted, 24).round().astype(int)).tolist():
-        step = 1j * WIDEST_ANGLE / longer  # z - 1, nearly
-        states = np.linalg.solve(step * np.eye(n) - linear.dynamics[:, :n], linear.dynamics)
-        whole = gains[:, :n] @ states + gains
-        taps = whole[:, at.commands].reshape(m, -1, m)
-        predicted = (taps * np.exp(-step * np.arange(1, 1 + taps.shape[1]))[:, None]).sum(axis=1)
-        feedback = np.linalg.solve(np.eye(m) - predicted, whole[:, at.measurement])
-        loop = feedback @ c @ np.linalg.solve(step / plant.dt * np.eye(len(a)) - a, b)
-        if abs(np.linalg.eigvals(loop)).max() > 1:
+        if gain(WIDEST_ANGLE / longer) > 1:
             break
         found = longer
     return found
+
+
+def _loop_gain(plant: Plant, law: Law) -> Callable[[float], float]:
+    """The spectral radius of the loop that is broken at the inputs, by the angle in a period.
+
+    For an input v it solves (z - 1) [s; x] = [A w; dt (A x + B v)] and u = (P + H) w together.
+    """
+    linear, at, m = law.linear, layout_of(law), len(plant.inputs)
+    a, b, c = map(csr_array, per_unit_time(plant))
+    both = csr_array(np.vstack([linear.dynamics, linear.proportional + linear.integral]))
+    n, taps = len(linear.bias), both[:, at.commands]
+    ages = np.arange(1, 1 + taps.shape[1] // m)[:, None]
+    moving = np.repeat([True, False, True], [n, m, a.shape[0]])
+
+    def gain(angle: float) -> float:
+        step = 1j * angle  # z - 1, nearly
+        predicted = taps @ kron(csr_array(np.exp(-step * ages)), eye_array(m))
+        controller = [both[:, at.state], predicted, both[:, at.measurement] @ c]
+        right = block_array([controller, [None, None, plant.dt * a]])
+        solve = splu((diags_array(np.where(moving, step, 1)) - right).tocsc()).solve
+
+        def loop(v: np.ndarray) -> np.ndarray:
+            rest = np.zeros((n + m, *v.shape[1:]), complex)
+            return solve(np.concatenate([rest, plant.dt * (b @ v)]))[n : n + m]
+
+        if m <= MOST_EXACT:
+            return abs(np.linalg.eigvals(loop(np.eye(m)))).max()
+        operator, first = LinearOperator((m, m), loop, dtype=complex), np.cos(np.arange(m) ** 2)
+        return abs(eigs(operator, 1, v0=first, tol=0.02, return_eigenvectors=False)[0])
+
+    return gain
 
 
 def decimated(task: Task, law: Law, periods: int) -> tuple[Task, Law]:
@@ -73,15 +100,15 @@ def _held(linear: Linear, periods: int) -> Linear:
 
     At a limit, u - v decays through A - W (P + H) in place of A.
     """
-    n = len(linear.bias)
-    a, gains = linear.dynamics[:, :n], (linear.proportional + linear.integral)[:, :n]
+    n, (dynamics, proportional, integral, antiwindup) = len(linear.bias), map(csr_array, linear[:4])
+    a, gains = dynamics[:, :n], (proportional + integral)[:, :n]
     total, sum_of_totals = _sums(a, periods)
-    unwinding = _sums(a - linear.antiwindup @ gains, periods)[0]
-    drift = linear.proportional[:, :n] @ sum_of_totals @ linear.dynamics / periods
+    unwinding = _sums(a - antiwindup @ gains, periods)[0]
+    drift = proportional[:, :n] @ sum_of_totals @ dynamics / periods
     return linear._replace(
-        dynamics=total @ linear.dynamics,
-        proportional=linear.proportional + drift,
-        antiwindup=unwinding @ linear.antiwindup,
+        dynamics=(total @ dynamics).toarray(),
+        proportional=(proportional + drift).toarray(),
+        antiwindup=(unwinding @ antiwindup).toarray(),
     )
 
 
@@ -90,7 +117,7 @@ def _with_folded_taps(linear: Linear, first: int, periods: int) -> Linear:
     n, m = linear.bias.shape
     ages = np.maximum(np.arange(1, 1 + (linear.dynamics.shape[1] - first) // m) / periods, 1)
     steps = np.arange(1, 1 + np.ceil(ages[-1]))
-    fold = np.kron(np.maximum(1 - abs(ages[:, None] - steps), 0), np.eye(m))
+    fold = kron(csr_array(np.maximum(1 - abs(ages[:, None] - steps), 0)), eye_array(m))
 
     def folded(matrix: np.ndarray, start: int) -> np.ndarray:
         return np.hstack([matrix[:, :start], matrix[:, start:] @ fold])
@@ -99,9 +126,9 @@ def _with_folded_taps(linear: Linear, first: int, periods: int) -> Linear:
     return linear._replace(**gains, reset=folded(linear.reset, first - n))
 
 
-def _sums(a: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _sums(a: csr_array, count: int) -> tuple[csr_array, csr_array]:
     """S(count) and the sum of S(k) below it, where S(k) is the sum of (I + A)^j for j < k."""
-    one, zero = np.eye(len(a)), 0 * a
-    chain = np.block([[one + a, one, zero], [zero, one, one], [zero, zero, one]])
-    _, total, sum_of_totals = np.split(np.linalg.matrix_power(chain, count)[: len(a)], 3, axis=1)
-    return total, sum_of_totals
+    one = eye_array(n := a.shape[0])
+    chain = block_array([[one + a, one, None], [None, one, one], [None, None, one]], format="csr")
+    power = matrix_power(chain, count)
+    return power[:n, n : 2 * n], power[:n, 2 * n :]

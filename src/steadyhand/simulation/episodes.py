@@ -49,7 +49,8 @@ class OuterLoop(NamedTuple):
 class Episodes(NamedTuple):
     """In physical units but for `state`, which is less the operating point."""
 
-    dynamics: Array  # the sampled [[A, B, E], [C, 0, 0]], or a nonlinear plant's parameters
+    # The sampled [[A, B, E], [C, 0, 0]], a `SparsePlant`'s values, or a nonlinear one's parameters.
+    dynamics: Array
     delay: Array  # (episodes, period, inputs), in steps: it moves only with jitter
     unmodelled: Array  # (episodes, inputs): Delta, a constant from -1 to 1
     state: Array

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from steadyhand.controller.build import sparse
 from steadyhand.controller.law import Array, Law
 from steadyhand.simulation.decimation import decimated, decimation_for
 from steadyhand.simulation.episodes import Draws, Episodes
@@ -65,7 +66,7 @@ def timed(task: Task, law: Law) -> tuple[Task, StepResponse]:
 def _step_response(task: Task, law: Law) -> StepResponse:
     steps, episodes = task.segment // task.decimation, task.episodes(Draws(0, STREAM, 0, EPISODES))
     every = math.ceil(steps / POINTS)
-    found = _run(Simulator.of(task), law, episodes, np.array(steps), np.array(every))
+    found = _run(Simulator.of(task), sparse(law), episodes, np.array(steps), np.array(every))
     error, *peaks = (np.nan_to_num(np.array(x, float), nan=1e30, posinf=1e30) for x in found)
     return StepResponse(error[: steps // every], *peaks)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from steadyhand.plants.duty import Profile
 from steadyhand.plants.plant import Plant
-from steadyhand.simulation.episodes import NOISE_PERIOD, Course, Draws, Episodes
+from steadyhand.simulation.episodes import Course, Draws, Episodes
 
 if TYPE_CHECKING:
     from steadyhand.simulation.task import Task
@@ -102,7 +102,7 @@ def _smooth_move(scene: Scene) -> None:
 def _noisy_reference(scene: Scene) -> None:
     """A move, quick or slow, with noise of 1% to 20% of its size."""
     level = scene.move * scene.draws.log_uniform(0.01, 0.2, 1)
-    noise = scene.draws.uniform(-1, 1, NOISE_PERIOD, scene.t) * level[:, None]
+    noise = scene.draws.uniform(-1, 1, scene.task.noise_period, scene.t) * level[:, None]
     scene.course.base[:, : scene.t] += level
     scene.ramp(0, scene.move - 2 * level, span=scene.time(0.1, 10))
     scene.episodes = scene.episodes._replace(reference_noise=noise)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
@@ -16,9 +18,13 @@ from steadyhand.plants.analysis import linearise
 from steadyhand.plants.graph import Graph
 from steadyhand.plants.models import NonlinearModel
 from steadyhand.simulation.episodes import Episodes
+from steadyhand.simulation.sparse import Entries
 from steadyhand.simulation.task import Task
 
 NOISE_GRAINS = 250  # a noisy reference takes at most about this many values in an episode
+# A large plant's gradient keeps only every so many states, and runs the steps between them again.
+# With 1, XLA fuses that run into the gradient and rounds it in two ways, so max() loses its slope.
+STRETCH = 4
 
 
 class PlantState(NamedTuple):
@@ -57,11 +63,13 @@ class Simulator(eqx.Module):
     grain: Array  # the periods for which a noisy reference holds each value
     turn: Array | None  # of each reference that is reached the short way round, or 0
     weight: Array | None  # (3, inputs): `Unmodelled.weight`
+    entries: tuple[Entries, ...] | None  # of a `SparsePlant`
     tracked: tuple[int, ...] = eqx.field(static=True)
     measured: tuple[int, ...] = eqx.field(static=True)  # among the channels of a `Course`
     graph: Graph | None = eqx.field(static=True)
     discrete: bool = eqx.field(static=True)
-    substeps: int = eqx.field(static=True)  # of a nonlinear model, or of Runge-Kutta on it
+    substeps: int = eqx.field(static=True)  # of a nonlinear or a sparse model
+    terms: int = eqx.field(static=True)  # of a sparse model's series
     longest_delay: int = eqx.field(static=True)
 
     @classmethod
@@ -74,6 +82,7 @@ class Simulator(eqx.Module):
             speed = abs(np.linalg.eigvals(linearise(plant).a)).max() * dt
             needed = np.clip(np.ceil(4 * speed), 1, 200 * periods)
             substeps = periods if plant.discrete else int(needed)
+        substeps, terms = task.sparse.series(periods) if task.sparse else (substeps, 0)
         turn = None if plant.wrap is None else plant.wrap[plant.tracked]
         outside = np.zeros(0) if plant.disturbances is None else plant.disturbances.measured
         return cls(
@@ -86,11 +95,13 @@ class Simulator(eqx.Module):
             grain=np.array(max(task.horizon // NOISE_GRAINS, 1)),
             turn=None if turn is None else turn * (plant.reference_span > 0.99 * turn),
             weight=None if plant.unmodelled is None else np.array(plant.unmodelled.weight(dt)),
+            entries=task.sparse.entries if task.sparse else None,
             tracked=tuple(plant.tracked.tolist()),
             measured=tuple((t + m + np.flatnonzero(outside)).tolist()),
             graph=graph,
-            discrete=graph is not None and plant.discrete,
+            discrete=substeps > 0 and plant.discrete,
             substeps=substeps,
+            terms=terms,
             longest_delay=-(-int(plant.delay_line.max()) // periods),
         )
 
@@ -146,12 +157,16 @@ class Simulator(eqx.Module):
 
     def _output(self, episodes: Episodes, now: PlantState) -> Array:
         n = now.state.shape[-1]
+        if self.entries is not None:
+            return self.y_point + self._product(episodes, 2, now.state, len(self.y_point))
         if self.graph is None:
             return self.y_point + (episodes.dynamics[:, n:, :n] * now.state[:, None]).sum(-1)
         return self._model(episodes, now.state, episodes.command)[1]
 
     def _next_state(self, episodes: Episodes, x: Array, applied: Array, outside: Array) -> Array:
         """A continuous nonlinear model goes by Runge-Kutta."""
+        if self.entries is not None:
+            return self._by_series(episodes, x, applied)
         if self.graph is None:
             stacked = jnp.concatenate([x, applied, outside], axis=-1)
             return (episodes.dynamics[:, : x.shape[-1]] * stacked[:, None]).sum(-1)
@@ -167,9 +182,29 @@ class Simulator(eqx.Module):
                 slopes.append(model(x + share * h * slopes[-1]))
             return x + h / 6 * (slopes[0] + 2 * slopes[1] + 2 * slopes[2] + slopes[3])
 
-        return (
-            substep(0, x) if self.substeps == 1 else jax.lax.fori_loop(0, self.substeps, substep, x)
-        )
+        return _repeated(substep, self.substeps, x)
+
+    def _by_series(self, episodes: Episodes, x: Array, applied: Array) -> Array:
+        """x + h (f + h A / 2 (f + h A / 3 (f + ...))) in each substep, with f = A x + B u."""
+        n, h = x.shape[-1], self.dt / self.substeps
+        pushed = self._product(episodes, 1, applied, n)
+
+        def substep(_: int, x: Array) -> Array:
+            f = self._product(episodes, 0, x, n) + pushed
+
+            def term(k: int, inner: Array) -> Array:
+                return f + h / (self.terms - k) * self._product(episodes, 0, inner, n)
+
+            return f if self.discrete else x + h * _repeated(term, self.terms - 1, f)
+
+        return _repeated(substep, self.substeps, x)
+
+    def _product(self, episodes: Episodes, part: int, vector: Array, size: int) -> Array:
+        """Each episode's A, B or C times its vector, for a `part` of 0, 1 or 2."""
+        assert self.entries is not None
+        (rows, columns), first = self.entries[part], sum(len(x.rows) for x in self.entries[:part])
+        values = episodes.dynamics[:, first : first + len(rows)]
+        return jnp.zeros((len(vector), size)).at[:, rows].add(values * vector[:, columns])
 
     def _model(self, episodes: Episodes, state: Array, command: Array) -> tuple[Array, Array]:
         assert self.graph is not None
@@ -202,12 +237,18 @@ def close(
 @eqx.filter_jit
 def simulate(simulator: Simulator, law: Law, episodes: Episodes, steps: int) -> Sample:
     """Every step of every episode, with time as the first axis."""
+    run = partial(jax.lax.scan, partial(close, simulator, law, episodes))
     with jax.default_matmul_precision("highest"):
-        return jax.lax.scan(
-            lambda loop, k: close(simulator, law, episodes, loop, k),
-            begin(simulator, law, episodes),
-            jnp.arange(steps),
-        )[1]
+        first = begin(simulator, law, episodes)
+        if simulator.entries is None:
+            return run(first, jnp.arange(steps))[1]
+        times = jnp.arange(steps + -steps % STRETCH).reshape(-1, STRETCH)
+        found = jax.lax.scan(jax.checkpoint(run, prevent_cse=False), first, times)[1]
+        return jax.tree.map(lambda part: part.reshape(-1, *part.shape[2:])[:steps], found)
+
+
+def _repeated(step: Callable[[int, Array], Array], count: int, x: Array) -> Array:
+    return step(0, x) if count == 1 else jax.lax.fori_loop(0, count, step, x)
 
 
 def _cyclic(table: Array, k: Array) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from steadyhand.plants.plant import Plant, ranges
 from steadyhand.simulation import sampled, scenarios
 from steadyhand.simulation.episodes import NOISE_PERIOD, Course, Draws, Episodes, OuterLoop
 from steadyhand.simulation.scenarios import SET_POINTS
+from steadyhand.simulation.sparse import SparsePlant, sparse_plant
 
 # (measurement, reference, command, last command) of one step, to what that step adds to the error.
 CostFunction = Callable[[Array, Array, Array, Array], Array]
@@ -45,7 +47,11 @@ class Task:
         """The error is the Euclidean norm of r - y times these."""
         return self.plant.cost_weights / self.plant.reference_span
 
-    @property
+    @cached_property
+    def sparse(self) -> SparsePlant | None:
+        return sparse_plant(self.plant, self.shifted_range)
+
+    @cached_property
     def training_range(self) -> Interval:
         return ranges(self.plant.factors)
 
@@ -82,6 +88,12 @@ class Task:
         """The periods in an episode of training, and in one of any kind but the set-points."""
         return max(self.segment, round(12 * self.response), 64)
 
+    @property
+    def noise_period(self) -> int:
+        """Noise is most of a large plant's episode, so it gets no more than an episode uses."""
+        longest = max(self.horizon, 2 * self.segment)
+        return min(longest, NOISE_PERIOD) if self.sparse else NOISE_PERIOD
+
     def length(self, kind: str | None = None) -> int:
         """In steps."""
         return (2 * self.segment if kind == SET_POINTS else self.horizon) // self.decimation
@@ -114,9 +126,8 @@ class Task:
         first, second = draws.uniform(allowed.low, allowed.high, 2, t).swapaxes(0, 1)
         bound = scenarios.load_bounds(plant)
         load = draws.uniform(-bound, bound, len(bound))
-        noise = draws.uniform(
-            -plant.noise, plant.noise, NOISE_PERIOD if plant.noise.any() else 1, p
-        )
+        period = self.noise_period
+        noise = draws.uniform(-plant.noise, plant.noise, period if plant.noise.any() else 1, p)
         if plant.jitter is not None:
             delay = delay + draws.uniform(-plant.jitter, plant.jitter, NOISE_PERIOD, m)
         delay = np.floor(delay) if plant.whole_delays else delay
@@ -124,7 +135,9 @@ class Task:
         course.sizes[:, 0, :t], course.sizes[:, 1, t:] = second - first, load
         course.starts[:, :2] = self.segment, self.segment * 3 // 2
         return Episodes(
-            dynamics=sampled.dynamics(plant, factors, self.decimation),
+            dynamics=self.sparse.values(factors)
+            if self.sparse
+            else sampled.dynamics(plant, factors, self.decimation),
             # Holding the command is itself a delay of half a step.
             delay=np.maximum(delay - (self.decimation - 1) / 2, 0) / self.decimation,
             unmodelled=np.zeros((count, m))
@@ -135,7 +148,7 @@ class Task:
             settled=np.zeros((count, 1), bool),
             course=course,
             outer=OuterLoop(np.zeros((count, t)), np.zeros((count, 1)), np.ones((count, 1), int)),
-            reference_noise=np.zeros((count, NOISE_PERIOD, t)),
+            reference_noise=np.zeros((count, period, t)),
             noise=noise,
             size=np.full(count, self.size_of(allowed.radius)),
         )
@@ -144,6 +157,8 @@ class Task:
         self, factors: np.ndarray, output: np.ndarray, disturbance: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """See `sampled.equilibrium`."""
+        if self.sparse:
+            return sampled.sparse_equilibrium(self.sparse, factors, output)
         return sampled.equilibrium(self.plant, factors, output, disturbance)
 
     def size_of(self, move: np.ndarray) -> np.ndarray:
