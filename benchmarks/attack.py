@@ -9,6 +9,8 @@ meets references, loads and residuals that jump between their ends at every pace
 """
 
 import argparse
+import contextlib
+import signal
 import sys
 from typing import NamedTuple
 
@@ -417,6 +419,21 @@ def _share(gap, radius):
 def _used(values, box):
     """The share of the way from zero to each side of the box."""
     return np.max([_share(values.clip(0), box.high), _share(values.clip(max=0), -box.low)])
+
+
+@contextlib.contextmanager
+def at_most(seconds):
+    """Raises TimeoutError after so much CPU time. Zero sets no limit."""
+
+    def give_up(*_):
+        raise TimeoutError("the design ran out of patience")
+
+    signal.signal(signal.SIGPROF, give_up)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def broken(findings):

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from attack import at_most
 
 import steadyhand
 from steadyhand.certificate.funnels.checker import verify_chain
@@ -235,12 +236,13 @@ def attack(case, law, radii, quiet_steps=MOST_QUIET_STEPS):
     return {"level": float(worst), "broken": sorted(broken), "steps": k + 1, "retried": retried}
 
 
-def result_of(seed):
+def result_of(seed, patience):
     case, began = case_of(seed), time.process_time()
     result = {"seed": seed, "features": case.features}
     try:
-        law, proof, cores = chain_for(case.plant, hurry=True)
-    except steadyhand.NotCertified as refusal:
+        with at_most(patience):
+            law, proof, cores = chain_for(case.plant, hurry=True)
+    except (steadyhand.NotCertified, TimeoutError) as refusal:
         return result | {"refused": str(refusal), "seconds": time.process_time() - began}
     result |= {"seconds": time.process_time() - began, "funnels": len(cores)}
     result["features"] += ["leads"] * bool(cores[0].leads)
@@ -258,6 +260,7 @@ def summary(results):
     return {
         "plants": len(results),
         "attacked": len(attacked),
+        "given up": sum("patience" in one.get("refused", "") for one in results),
         "broken": {one["seed"]: one["broken"] for one in attacked if one["broken"]},
         "highest level": max((one["level"] for one in attacked), default=None),
         "funnels, quartiles": np.percentile(
@@ -272,11 +275,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
     parser.add_argument("--plants", type=int, default=300)
+    parser.add_argument("--patience", type=float, default=0, help="CPU seconds for each design")
     options = parser.parse_args()
     options.results.touch()
     results = [*map(json.loads, options.results.read_text().splitlines())]
     for seed in sorted({*range(options.plants)} - {one["seed"] for one in results}):
-        results.append(result_of(seed))
+        results.append(result_of(seed, options.patience))
         with options.results.open("a") as file:
             print(json.dumps(results[-1]), file=file)
     print(json.dumps(found := summary(results), indent=1))

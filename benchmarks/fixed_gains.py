@@ -17,7 +17,7 @@ import cmaes
 import jax
 import jax.numpy as jnp
 import numpy as np
-from range_loops import at_rest, grid
+from range_loops import Judge, Robustness, at_rest, grid, own_robustness
 from scipy.linalg import block_diag, solve_discrete_are
 from scipy.optimize import minimize
 from scipy.special import expit, logit
@@ -269,6 +269,19 @@ def _descended(tuning, gains):
     )
     best = min(seen, key=lambda key: seen[key][0] + PRICE * seen[key][1].max().clip(min=0))
     return gains_at(0.3 * np.frombuffer(best))
+
+
+class Rival:
+    """Fixed gains for the task, as robust as our `core` must be. Add to `starts` what is known."""
+
+    def __init__(self, task, core):
+        self.judge, self.robustness = Judge(task), Robustness(task)
+        feedback, self.peaks, self.limits = own_robustness(self.robustness, core)
+        self.starts = [*like(self.robustness, feedback), *regulators(self.robustness)]
+
+    def tuned(self, ramped=False):
+        gains = best_gains(Tuning(self.judge, self.robustness, self.limits, ramped), self.starts)
+        return FixedGains.of(self.judge.task.plant, gains, ramped)
 
 
 def best_gains(tuning, starts):

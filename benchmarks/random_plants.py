@@ -7,14 +7,13 @@ Each plant's result is appended to the file, so an interrupted run goes on where
 
 import argparse
 import json
-import signal
 import time
 import traceback
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from attack import Attack, broken
+from attack import Attack, at_most, broken
 from scipy.linalg import expm
 from seeded_plants import random_plant, saturating_plant, varied_plant
 
@@ -98,10 +97,6 @@ def structure(found):
     return parts + ["model-recovery anti-windup"] * bool(beyond)
 
 
-def give_up(*_):
-    raise TimeoutError("the design ran out of patience")
-
-
 def examine(family, seed, patience=0.0):
     plant = FAMILIES[family](seed)
     row = {"seed": seed, "features": features(plant), "certified": False}
@@ -111,17 +106,14 @@ def examine(family, seed, patience=0.0):
         row["eligible"] = bool(margin >= DISK_MARGIN and covered)
     began = time.process_time()
     try:
-        signal.signal(signal.SIGPROF, give_up)
-        signal.setitimer(signal.ITIMER_PROF, patience)
-        # In a hurry no funnels are tried, and this family is meant for regions.
-        found = design(Task(plant), hurry=family == "saturating")
+        with at_most(patience):
+            # In a hurry no funnels are tried, and this family is meant for regions.
+            found = design(Task(plant), hurry=family == "saturating")
         found = equip(found, residual=True) if family == "saturating" else found
     except (NotCertified, TimeoutError) as reason:
         return row | {"reason": str(reason), "seconds": time.process_time() - began}
     except Exception:  # a fault of the design, which should not end a long run
         return row | {"crash": traceback.format_exc(limit=-2)}
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
     if found.proof.scope.name == "funnels":
         return row | {"reason": "it has funnels, which this attack does not cover"}
     row |= {"certified": True, "seconds": time.process_time() - began}

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from fixed_gains import FixedGains, Gains, Tuning, best_gains, like, regulators, with_ramps
+from fixed_gains import Gains, Rival, with_ramps
 from loops_export import time_c
 from range_loops import Judge, Ours, Robustness, own_robustness
 from range_plants import PLANTS
@@ -68,19 +68,16 @@ def figures_file(run, ending):
 
 def baselines(folder, name, task, core):
     """Gains that were tuned for an earlier core are kept, as a further start."""
-    judge, robustness = Judge(task), Robustness(task)
-    feedback, peaks, limits = own_robustness(robustness, core)
-    found = {"peaks": peaks.tolist(), "limits": limits.tolist(), "core": scored(judge, Ours(core))}
-    starts = [*like(robustness, feedback), *regulators(robustness)]
+    rival = Rival(task, core)
+    judge, robustness = rival.judge, rival.robustness
+    found = {"peaks": rival.peaks.tolist(), "limits": rival.limits.tolist()}
+    found["core"] = scored(judge, Ours(core))
     for kind, ramped in (("fixed", False), ("ramped", True)):
         if (earlier := folder / f"{name}-{kind}-gains.json").exists():
-            starts.append(Gains(*map(np.array, json.loads(earlier.read_text()))))
-        gains = best_gains(Tuning(judge, robustness, limits, ramped), starts)
-        earlier.write_text(json.dumps([part.tolist() for part in gains]))
-        fixed, starts = (
-            FixedGains.of(task.plant, gains, ramped),
-            [*with_ramps(gains, task.response)],
-        )
+            rival.starts.append(Gains(*map(np.array, json.loads(earlier.read_text()))))
+        fixed = rival.tuned(ramped)
+        earlier.write_text(json.dumps([part.tolist() for part in fixed.gains]))
+        rival.starts = [*with_ramps(fixed.gains, task.response)]
         matrices = robustness.matrices(fixed)
         found[kind], found[f"{kind}_radius"] = scored(judge, fixed), robustness.radius(matrices)
         found[f"{kind}_peaks"] = robustness.peaks(robustness.response(*matrices)).max(0).tolist()

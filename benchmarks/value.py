@@ -16,10 +16,9 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from fixed_gains import FixedGains, Tuning, best_gains, like, regulators
+from fixed_gains import Rival
 from loops_export import time_c
 from mpc import best_mpc
-from range_loops import Judge, Robustness, own_robustness
 from two_dof_pid import best_pid
 
 import steadyhand
@@ -86,13 +85,10 @@ def nonlinear_pid(run):
     """Its feedback is tuned on the scenarios too. An episode that crosses a limit has no cost."""
     task, laws = contenders(run)
     with jax.enable_x64():
-        judge, robustness = Judge(task), Robustness(task)
-        feedback, _, limits = own_robustness(robustness, laws["pi"])
-        starts = [*like(robustness, feedback), *regulators(robustness)]
-        gains = best_gains(Tuning(judge, robustness, limits, False), starts)
-        pid, each, costs = FixedGains.of(task.plant, gains, False), workload(task).each, {}
+        rival = Rival(task, laws["pi"])
+        pid, each, costs = rival.tuned(), workload(task).each, {}
         for kind in task.kinds:
-            cost, beyond = judge(
+            cost, beyond = rival.judge(
                 pid, task.episodes(Draws(0, EVALUATION_STREAM, 0, each), kind), kind
             )
             costs[kind] = np.where(beyond > 0, np.nan, cost).tolist()

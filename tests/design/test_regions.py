@@ -8,11 +8,14 @@ import steadyhand
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.proof import SlopeBox
 from steadyhand.controller import law as control
+from steadyhand.design.analysis.blocks import choose_partition
 from steadyhand.design.analysis.margins import at_shares
 from steadyhand.design.analysis.prove import prove
 from steadyhand.design.design import design
 from steadyhand.design.equip import equip
-from steadyhand.design.synthesis.leads import Leads
+from steadyhand.design.synthesis.antiwindup import Recipe
+from steadyhand.design.synthesis.leads import Leads, best_leads
+from steadyhand.design.synthesis.search import Search
 from steadyhand.design.synthesis.smoothing import linear_runs, smoothed
 from steadyhand.runs import saved
 from steadyhand.simulation.task import Task
@@ -106,3 +109,18 @@ def test_a_core_that_saturates_follows_a_ramp_with_its_leads():
     *_, (y, _) = linear_runs(plant, [at_shares(plant, np.array([0.5]))], found.law, ramp)
     lag = (np.array(found.description["kp"]) - found.description["kr"]) / found.description["ki"]
     assert abs(ramp[-1][0] - y) < 0.25 * 0.02 * lag  # at 0.02 a second
+
+
+def test_a_price_on_overshoot_lowers_that_of_the_leads():
+    keys = KEYS | {"A": -1, "B": 1, "delay": 0.2, "u_min": -9, "u_max": 9}
+    search = Search(pi := steadyhand.linear_plant(**keys, structure="pi"), choose_partition(pi))
+    search.run()
+    trial, step = search.found[0].trial, [(np.array([[0.01]]), 0.0)] * 100
+    law = Recipe().law(trial)
+
+    def overshoot(price):
+        plant = steadyhand.linear_plant(**keys, cost={"overshoot": price})
+        led = best_leads(plant, trial, law).on(law)
+        return max(y for y, _ in linear_runs(plant, trial.problem.plants[:1], led, step)) / 0.01 - 1
+
+    assert overshoot(1.0) < 0.7 * overshoot(0.0)

@@ -25,6 +25,7 @@ from steadyhand.design.proofs import proof_of
 from steadyhand.design.result import Design, within_scope
 from steadyhand.design.synthesis.antiwindup import Recipe
 from steadyhand.design.synthesis.given import own_law, own_structure
+from steadyhand.design.synthesis.leads import described
 from steadyhand.design.synthesis.optimise import Tuned
 from steadyhand.design.synthesis.provable import provable_core, with_antiwindup
 from steadyhand.design.synthesis.requirements import require_met
@@ -230,10 +231,9 @@ class Designer:
         assessment.search(assessment.unit)
         proof = proof_of(choice, assessment if self.grow else None)
         require_met(plant, *assessment.peaks(proof.box))
-        description = choice.tuned.structure.describe(plant)
+        description = described(plant, choice.tuned.structure, choice.leads)
         if choice.rate is not None:
             description["reference_filter_time"] = plant.dt / choice.rate
-        description |= choice.leads.described(plant) if choice.leads else {}
         if not self.hurry:
             description["margins"] = margin_figures(plant, law, proof.box, assessment)
         return Design(within_scope(self.task, law, proof.scope), law, proof, description)

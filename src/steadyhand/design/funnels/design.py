@@ -11,6 +11,7 @@ from steadyhand.design.funnels.antiwindup import best_unwinding
 from steadyhand.design.funnels.chain import chain_for
 from steadyhand.design.funnels.schedule import Core, one_block
 from steadyhand.design.result import Design, within_scope
+from steadyhand.design.synthesis.leads import described
 from steadyhand.design.synthesis.requirements import require_met
 from steadyhand.plants.analysis import lasting_poles, per_unit_time
 from steadyhand.plants.models import LinearModel
@@ -33,8 +34,7 @@ def chain_design(task: Task) -> Design:
     (law, scope, cores), box = chain_for(plant), SlopeBox.around_pi(m, 0.0)
     partition = one_block(plant, len(law.linear.bias))
     law, middle = best_unwinding(plant, law, cores), cores[len(cores) // 2]
-    description = middle.tuned.structure.describe(plant)
-    description |= middle.leads.described(plant) if middle.leads else {}
+    description = described(plant, middle.tuned.structure, middle.leads)
     description |= {"funnels": len(cores), "margins": _margins(plant, cores, box)}
     proof = Proof(box, partition, scope, np.zeros(n + m), ())
     return Design(within_scope(task, law, scope), law, proof, description)

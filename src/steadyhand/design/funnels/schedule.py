@@ -37,9 +37,12 @@ class Core(NamedTuple):
     merit: float  # where it was tuned
 
     def law(self, recipe: Recipe | None = None) -> Law:
-        trial = self.tuned.trial
-        law = (recipe or next(recipes(trial, True))).law(trial)
+        law = _law(self.tuned, recipe)
         return law if self.leads is None else self.leads.on(law)
+
+
+def _law(tuned: Tuned, recipe: Recipe | None = None) -> Law:
+    return (recipe or next(recipes(tuned.trial, True))).law(tuned.trial)
 
 
 def plant_at(plant: Plant, rest: Rests) -> Plant:
@@ -64,9 +67,9 @@ def first_cores(plant: Plant, rest: Rests, reach: np.ndarray, exposure: float) -
     low, high = np.clip(own.u_point + np.array([-reach, reach]), own.u_min, own.u_max)
     for tuned in _tunings(own, exposure):
         if len(tuned.trial.compensator.taps) * at.m <= at.d - at.n:
-            law = (core := Core(own, tuned, None, 0, tuned.merit)).law()
+            law = _law(tuned)
             law = law._replace(frame=law.frame._replace(command_min=low, command_max=high))
-            yield core._replace(leads=best_leads(own, tuned.trial, law))
+            yield Core(own, tuned, best_leads(own, tuned.trial, law), 0, tuned.merit)
 
 
 def _tunings(plant: Plant, exposure: float) -> Iterator[Tuned]:
@@ -80,8 +83,7 @@ def _tunings(plant: Plant, exposure: float) -> Iterator[Tuned]:
 
     def swings(tuned: Tuned) -> bool:
         """On the smaller steps: an unstable plant may need its governor for the others."""
-        law = Core(plant, tuned, None, 0, 0.0).law()
-        problem = tuned.trial.problem
+        law, problem = _law(tuned), tuned.trial.problem
         costs = [step_costs(plant, model, law)[-4:] for model in problem.plants[: problem.costed]]
         return bool(np.exp(np.max(costs)) * tuned.trial.bandwidth[0] > SWINGING)
 

@@ -20,13 +20,12 @@ from steadyhand.design.analysis.margins import Peaks
 from steadyhand.design.analysis.metric import MetricSearch
 from steadyhand.design.synthesis.compensator import framed
 from steadyhand.design.synthesis.given import own_structure
-from steadyhand.design.synthesis.leads import RATES, TRAVEL, WORTH, Leads
+from steadyhand.design.synthesis.leads import RATES, Leads, best_leads, described
 from steadyhand.design.synthesis.optimise import Tuned
 from steadyhand.design.synthesis.provable import Core, provable_core, with_antiwindup
 from steadyhand.design.synthesis.search import Search
-from steadyhand.design.synthesis.smoothing import LONGEST, linear_runs
 from steadyhand.design.synthesis.structures import PID, Description
-from steadyhand.design.synthesis.trial import OVERSHOOT_WEIGHT, UNSTABLE
+from steadyhand.design.synthesis.trial import UNSTABLE
 from steadyhand.errors import NotCertified
 from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import Plant, ranges
@@ -35,7 +34,7 @@ from steadyhand.progress import slow
 RESERVE = 0.005  # how far each block's slopes may move
 QUIET = 0.75  # the rest is left for the rate, and for blocks that are not alike
 ALIKE = 2.0  # a block within this factor of a tuned one, entry by entry, starts from its gains
-LEAD_GAINS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.5)
+OVERSHOOT = 3.0  # its price in a lead is high, since the neighbours feel a block's swing too
 
 
 class Kind(NamedTuple):
@@ -70,9 +69,7 @@ def tune_blocks(
         trial = core.tuned.trial
         if trial.merit < UNSTABLE:  # or else there will be no proof
             peak, ripple[members.inputs] = max(peak, trial.peak), trial.ripple
-        descriptions.append(
-            core.tuned.structure.describe(part) | (leads.described(part) if leads else {})
-        )
+        descriptions.append(described(part, core.tuned.structure, leads))
     box = SlopeBox.around_pi(len(plant.inputs), NARROWEST if plant.controller else RESERVE)
     return _joined(plant, partition, blocks), box, descriptions, Peaks(peak, ripple)
 
@@ -91,32 +88,10 @@ def _block_core(part: Plant, inflow: np.ndarray, kinds: list[Kind]) -> tuple[Cor
     best, active = provable_core(search, Global())
     core = _detuned(best, active, inflow) if inflow.any() else best
     if like is None:
-        kinds.append(like := Kind(best.tuned, _lead(part, core)))
+        # A block that its neighbours have detuned can still follow its own reference quickly.
+        leads = best_leads(part, core.tuned.trial, core.law, RATES[:1], OVERSHOOT)
+        kinds.append(like := Kind(best.tuned, leads))
     return core, like.leads
-
-
-def _lead(part: Plant, core: Core) -> Leads | None:
-    """One quick lead on each reference, for the least log IAE + TRAVEL log travel on a small step.
-
-    A block that its neighbours have detuned can still follow its own reference quickly. An error
-    past the set-point counts as it does in tuning.
-    """
-    trial, step = core.tuned.trial, 0.01 * part.reference_span
-    if part.structure is not None or trial.merit >= UNSTABLE:
-        return None
-    models, (slow, fast) = trial.problem.plants[: trial.problem.costed], trial.bandwidth
-    signals = [(np.tile(step, (len(models), 1)), 0.0)] * min(round(30 / slow), LONGEST)
-    rate = np.array([min(RATES[0] * fast, 1.0)])
-    leads, costs = [Leads(rate, np.full((1, len(step)), gain)) for gain in LEAD_GAINS], []
-    for one in leads:
-        y, u = map(
-            np.array, zip(*linear_runs(part, models, one.on(core.law), signals), strict=True)
-        )
-        error = np.maximum(step - y, OVERSHOOT_WEIGHT * (y - step)) / step * part.cost_weights
-        costs.append(
-            np.log(error.sum()) + TRAVEL * np.log(abs(np.diff(u, axis=0, prepend=0)).sum())
-        )
-    return leads[np.argmin(costs)] if min(costs) < costs[0] - WORTH else None
 
 
 def _joined(plant: Plant, partition: Partition, blocks: list[Linear]) -> Law:

@@ -1,7 +1,8 @@
 """Leads on the references, so that a core which is tuned for loads also follows a moving one.
 
 The core follows r + sum_k c_k (r - f_k), where each f_k is a lag of r. The c_k give the least mean
-log of the IAE in the plant's scenarios, on its linearisations and through its limits.
+log of the IAE in the plant's scenarios, on its linearisations and through its limits, with prices
+on the command's travel and on the overshoot of a small step.
 """
 
 from __future__ import annotations
@@ -9,11 +10,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.signal import lfilter
 
 from steadyhand.controller.law import Law
 from steadyhand.design.synthesis.smoothing import LONGEST, filtered, linear_runs, step_costs
-from steadyhand.design.synthesis.trial import Trial
+from steadyhand.design.synthesis.structures import Description, Structure
+from steadyhand.design.synthesis.trial import UNSTABLE, Trial
 from steadyhand.plants.plant import Plant
 from steadyhand.simulation import scenarios
 from steadyhand.simulation.episodes import Draws
@@ -24,7 +27,8 @@ RATES = np.array([3.0, 1.2, 0.45])  # of the lags, over the loop's bandwidth
 EACH, STREAM = 6, 1  # episodes of each kind
 ROUNDS, NUDGE, LENGTHS = 4, 0.05, np.array([0.0, 0.3, 1.0, 2.0])  # of the search
 TRAVEL = 0.1  # the weight on the log of the command's travel
-WORTH = 0.1  # in the mean log of the cost
+OVERSHOOT, SMALL = 0.25, 0.01  # and on the overshoot of a step of this share of the range
+WORTH = 0.05  # in the mean log of the cost
 
 
 class Leads(NamedTuple):
@@ -36,17 +40,29 @@ class Leads(NamedTuple):
         gains = np.hstack([*map(np.diag, self.gains)])
         return filtered(law, -np.kron(np.diag(self.rates), one), -gains)
 
-    def described(self, plant: Plant) -> dict[str, object]:
-        return {"lead_times": (plant.dt / self.rates).tolist(), "lead_gains": self.gains.tolist()}
+
+def described(plant: Plant, structure: Structure, leads: Leads | None) -> Description:
+    found = structure.describe(plant)
+    if leads is not None:
+        found |= {
+            "lead_times": (plant.dt / leads.rates).tolist(),
+            "lead_gains": leads.gains.tolist(),
+        }
+    return found
 
 
 @np.errstate(all="ignore")
-def best_leads(plant: Plant, trial: Trial, law: Law, pace: float = 1.0) -> Leads | None:
-    """None if they are not worth having. At a lower `pace` they ask less of the command."""
-    if not (response := response_of(plant, trial, law)):
+def best_leads(
+    plant: Plant, trial: Trial, law: Law, paces: np.ndarray = RATES, price: float = OVERSHOOT
+) -> Leads | None:
+    """None if they are not worth having. Lower `paces` ask less of the command.
+
+    `price` is that of overshoot. The plant's own weight on overshoot adds to it.
+    """
+    if trial.merit >= UNSTABLE or not (response := response_of(plant, trial, law)):
         return None
-    rates = pace * RATES * min(trial.bandwidth[1], 1 / RATES[0])
-    fit = _Fit(plant, trial, law, rates, response)
+    rates = paces * min(trial.bandwidth[1], 1 / RATES[0])
+    fit = _Fit(plant, trial, law, rates, response, price + plant.cost.overshoot)
     gains, saved = fit.tuned()
     return Leads(rates, gains) if saved > WORTH else None
 
@@ -65,7 +81,7 @@ class _Fit:
     """Time is the first axis of each signal, and then come the episodes."""
 
     def __init__(
-        self, plant: Plant, trial: Trial, law: Law, rates: np.ndarray, response: float
+        self, plant: Plant, trial: Trial, law: Law, rates: np.ndarray, response: float, price: float
     ) -> None:
         self.plant, task, t = plant, Task(plant, response=response), len(plant.tracked)
         time, references, sizes = np.arange(task.horizon), [], []
@@ -76,11 +92,15 @@ class _Fit:
             if course.any() and kind != scenarios.SATURATION:
                 references.append(course + noise)
                 sizes.append(drawn.size)
+        small = np.tile(SMALL * plant.reference_span, (len(time), EACH, 1))  # these come last
+        references, sizes = [*references, small], [*sizes, task.size_of(small[0])]
         self.references, self.sizes = np.hstack(references), np.concatenate(sizes)
         self.law, self.rates, self.response, self.weights = law, rates, response, task.error_weights
+        self.price = price
         self.noise = Draws(0, STREAM, 0, len(time)).uniform(
             -plant.noise, plant.noise, len(self.sizes), len(plant.noise)
         )
+        self.noise[:, -EACH:] = 0
         models = trial.problem.plants[: trial.problem.costed]
         self.models = [models[k % len(models)] for k in range(len(self.sizes))]
         # A move that an unstable plant does not survive with no governor is made smaller.
@@ -94,7 +114,7 @@ class _Fit:
         return NEGLIGIBLE * self.sizes * self.response
 
     def tuned(self) -> tuple[np.ndarray, float]:
-        """The gains, by the Gauss-Newton method, and what they save."""
+        """The gains, by steps on linearised runs, and what they save."""
         gains = np.zeros((len(self.rates), len(self.weights)))
         nudges, costs = np.eye(1 + gains.size, gains.size, -1).reshape(-1, *gains.shape), []
         for _ in range(ROUNDS):
@@ -120,22 +140,24 @@ class _Fit:
         return errors, np.diff(u, axis=1, prepend=0) / (abs(u[0]).max(axis=(0, 1)) + 1e-300)
 
     def _costs(self, errors: np.ndarray, moves: np.ndarray) -> np.ndarray:
-        iae, travel = (np.linalg.norm(x, axis=-1).sum(axis=-2) for x in (errors, moves))
-        return (np.log(iae + self.floor) + TRAVEL * np.log(travel + 1e-9)).mean(axis=-1)
+        iae, travel = (np.sqrt((x * x).sum(axis=-1)).sum(axis=-2) for x in (errors, moves))
+        left = errors[..., -EACH:, :] / (self.references[0, -EACH:] * self.weights + 1e-300)
+        overshoot = -left.min(axis=(-3, -1)).clip(max=0).mean(axis=-1)
+        logs = np.log(iae + self.floor) + TRAVEL * np.log(travel + 1e-9)
+        return logs.mean(axis=-1) + self.price * overshoot
 
     def _step(self, errors: np.ndarray, moves: np.ndarray) -> np.ndarray:
-        """To the least cost of the linearised runs, by reweighted least squares."""
-        size = len(errors) - 1
-        parts = (errors, 1.0, self.floor), (moves, TRAVEL, 1e-9)
-        step: np.ndarray = np.zeros(size)
-        for _ in range(8):
-            normal, right = 1e-3 * np.eye(size), np.zeros(size)
-            for runs, weight, floor in parts:
-                slopes = (runs[1:] - runs[0]) / NUDGE
-                sizes = np.linalg.norm(runs[0] + np.tensordot(step, slopes, 1), axis=-1)
-                sums = sizes.sum(axis=0) + floor
-                weighted = slopes * (weight / sums / (sizes + 0.1 * sums / len(sizes)))[..., None]
-                normal += np.tensordot(weighted, slopes, ((1, 2, 3), (1, 2, 3)))
-                right -= np.tensordot(weighted, runs[0], 3)
-            step = np.linalg.solve(normal, right)
-        return step
+        """To the least cost of the linearised runs."""
+        lines = [(runs[0], (runs[1:] - runs[0]) / NUDGE) for runs in (errors, moves)]
+        # Leads at nearby rates do nearly the same, so the search is in whitened coordinates.
+        effects = (lines[0][1] / self.sizes[:, None]).reshape(len(errors) - 1, -1)
+        squares, axes = np.linalg.eigh(effects @ effects.T)
+        basis = axes / np.sqrt(squares / (squares[-1] + 1e-300) + 1e-4)
+
+        def cost(point: np.ndarray) -> float:
+            return float(
+                self._costs(*(at + np.tensordot(basis @ point, by, 1) for at, by in lines))
+            )
+
+        options = {"maxiter": 12, "eps": 1e-3, "gtol": 3e-3, "xrtol": 1e-2}
+        return basis @ minimize(cost, np.zeros(len(basis)), method="BFGS", options=options).x

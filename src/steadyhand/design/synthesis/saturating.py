@@ -23,7 +23,7 @@ from steadyhand.design.analysis.box import NARROWEST
 from steadyhand.design.analysis.confine import SPARE, Confiner, Found, slopes, with_window
 from steadyhand.design.analysis.multipliers import PROVABLE
 from steadyhand.design.synthesis.antiwindup import recipes
-from steadyhand.design.synthesis.leads import WORTH, Leads, best_leads, response_of
+from steadyhand.design.synthesis.leads import RATES, Leads, best_leads, response_of
 from steadyhand.design.synthesis.optimise import Tuned, optimise
 from steadyhand.design.synthesis.problem import costly
 from steadyhand.design.synthesis.robust import robustified
@@ -40,6 +40,7 @@ COMMAND_ROOM, STATE_ROOM = (2.5, 1.5, SPARE), (2.0, 1.3, 1.0)
 LAGS = 2.0 ** -np.arange(0, 9.1, 0.25)  # the filter's rates, over the loop's bandwidth
 MOST_TUNINGS, MOST_RECIPES, ALIKE = 3, 10, 0.03
 EXPOSURE = 12  # that of `Requirements`, in responses: an episode
+WORTH = 0.1  # in merit: what a tuning with less noise must gain
 PACES = (1.0, 0.1)  # of the leads, tried in turn
 QUIETER = (0.25, 0.06)  # shares of the best tuning's ripple
 
@@ -92,7 +93,7 @@ def _polished(plant: Plant, found: Choice) -> Choice:
             break
     attempt = _Attempt(found.law, confiner, seed)
     for pace in PACES:
-        leads = best_leads(plant, found.tuned.trial, found.law, pace)
+        leads = best_leads(plant, found.tuned.trial, found.law, pace * RATES)
         if leads and (active := attempt.proved(law := leads.on(found.law))):
             return found._replace(law=law, active=active, leads=leads)
     return found
