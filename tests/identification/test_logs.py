@@ -75,6 +75,18 @@ def test_columns_count_from_1_or_from_a_0(columns, tmp_path):
     np.testing.assert_allclose(read(tmp_path, rows(), columns).y[:, 0], LEVEL)
 
 
+def test_a_log_with_no_times_is_read_at_its_given_period(tmp_path):
+    lines, path = rows(form="{1},{2}"), tmp_path / "log.csv"
+    lines[30] = "1500.5,Bad"  # still a sample; a blank line and a header are not
+    path.write_text("\r".join(["heat,level", *lines[:9], "", "heat,level", *lines[9:], ""]))
+    log = read_log(path, None, ["heat"], ["level"], 0.5)
+    assert log.period == 0.5 and np.flatnonzero(~log.seen).tolist() == [30]
+    np.testing.assert_allclose(np.delete(log.y, 30), np.delete(LEVEL, 30))
+    for time, period in ((None, None), (None, -1), ("heat", 0.5)):
+        with pytest.raises(InputError, match="--period"):
+            read_log(path, time, ["heat"], ["level"], period)
+
+
 def test_a_file_that_is_not_utf_8_keeps_its_numbers(tmp_path):
     lines = ["Time (msec),heat,level (°C)", *rows()]
     log = read(tmp_path, lines, ("time", "heat", "level (°C)"), "cp1252")

@@ -26,6 +26,10 @@ from steadyhand.plants.plant import Plant, ranges
 _UNIT = 8 * np.spacing(1.0)  # several roundings
 
 
+class Unbounded(NotCertified):
+    """The model's Jacobian has no finite bounds in the scope."""
+
+
 class Late(NamedTuple):
     """A command that may still act after its successor was given, for a share f of the period.
 
@@ -271,7 +275,7 @@ def _bounds(
 ) -> Interval:
     bounds = plant.model.bounds(rows, columns, factors, scope.window(plant))
     if not np.isfinite(bounds.magnitude).all():
-        raise NotCertified(
+        raise Unbounded(
             "Jacobian: the model's slopes are unbounded or undefined somewhere on its states, "
             "inputs and parameters; give state_min and state_max, or u_min and u_max"
         )

@@ -16,6 +16,7 @@ from steadyhand.cli.printing import json_option, refusal_as_json
 )
 @click.option("--narrow", is_flag=True, help="Design again, for the range that the log leaves.")
 @click.option("--time", help="The column of times. Default: the one named time, or the first.")
+@click.option("--period", type=float, help="The time between rows, if the log has no times.")
 @click.option(
     "--input", "inputs", multiple=True, help="Each command's column. Default: by the plant's names."
 )

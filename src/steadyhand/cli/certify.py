@@ -8,7 +8,9 @@ from steadyhand.cli.printing import json_option, print_verdict
 @click.argument("file")
 @json_option
 def command(file: str, as_json: bool) -> None:
-    """Design and prove a PI for a plant file, or judge its [pi].
+    """Design and prove a linear controller, or judge your own.
+
+    FILE is a plant file. It prints the gains, the margins and what is proved, and saves nothing.
 
     \b
     Example:

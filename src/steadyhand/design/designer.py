@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from steadyhand.certificate.funnels.checker import beyond_funnels
 from steadyhand.certificate.proof import Partition, SlopeBox
+from steadyhand.certificate.sampling import Unbounded
 from steadyhand.certificate.scope import Confined, Global, Scope
 from steadyhand.design.analysis.active_cells import GIVEN_CELLS, ActiveCells
 from steadyhand.design.analysis.box import NARROWEST
@@ -72,7 +73,9 @@ class Designer:
             partial.append(found)
         if partial:
             return partial[0]
-        raise next(iter(self.failures), NotCertified("no proof was found"))
+        # Outside its box a model may be undefined, and that is not why it has no proof inside.
+        told = (one for one in self.failures if not (self._boxed and isinstance(one, Unbounded)))
+        raise next(told, next(iter(self.failures), NotCertified("no proof was found")))
 
     def _attempts(self) -> list[Callable[[], Iterable[Design | None]]]:
         """The strongest claim first. The last ones let the state leave the plant's box."""

@@ -13,16 +13,20 @@ import numpy as np
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
+from steadyhand.certificate.funnels.checker import beyond_funnels
 from steadyhand.design.analysis.obstacles import Unstable
 from steadyhand.design.design import approach, design
+from steadyhand.design.funnels.chain import chain_for
 from steadyhand.design.result import Design
 from steadyhand.design.synthesis.given import own_law
 from steadyhand.design.synthesis.problem import costly
 from steadyhand.design.synthesis.requirements import Unmet
 from steadyhand.errors import NotCertified
-from steadyhand.plants.models import LinearModel, Parameter
+from steadyhand.plants.analysis import per_unit_time
+from steadyhand.plants.models import LinearModel, NonlinearModel, Parameter
 from steadyhand.plants.plant import Plant, listing
 from steadyhand.progress import slow
+from steadyhand.signals import Signal
 from steadyhand.simulation.task import Task
 
 MAX_SUSPECTS = 6  # named parameters that are tried one by one
@@ -79,7 +83,7 @@ def _design_or_explain(task: Task, grow: bool) -> Design:
         if plant.controller and (reason := approach(plant).instability(own_law(plant))):
             raise Refusal("unstable", reason, _remedies(task)) from None
         reason = f"{cause}; {failure}" if (cause := approach(plant).hindrance()) else str(failure)
-        raise Refusal("not proved", reason, _remedies(task)) from None
+        raise Refusal("not proved", reason, _funnel_remedies(plant) or _remedies(task)) from None
     if plant.share_of_references(found.task.reference_radius) < 1:
         refusal = _partly_proved(plant, found.task.reference_radius)
         if plant.has_output_limits:
@@ -141,14 +145,72 @@ def _remedies(task: Task, only: tuple[str, ...] = ()) -> dict[str, str]:
         )
         if skip or not passes(ease(0.0)):
             continue
-        low, high = 0.0, 1.0
-        for _ in range(0 if name in ALL_OR_NOTHING else 2 if part or large else BISECTIONS):
-            middle = (low + high) / 2
-            low, high = (middle, high) if passes(ease(middle)) else (low, middle)
-        found[name] = words(low)
+        bisections = 0 if name in ALL_OR_NOTHING else 2 if part or large else BISECTIONS
+        found[name] = words(_most(passes, ease, bisections))
         if large and task.plant.controller is None:  # each try is a slow design, so one must do
             break
     return found
+
+
+def _funnel_remedies(plant: Plant) -> dict[str, str]:
+    """Changes that give a nonlinear plant funnels. With two references each try takes minutes."""
+    model = plant.model
+    linear, single = isinstance(model, LinearModel), len(plant.tracked) == 1
+    if linear or not single or plant.controller or beyond_funnels(plant):
+        return {}
+
+    def passes(eased: Plant) -> bool:
+        try:
+            chain_for(eased)
+        except NotCertified:
+            return False
+        return True
+
+    found, ease = dict[str, str](), partial(_smaller, plant)
+    if passes(ease(0.0)):
+        eased, keys = ease(_most(passes, ease, 2)), ("reference_min", "reference_max", "load")
+        found["references"] = " and ".join(f"{k} = {getattr(eased, k).tolist()}" for k in keys)
+    if np.linalg.matrix_rank(per_unit_time(plant).c) < model.shape[0] and passes(_sensed(plant)):
+        found["sensors"] = "an exact measurement of every state"
+    return found
+
+
+def _sensed(plant: Plant) -> Plant:
+    """With an exact measurement of each state that has none."""
+    model, n = plant.model, plant.model.shape[0]
+    assert isinstance(model, NonlinearModel)
+    new = [state for state in range(n) if state not in model.graph.outputs[n:]]
+    graph = replace(model.graph, outputs=(*model.graph.outputs, *new))
+    padding = {"noise": 0.0, "wrap": 0.0, "y_min": -np.inf, "y_max": np.inf}
+    return plant.replace(
+        model=replace(model, graph=graph, point=np.append(model.point, model.point[new])),
+        measurements=(*plant.measurements, *(Signal(f"state {state}") for state in new)),
+        y_point=np.append(plant.y_point, model.point[new]),
+        **{
+            key: np.append(old, [value] * len(new))
+            for key, value in padding.items()
+            if (old := getattr(plant, key)) is not None
+        },
+    )
+
+
+def _smaller(plant: Plant, share: float) -> Plant:
+    """From a quarter of the references, round the operating point, and of the load, to all."""
+    ends, part = np.array([plant.reference_min, plant.reference_max]), (1 + 3 * share) / 4
+    point = plant.y_point[plant.tracked].clip(*ends)
+    digits = 2 - math.floor(math.log10(plant.reference_span.min()))
+    low, high = (point + part * (ends - point)).round(digits).clip(*ends)
+    load = np.array([float(f"{part * x:.3g}") for x in plant.load])
+    return plant.replace(reference_min=low, reference_max=high, load=load)
+
+
+def _most(passes: Callable[[Plant], bool], ease: Easing, bisections: int) -> float:
+    """The largest share that was seen to pass, given that 0 does."""
+    low, high = 0.0, 1.0
+    for _ in range(bisections):
+        middle = (low + high) / 2
+        low, high = (middle, high) if passes(ease(middle)) else (low, middle)
+    return low
 
 
 def _suspects(plant: Plant) -> Iterator[tuple[str, Easing, Callable[[float], str]]]:

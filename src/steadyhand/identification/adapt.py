@@ -79,6 +79,7 @@ def adapt(
     time: Column | None = None,
     inputs: Column | Sequence[Column] = (),
     outputs: Column | Sequence[Column] = (),
+    period: float | None = None,
     seed: int = 0,
     steps: int | None = None,
     resume: bool = False,
@@ -94,6 +95,7 @@ def adapt(
         time: The log's column of times. Default: the one named time, or else the first.
         inputs: Its columns of the commands. Default: those with the plant's names.
         outputs: And of the measurements.
+        period: The time between two rows, for a log with no column of times.
 
     Raises:
         OutsideRange: The machine is outside the certified range, and nothing is trained. With
@@ -103,7 +105,7 @@ def adapt(
     require_settings({"seed": seed, "steps": steps})
     core, before = saved.restore_pi(Path(run)), saved.restore(Path(run))
     plant = core.task.plant
-    data = _log_of(core.task, Path(log), time, values.items(inputs), values.items(outputs))
+    data = _log_of(core.task, Path(log), time, values.items(inputs), values.items(outputs), period)
     found, findings, warnings = examined(core.task, data, narrow)
     task = dataclasses.replace(core.task, located=found.draws(plant))
     start: Design | None = dataclasses.replace(core, task=task)
@@ -141,7 +143,12 @@ def _ratio(task: Task, new: Law, old: Law, kind: str, seed: int) -> float:
 
 
 def _log_of(
-    task: Task, path: Path, time: Column | None, inputs: list[Column], outputs: list[Column]
+    task: Task,
+    path: Path,
+    time: Column | None,
+    inputs: list[Column],
+    outputs: list[Column],
+    row_period: float | None,
 ) -> Log:
     """In the plant's unit of time, and thinned if it is long."""
     plant, (n, m, p) = task.plant, task.plant.model.shape
@@ -161,7 +168,7 @@ def _log_of(
     if (len(inputs), len(outputs)) != (m, p):
         names = listing([signal.name for signal in plant.inputs + plant.measurements])
         raise InputError(f"give {m} of --input and {p} of --output, in the plant's order: {names}")
-    log = read_log(path, time, inputs, outputs)
+    log = read_log(path, time, inputs, outputs, row_period)
     if log.time_unit in SECONDS and plant.time_unit in SECONDS:
         period = log.period * SECONDS[log.time_unit] / SECONDS[plant.time_unit]
         log = dataclasses.replace(log, period=period)

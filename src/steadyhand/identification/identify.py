@@ -91,10 +91,11 @@ def identify(
     log: str | Path,
     out: str | Path | None = None,
     *,
-    time: Column,
+    time: Column | None = None,
     inputs: Column | Sequence[Column],
     outputs: Column | Sequence[Column],
     dt: float | None = None,
+    period: float | None = None,
 ) -> Identification:
     """Fit a model and its uncertainty to a logged test, in open or closed loop.
 
@@ -105,19 +106,22 @@ def identify(
         inputs: The columns of what drives the plant. In closed loop, the controller's commands.
         outputs: The columns of what is measured.
         dt: The control period, in the log's unit of time. Default: from the log.
+        period: The time between two rows, for a log with no column of times.
 
     Raises InputError if the log cannot be read, or cannot support a model. It names a test to run.
     """
     inputs, outputs = values.items(inputs), values.items(outputs)
     if not 0 < min(len(inputs), len(outputs)) <= max(len(inputs), len(outputs)) <= MAX_SIGNALS:
         raise InputError(f"identify takes from 1 to {MAX_SIGNALS} inputs, and as many outputs")
+    if time is None and period is None:
+        raise InputError("give --time, the column of times; or --period, if the log has none")
     files = [] if out is None else [Path(out), Path(out).with_suffix(".png")]
     if len(set(files)) < len(files):
         raise InputError(f"{out} is the name of the picture: end the plant file's with .toml")
     for file in filter(Path.exists, files):
         raise InputError(f"{file} exists, and is never overwritten: choose another --out")
     found = identified(
-        read_log(log, time, inputs, outputs), dt, files[0].stem if files else Path(log).stem
+        read_log(log, time, inputs, outputs, period), dt, files[0].stem if files else Path(log).stem
     )
     if files:
         files[0].parent.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,7 @@ from scipy.ndimage import find_objects, label, uniform_filter1d
 from steadyhand.errors import InputError
 from steadyhand.identification import sensors, times
 from steadyhand.identification.table import Column, Table
+from steadyhand.plants.values import number
 from steadyhand.signals import Signal
 
 LEAST_ROWS, MAX_ROWS = 40, 2_000_000
@@ -68,20 +69,27 @@ class Log:
 
 
 def read_log(
-    path: str | Path, time: Column | None, inputs: Sequence[Column], outputs: Sequence[Column]
+    path: str | Path,
+    time: Column | None,
+    inputs: Sequence[Column],
+    outputs: Sequence[Column],
+    row_period: float | None = None,
 ) -> Log:
+    """With a `row_period` the rows are that far apart, and no column of times is read."""
     table, m = Table(Path(path)), len(inputs)
-    if time is None:
-        columns = table.find([*inputs, *outputs])
-        named = [k for k in table.cells if table.signal(k).name.lower().startswith("time")]
-        if (clock := [*named, 0][0]) in columns:
-            raise InputError(f"{path} has no column named time: give --time")
+    if row_period is None:
+        clock, columns = _columns(table, time, [*inputs, *outputs])
+        stamped = times.are_stamps(table, clock)
+        values = table.numbers(columns + [clock] * (not stamped))
+        at = times.seconds(table, clock) if stamped else values.pop(clock).dropna()
+        unit = "s" if stamped else times.unit_of(table, clock)
     else:
-        clock, *columns = table.find([time, *inputs, *outputs])
-    stamped = times.are_stamps(table, clock)
-    values = table.numbers(columns + [clock] * (not stamped))
-    at = times.seconds(table, clock) if stamped else values.pop(clock).dropna()
-    notes, unit = list[str](), "s" if stamped else times.unit_of(table, clock)
+        if time is not None or number("period", row_period) <= 0:
+            raise InputError("--period must be a positive number, and takes the place of --time")
+        values, unit = table.numbers(columns := table.find([*inputs, *outputs])), ""
+        rows = table.rows()
+        at = pd.Series(np.arange(len(rows)) * float(row_period), rows)
+    notes = list[str]()
     if untimed := values.drop(at.index).notna().any(axis=1).sum():
         notes.append(f"Rows with no time are left out: {untimed:,}.")
     if not unit and times.are_serial_dates(at):
@@ -124,6 +132,20 @@ def read_log(
         np.array(resolution),
         tuple(notes),
     )
+
+
+def _columns(table: Table, time: Column | None, signals: list[Column]) -> tuple[int, list[int]]:
+    """Of the times and of the signals. The default is the one named time, or else the first."""
+    if time is not None:
+        clock, *columns = table.find([time, *signals])
+        return clock, columns
+    columns = table.find(signals)
+    named = [k for k in table.cells if table.signal(k).name.lower().startswith("time")]
+    if (clock := [*named, 0][0]) in columns:
+        raise InputError(
+            f"{table.path} has no column named time: give --time, or --period if it has no times"
+        )
+    return clock, columns
 
 
 def _measured(series: pd.Series, name: str, notes: list[str]) -> pd.Series:

@@ -82,7 +82,7 @@ class Table:
             return delimiter, int(first), header, max([width, *map(len, header)])
         raise InputError(
             f"{self.path} has no rows of numbers in its first {HEAD} lines: a log is a table with "
-            "a column of times and one for each signal"
+            "a column for each signal"
         )
 
     def find(self, columns: Sequence[Column]) -> list[int]:
@@ -121,6 +121,10 @@ class Table:
         """The cells that are not empty, less any repetition of the header."""
         cells = self.cells[index].str.strip().replace("", None).dropna()
         return cells[~cells.isin([row[index] for row in self.titles])]
+
+    def rows(self) -> pd.Index:
+        """The lines that hold anything but the header."""
+        return pd.concat(map(self.text, self.cells), axis=1).index.sort_values()
 
     def numbers(self, indices: Sequence[int]) -> pd.DataFrame:
         """By line. What is missing is NaN."""
