@@ -1,10 +1,11 @@
 """Damaged files and killed runs. The tests do a little of each; this does it at length.
 
-python benchmarks/faults.py FOLDER [--mutations 10000] [--certify 40] [--kills 50]
+python benchmarks/faults.py FOLDER [--mutations 10000] [--certify 40] [--kills 50] [--run RUN]
 """
 
 import argparse
 import collections
+import io
 import itertools
 import json
 import multiprocessing
@@ -21,23 +22,39 @@ from pathlib import Path
 import numpy as np
 
 import steadyhand
+from steadyhand.controller.storage import read_controller
 from steadyhand.errors import SteadyhandError
+from steadyhand.identification.log import read_log
+from steadyhand.runs.comparing import same
 
 ROOT = Path(__file__).parent.parent
 SAVED = ROOT / "tests" / "fixtures" / "format-1"
-PLANT_FILES = [*sorted(ROOT.glob("examples/*.toml")), ROOT / "src/steadyhand/plants/template.toml"]
+TEMPLATE = ROOT / "src/steadyhand/plants/template.toml"
+PLANT_FILES = [*sorted(ROOT.glob("examples/*.toml")), *sorted(TEMPLATE.parent.glob("*.toml"))]
 FILES = [
     f"{name}.{kind}" for name in ("controller", "certificate") for kind in ("json", "safetensors")
 ]
 TOKENS = [b"0", b"-1", b"1e300", b"1e-300", b"99999999999999999999", b"3", b"0.5", b"true", b"[]"]
 TOKENS += [b"[[]]", b'"x"', b"{}", b"nan", b"inf", b"null", b"[1, [2]]", b'"1/0"', b"1000000"]
+TOKENS += [b'"sqrt(-1)"', b'"9^9^9"', b'"(("', b'"upper"', b'"max()"', b"", b"12:30", b"1,5"]
 _VALUE = re.compile(rb'-?\d[\d.e+-]*|"[^"\n]*"|true|false|null|\[[^\[\]]*\]')
+# Each command's words. Both of the arm's levels learn from 13,000 steps on.
 KILLED = {
-    "gradient": {"algorithm": "gradient", "steps": 2_500_000},
-    "ppo": {"algorithm": "ppo", "steps": 1_500_000},
-    "td3": {"algorithm": "td3", "steps": 100_000},
-    "arm": {"steps": 26_800, "validate_every": 1600},  # both levels learn from 13,000 steps on
+    "gradient": "train {plant} --steps 2500000",
+    "ppo": "train {plant} --algorithm ppo --steps 1500000",
+    "td3": "train {plant} --algorithm td3 --steps 100000",
+    "arm": "train {scene} --steps 26800 --validate-every 1600",
+    "adapt": "adapt {run} {log} --steps 1000000",
+    "sweep": "sweep {plant} --seeds 2 --workers 1 --episodes 50 --steps 500000",
+    "export": "export {run} --precision float32",
 }
+OVEN = """dt = 1
+numerator = ["K"]
+denominator = [20, 1]
+reference_min = -1
+reference_max = 1
+parameters = {K = [1, 3]}
+"""
 
 
 def mutated(data, rng):
@@ -74,26 +91,48 @@ def mutate_plant_files(folder, count):
     return tally
 
 
-def mutate_saved_runs(folder, count):
+def oven_log(rows):
+    """Steps on the plant of `OVEN`."""
+    rng, y, lines = np.random.default_rng(0), 0.0, ["time (s),u0,y0"]
+    for k, u in enumerate(np.repeat(rng.uniform(-0.5, 0.5, 10), rows // 10)):
+        lines.append(f"{k},{u:.3f},{y + rng.normal(0, 0.002):.4f}")
+        y += (2 * u - y) * (1 - np.exp(-1 / 20))
+    return "\n".join(lines)
+
+
+def mutate_tables(folder, count):
+    """Each file is read both as a log and as a profile."""
+    tally, table, plant = collections.Counter(), folder / "table.csv", folder / "plant.toml"
+    plant.write_text(f'{OVEN}profiles = ["{table.name}"]')
+    clean = oven_log(50).replace(" (s)", "").encode()
+    for seed in range(count):
+        table.write_bytes(mutated(clean, random.Random(seed)))
+        verdict, log = outcome(read_log, table, "time", ["u0"], ["y0"])
+        assert log is None or np.isfinite([log.u, log.y]).all(), f"mutation {seed} gave a NaN"
+        tally.update([f"log: {verdict}", f"profile: {outcome(steadyhand.read_plant, plant)[0]}"])
+    return tally
+
+
+def mutate_saved_runs(folder, count, run=SAVED):
     """A run that still loads or checks must mean exactly what it meant before."""
 
-    def behaviour(run):
-        controller = steadyhand.load(run)
-        return np.array([controller.step([0.1 * k, 0.0], [0.5, -0.5]) for k in range(5)]).tolist()
+    def controller(run):
+        steadyhand.load(run)
+        return read_controller(run)
 
     def summary(run):
-        return steadyhand.check(run).summary()
+        return json.dumps(steadyhand.check(run).summary())
 
-    tally, truth = collections.Counter(), {read: read(SAVED) for read in (behaviour, summary)}
+    tally, truth = collections.Counter(), {read: read(run) for read in (controller, summary)}
     for seed in range(count):
         rng = random.Random(seed)
         for name in FILES:
-            shutil.copyfile(SAVED / name, folder / name)
+            shutil.copyfile(run / name, folder / name)
         path = folder / rng.choice(FILES)
         path.write_bytes(mutated(path.read_bytes(), rng))
         for read, expected in truth.items():
             verdict, result = outcome(read, folder)
-            assert result in (None, expected), f"mutation {seed} of {path.name} went unnoticed"
+            assert result is None or same(result, expected), f"mutation {seed} went unnoticed"
         tally[verdict] += 1
     return tally
 
@@ -119,68 +158,74 @@ def certify_mutated_plants(folder, count):
             slowest = max(slowest, time.process_time() - began)
 
 
-def train_until_killed(task, out, settings, writes, delay):
-    """The kernel ends this process, with no clean-up, `delay` seconds after so many writes."""
+def run_until_killed(words, out, writes, delay, interrupt):
+    """`delay` seconds after so many writes, the kernel ends this process with no clean-up.
+
+    With `interrupt` it gets a Ctrl-C instead. Starting a sweep's worker counts as a write.
+    """
+    from steadyhand.cli.main import main
     from steadyhand.runs import job
 
     def count(event, arguments):
         nonlocal writes
-        if event == "open" and str(arguments[0]).startswith(str(out)) and arguments[1] == "w":
-            writes -= 1
-            if writes == 0:
-                signal.setitimer(signal.ITIMER_REAL, delay)
+        wrote = event == "open" and str(arguments[0]).startswith(str(out)) and arguments[1] == "w"
+        started = event == "subprocess.Popen" and str(out) in map(str, arguments[1])
+        if (wrote or started) and (writes := writes - 1) == 0:
+            signal.setitimer(signal.ITIMER_REAL, delay + started * 20 * delay**0.25)
 
+    if interrupt:
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
     job.monotonic = itertools.count(step=60).__next__  # so every chunk of this short run is saved
     sys.addaudithook(count)
-    steadyhand.train(task, out, resume=True, progress=False, **settings)
+    sys.argv[1:], sys.stdout = [*words, "--out", str(out)], io.StringIO()
+    try:
+        main()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def killed_runs(folder, task, settings, kills):
+def killed_runs(folder, words, kills):
     """Where the kills landed. Each run must end with every file as an unbroken command leaves it.
 
-    A run that ends before the kills are used up is followed by another.
+    Every third is a Ctrl-C. A run that ends before the kills are used up is followed by another.
     """
 
     def files(out):
         found = (path for path in out.rglob("*") if path.is_file() and "tfevents" not in path.name)
         return {path.relative_to(out): path.read_bytes() for path in found if path.name != ".lock"}
 
-    options = [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]
-    command = [sys.executable, "-m", "steadyhand", "train", task, "--out", folder / "whole"]
-    subprocess.run([*command, *options, "--no-progress"], check=True, stdout=subprocess.DEVNULL)
-    whole, rng, tally = files(folder / "whole"), random.Random(0), collections.Counter()
+    resumes = words[0] != "export"  # which is simply run again
+    words = words + ["--resume", "--no-progress"] * resumes
+    command = [sys.executable, "-m", "steadyhand", *words, "--out", folder / "whole" / "run"]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    whole, rng, tally = files(folder / "whole" / "run"), random.Random(0), collections.Counter()
     # Each process is forked from one that has done the imports, and nothing else.
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(
         ["steadyhand.runs.training", "steadyhand.arm.training.training"]
     )
     for runs in itertools.count(1):
-        out, status = folder / f"run-{runs}", None
-        while status != 0:
+        out, status = folder / str(runs) / "run", None
+        while status != 0 and (resumes or files(out) != whole):
             # Short delays land inside the write, and long ones in the work that follows it.
-            moment = 1 + int(rng.expovariate(1 / 3)), 10 ** rng.uniform(-4, 0.3)
-            arguments = task, out, settings, *(moment if tally.total() < kills else (-1, 0))
-            began = time.time()
-            process = processes.Process(target=train_until_killed, args=arguments)
+            moment = 1 + int(rng.expovariate(1 / 3)), 10 ** rng.uniform(-4, 0.3 if resumes else -3)
+            moment = moment if tally.total() < kills else (-1, 0)
+            arguments, began = (words, out, *moment, tally.total() % 3 == 2), time.time()
+            process = processes.Process(target=run_until_killed, args=arguments)
             process.start()
             process.join()
             status = process.exitcode
-            assert status in (0, -signal.SIGALRM), f"{out} did not resume"
+            assert status in (0, 130, -signal.SIGALRM), f"{out} did not resume"
             if status:
-                tally[_stage(out, whole, began)] += 1
+                tally["interrupted" if status == 130 else _stage(out, began)] += 1
         assert files(out) == whole, f"{out} differs from the unbroken run"
         if tally.total() == kills:
             return {**tally, "runs": runs}
 
 
-def _stage(out, whole, began):
-    if any(path.stat().st_mtime > began for path in out.rglob("*.partial")):
-        return "saving"
-    if not (out / "tensorboard").exists():
-        return "starting"
-    metrics = Path("metrics.csv")
-    done = (out / metrics).exists() and (out / metrics).read_bytes() == whole[metrics]
-    return "finishing" if done else "training"
+def _stage(out, began):
+    saving = any(path.stat().st_mtime > began - 0.01 for path in out.rglob("*.partial"))
+    return "killed in a save" if saving else "killed at work"
 
 
 def short_push(folder):
@@ -199,20 +244,28 @@ def main():
     parser.add_argument("--mutations", type=int, default=10_000)
     parser.add_argument("--certify", type=int, default=40, help="mutated plants to certify")
     parser.add_argument("--kills", type=int, default=50)
-    parser.add_argument("--only", action="append", choices=KILLED, help="which training to kill")
+    parser.add_argument("--only", action="append", choices=KILLED, help="which command to kill")
+    parser.add_argument("--run", action="append", type=Path, help="a saved run to mutate")
     options = parser.parse_args()
     folder = options.folder.resolve()
     folder.mkdir(parents=True)
-    for mutate, count in (
-        (mutate_plant_files, options.mutations),
-        (mutate_saved_runs, options.mutations),
-        (certify_mutated_plants, options.certify),
-    ):
-        if count:
+    if count := options.mutations:
+        for mutate in (mutate_plant_files, mutate_tables):
             print(mutate.__name__, json.dumps(mutate(folder, count)), flush=True)
-    for name in (options.only or KILLED) if options.kills else ():
-        task = short_push(folder) if name == "arm" else PLANT_FILES[-1]
-        landed = killed_runs(folder / name, task, KILLED[name], options.kills)
+        for run in options.run or [SAVED, *sorted(ROOT.glob("pretrained/*/"))]:
+            print(run.name, json.dumps(mutate_saved_runs(folder, count // 10, run)), flush=True)
+    if options.certify:
+        print("certified", json.dumps(certify_mutated_plants(folder, options.certify)), flush=True)
+    names = (options.only or list(KILLED)) if options.kills else []
+    given = {"plant": folder / "oven.toml", "log": folder / "oven.csv", "run": folder / "oven"}
+    given["plant"].write_text(OVEN)
+    given["log"].write_text(oven_log(1000))
+    given["scene"] = short_push(folder)
+    if {"adapt", "export"} & {*names}:
+        steadyhand.train(given["plant"], given["run"], steps=1_000_000, progress=False)
+    for name in names:
+        words = [word.format(**given) for word in KILLED[name].split()]
+        landed = killed_runs(folder / name, words, options.kills)
         print(name, "resumed to the same bytes", json.dumps(landed), flush=True)
 
 

@@ -132,6 +132,15 @@ def test_nothing_is_overwritten_or_left_half_done(run, tmp_path):
     ]
 
 
+def test_an_export_that_was_killed_is_completed_and_a_finished_one_is_not_repeated(run, tmp_path):
+    whole = {path: path.read_bytes() for path in steadyhand.export(run, tmp_path)}
+    with pytest.raises(steadyhand.InputError, match="exists"):
+        steadyhand.export(run, tmp_path)
+    (tmp_path / "controller.c").rename(tmp_path / "controller.c.partial")
+    steadyhand.export(run, tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == whole
+
+
 @pytest.mark.parametrize(
     "options, message",
     [({"format": "rust"}, "c, onnx"), ({"name": "../x"}, "letter"), ({"name": "a\n"}, "letter")],

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import safetensors.numpy
-from faults import SAVED, mutate_plant_files, mutate_saved_runs
+from faults import SAVED, mutate_plant_files, mutate_saved_runs, mutate_tables
 
 import steadyhand
 
@@ -139,3 +139,4 @@ def test_mutated_files_are_read_or_refused_without_a_traceback(tmp_path):
     plants, runs = mutate_plant_files(tmp_path, 400), mutate_saved_runs(tmp_path, 200)
     assert plants["read"] > 20 and plants["InputError"] > 20
     assert runs["NotCertified"] > 10 and runs["InputError"] > 20
+    assert len(mutate_tables(tmp_path, 20)) == 4  # logs and profiles, each read and refused

@@ -154,6 +154,12 @@ def test_a_profile_beside_the_plant_file_is_a_kind_of_its_own(tmp_path):
     np.testing.assert_allclose(found[[0, 20, 30, 100], 1], [0.1, 0.1, 0, -0.1], atol=1e-12)
 
 
+def test_a_profile_may_be_saved_as_a_spreadsheet_saves_it(tmp_path):
+    (tmp_path / "day.csv").write_text("Monday;;\ntime;y0;\n0;0,5;\n;;\n2,5;-1;\n")
+    (profile,) = first_order(profiles=tmp_path / "day.csv").profiles
+    assert profile.times.tolist() == [0, 2.5] and profile.values.tolist() == [[0.5], [-1]]
+
+
 def test_episodes_cover_the_whole_of_a_long_profile(tmp_path):
     times = np.arange(0, 100, 0.01)
     table = np.column_stack([times, times / 50 - 1])
@@ -167,14 +173,14 @@ def test_episodes_cover_the_whole_of_a_long_profile(tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("", "header"),
+        ("", "no rows of numbers"),
         ("time,speed\n0,1\n1,2", "among y0, u0"),
-        ("time;y0\n0;1\n1;2", "with commas"),
-        ("time,y0\n0,1\n1,high", "row 3"),
-        ("time,y0\n0,1\n1", "row 3"),
-        ("time,y0\n0,1\n1,nan", "NaN"),
+        ("time,y0\nms,V\n0,1\n1,2", "with no units"),
+        ("time,y0\n0,1\n1,high", "line 3"),
+        ("time,y0\n0,1\n1", "line 3"),
+        ("time,y0\n0,1\n1,nan", "line 3"),
         ("time,y0\n1,1\n0,2", "in order of time"),
-        ("time,y0\n", "two rows"),
+        ("time,y0\n0,1", "two rows"),
     ],
 )
 def test_a_bad_profile_is_refused_by_its_cause(text, words, tmp_path):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import errno
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -129,20 +131,23 @@ def _checked(
 
 
 def _write_new(out: Path, files: dict[str, bytes]) -> list[Path]:
-    """All of the files or none."""
-    written: list[Path] = []
+    """All of the files or none. After a kill each is whole, and the same export adds the rest."""
+    paths, written = {out / name: data for name, data in files.items()}, list[Path]()
     try:
         out.mkdir(parents=True, exist_ok=True)
-        for name, data in files.items():
-            with (out / name).open("xb") as file:
-                written.append(out / name)
-                file.write(data)
+        present = [path for path in paths if os.path.lexists(path)]
+        for path in present:
+            if len(present) == len(paths) or not path.is_file() or path.read_bytes() != paths[path]:
+                raise FileExistsError(errno.EEXIST, "", path)
+        for path in (path for path in paths if path not in present):
+            written.append(path)
+            documents.write_atomically(path, paths[path])
     except BaseException as error:
         for path in written:
-            path.unlink()
+            path.unlink(missing_ok=True)
         if isinstance(error, FileExistsError):
             raise InputError(f"{error.filename} exists: remove it, or export elsewhere") from None
         if isinstance(error, OSError):
             raise InputError(f"cannot write in {out}: {error.strerror}") from None
         raise
-    return written
+    return list(paths)

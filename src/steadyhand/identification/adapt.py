@@ -18,11 +18,11 @@ from steadyhand.identification.findings import Finding, examined
 from steadyhand.identification.locate import whole_range
 from steadyhand.identification.log import Log, read_log
 from steadyhand.identification.narrowing import narrowed
-from steadyhand.identification.table import Column
 from steadyhand.identification.times import SECONDS
 from steadyhand.plants import values
 from steadyhand.plants.models import LinearModel
 from steadyhand.plants.plant import listing
+from steadyhand.plants.table import Column
 from steadyhand.runs import saved
 from steadyhand.runs.compilation import remember_compilations
 from steadyhand.runs.config import MAX_SEED, loop_config, require_settings

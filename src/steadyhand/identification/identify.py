@@ -21,10 +21,10 @@ from steadyhand.identification.plant_file import plant_file
 from steadyhand.identification.ranges import MOST_GAIN_ERROR, Entry, uncertainty
 from steadyhand.identification.saturation import clipped, hidden_limits
 from steadyhand.identification.search import fit_output, score, thinned
-from steadyhand.identification.table import Column
 from steadyhand.plants import values
 from steadyhand.plants.linear import linear_plant
 from steadyhand.plants.plant import Plant
+from steadyhand.plants.table import Column
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -12,7 +12,7 @@ from scipy.ndimage import find_objects, label, uniform_filter1d
 
 from steadyhand.errors import InputError
 from steadyhand.identification import sensors, times
-from steadyhand.identification.table import Column, Table
+from steadyhand.plants.table import Column, Table
 from steadyhand.plants.values import number
 from steadyhand.signals import Signal
 

@@ -8,7 +8,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from steadyhand.errors import InputError
-from steadyhand.identification.table import Table
+from steadyhand.plants.table import Table
 
 _SPELLINGS = {
     "us": (1e-6, "\u00b5s \u03bcs usec micros microseconds"),

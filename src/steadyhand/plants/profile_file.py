@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from steadyhand.documents import read_bounded
 from steadyhand.errors import InputError
 from steadyhand.plants.duty import Profile
 
@@ -29,24 +26,21 @@ def read_profiles(paths: Sequence[object], names: Sequence[str]) -> tuple[Profil
 
 
 def _read(path: Path, names: list[str]) -> Profile:
-    try:
-        text = read_bounded(path, MAX_PROFILE_BYTES).decode("utf-8-sig")
-        header, *rows = [row for row in csv.reader(io.StringIO(text, newline="")) if row] or [[""]]
-    except (UnicodeError, csv.Error) as error:
-        raise InputError(f"{path} is not a CSV file in UTF-8: {error}") from None
-    first, *given = (name.strip() for name in header)
+    from steadyhand.plants.table import Table  # pandas is slow to import, and few plants need it
+
+    table = Table(path, MAX_PROFILE_BYTES)
+    header = [", ".join(filter(None, lines)) for lines in zip(*table.titles, strict=True)]
+    if header and not header[-1] and table.text(len(header) - 1).empty:  # a comma ends each line
+        header.pop()
+    first, *given = header or [""]
     known = all(names.count(name) == 1 == given.count(name) for name in given)
     if first.lower() != "time" or not given or not known:
         raise InputError(
             f"the header of {path} must be time, and then different names among "
-            f"{', '.join(names[:12])}, with commas between; it is {','.join(header)[:80]!r}"
+            f"{', '.join(names[:12])}, with no units; it is {','.join(header)[:80]!r}"
         )
-    table = np.zeros((len(rows), len(header)))
-    for index, row in enumerate(rows):
-        try:
-            table[index] = np.array(row, float).reshape(len(header))
-        except ValueError:
-            raise InputError(
-                f"row {index + 2} of {path} must be {len(header)} numbers: {','.join(row)[:80]!r}"
-            ) from None
-    return Profile(path.stem, table[:, 0], table[:, 1:], np.array([*map(names.index, given)]))
+    rows = table.numbers(range(len(header))).loc[table.rows()]
+    for line in rows.index[rows.isna().any(axis=1)]:
+        raise InputError(f"line {line} of {path} must be {len(header)} numbers")
+    times, values = rows[0].to_numpy(), rows.drop(columns=0).to_numpy()
+    return Profile(path.stem, times, values, np.array([*map(names.index, given)]))

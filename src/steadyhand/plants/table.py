@@ -30,9 +30,9 @@ _GROUPED = r"[-+]?[1-9]\d{0,2}(?:\%s\d{3})+"  # as 1,234 is, if the mark parts t
 class Table:
     """`cells` holds the data as text, indexed by the line of the file."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, most_bytes: int = MAX_BYTES) -> None:
         self.path = path
-        text = read_bounded(path, MAX_BYTES).decode("utf-8-sig", errors="replace")
+        text = read_bounded(path, most_bytes).decode("utf-8-sig", errors="replace")
         if "\0" in text:
             raise InputError(f"{path} is not UTF-8 text: save it as CSV in UTF-8")
         try:
@@ -64,7 +64,7 @@ class Table:
         for delimiter in _DELIMITERS:
             rows = [_fields(line, delimiter) for line in lines]
             numbers = np.array([sum(bool(_NUMBER.fullmatch(x)) for x in row) for row in rows])
-            if (numbers > 1).sum() <= (numbers > 0).sum() / 2 and (numbers > 1).sum() < 20:
+            if (numbers > 1).sum() < np.clip((numbers > 0).sum() / 2, 1, 20):
                 continue
             width = int(np.median([len(rows[k]) for k in np.flatnonzero(numbers > 1)]))
             # A line of a preamble may hold numbers too, but not as many fields.
@@ -81,8 +81,8 @@ class Table:
             header = header[: 2 * all(len(row) <= width + 1 for row in header)]
             return delimiter, int(first), header, max([width, *map(len, header)])
         raise InputError(
-            f"{self.path} has no rows of numbers in its first {HEAD} lines: a log is a table with "
-            "a column for each signal"
+            f"{self.path} has no rows of numbers in its first {HEAD} lines: it must be a table "
+            "with a column for each signal"
         )
 
     def find(self, columns: Sequence[Column]) -> list[int]:
