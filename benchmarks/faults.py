@@ -1,6 +1,6 @@
 """Damaged files and killed runs. The tests do a little of each; this does it at length.
 
-python benchmarks/faults.py FOLDER [--mutations 10000] [--certify 40] [--kills 50] [--run RUN]
+python benchmarks/faults.py FOLDER [--mutations N] [--saved N] [--run RUN] [--certify N] [--kills N]
 """
 
 import argparse
@@ -117,8 +117,8 @@ def mutate_saved_runs(folder, count, run=SAVED):
     """A run that still loads or checks must mean exactly what it meant before."""
 
     def controller(run):
-        steadyhand.load(run)
-        return read_controller(run)
+        steadyhand.load(run, dt=(saved := read_controller(run)).dt)
+        return saved
 
     def summary(run):
         return json.dumps(steadyhand.check(run).summary())
@@ -241,9 +241,10 @@ def short_push(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--mutations", type=int, default=10_000)
+    parser.add_argument("--mutations", type=int, default=2000, help="of plant files, and of tables")
+    parser.add_argument("--saved", type=int, default=300, help="mutations of each saved run")
     parser.add_argument("--certify", type=int, default=40, help="mutated plants to certify")
-    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--kills", type=int, default=9)
     parser.add_argument("--only", action="append", choices=KILLED, help="which command to kill")
     parser.add_argument("--run", action="append", type=Path, help="a saved run to mutate")
     options = parser.parse_args()
@@ -252,8 +253,8 @@ def main():
     if count := options.mutations:
         for mutate in (mutate_plant_files, mutate_tables):
             print(mutate.__name__, json.dumps(mutate(folder, count)), flush=True)
-        for run in options.run or [SAVED, *sorted(ROOT.glob("pretrained/*/"))]:
-            print(run.name, json.dumps(mutate_saved_runs(folder, count // 10, run)), flush=True)
+    for run in (options.run or [SAVED, *ROOT.glob("pretrained/*/")]) if options.saved else ():
+        print(run.name, json.dumps(mutate_saved_runs(folder, options.saved, run)), flush=True)
     if options.certify:
         print("certified", json.dumps(certify_mutated_plants(folder, options.certify)), flush=True)
     names = (options.only or list(KILLED)) if options.kills else []

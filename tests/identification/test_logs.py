@@ -106,6 +106,8 @@ def test_a_long_pause_is_shortened_and_reported(tmp_path):
     log = read(tmp_path, [HEADER, *rows(TIME + 50_000 * (K >= 40))])
     assert log.pauses(0) == [slice(40, 59)] and "pauses are shortened" in log.notes[1]
     np.testing.assert_allclose(log.y[log.seen], LEVEL)
+    wild = read(tmp_path, [HEADER, *rows([*TIME[:-1], 1e300])])
+    np.testing.assert_allclose(wild.y[wild.seen], LEVEL)
 
 
 def test_a_slow_sensor_sets_the_period_and_a_coarse_one_does_not(save):

@@ -193,8 +193,9 @@ def _shortened(at: np.ndarray, period: float) -> np.ndarray:
     paused = steps > 2 * LEAST_PAUSE * period
     logged = steps[~paused].sum()
     longest = max(SHORTENED * logged, 2 * LEAST_PAUSE * period)
-    spare = np.floor((steps - longest) / period) * (paused & (steps > LONGEST_GAP * logged))
-    return at - period * np.append(0, spare.cumsum())
+    cut = paused & (steps > max(LONGEST_GAP * logged, longest))
+    steps[cut] = longest + (steps[cut] - longest) % period
+    return np.append(0, steps.cumsum()) if cut.any() else at
 
 
 def _period(steps: np.ndarray) -> float:
