@@ -89,9 +89,13 @@ class Residual(NamedTuple):
         owned = level if level.shape[-1] == 1 else level[..., self.group[-self.cap.shape[-1] :]]
         return self.cap * xp.minimum(owned, 1.0)
 
+    def seen(self, features: Array) -> Array:
+        """(g, inputs): the inputs of each group's network."""
+        return features[..., self.gather]
+
     def action(self, xp: Namespace, features: Array) -> Array:
         """From -1 to 1 on each input. The linear path keeps its gain when b is above 1."""
-        seen, g = features[..., self.gather], self.watch.shape[1]
+        seen, g = self.seen(features), self.watch.shape[1]
         outputs = forward(xp.tanh, list(zip(self.weights, self.biases, strict=True)), seen)
         if self.direct is not None:
             outputs = outputs + seen.dot(self.direct) / (1 - features[..., g : 2 * g, None])

@@ -93,7 +93,7 @@ class BaselineJob:
         pool = pool._replace(gain=jnp.ones_like(pool.gain))
         self.trainer = ReinforcementTrainer(self.task, self.policy, pool, "ppo", config.seed)
         # They need not keep to the limits on travel and overshoot, so they pay nothing for those.
-        self.trainer.environment = dataclasses.replace(self.trainer.environment, prices=(0, 0))
+        self.trainer.environment = dataclasses.replace(self.trainer.environment, weights=(0, 0))
         ours, signs = self.trainer.learner, jax.tree_util.Partial(_signs_actor, self.policy)
         self.trainer.learner = dataclasses.replace(
             ours,

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 
 from steadyhand.controller import law as control
 from steadyhand.controller.law import Array, Core, Law
+from steadyhand.controller.residual import Residual
 from steadyhand.learning.environment import Step
 from steadyhand.learning.loop.objective import Pool, taken
 from steadyhand.learning.policy import Policy, Weights, law_with
@@ -23,7 +24,7 @@ from steadyhand.simulation.simulator import PlantState, Simulator, begin
 
 # These learners take no constraints. So a travel as long as the core's costs this share of the
 # core's cost, and error beyond the reference counts this much more.
-PRICES = 0.04, 3.0
+COST_WEIGHTS = 0.04, 3.0
 
 
 class Running(NamedTuple):
@@ -43,7 +44,7 @@ class LoopEnvironment(eqx.Module):
     law: Law
     pool: Pool
     length: Array
-    prices: tuple[float, float] = eqx.field(default=PRICES, static=True)
+    weights: tuple[float, float] = eqx.field(default=COST_WEIGHTS, static=True)
 
     def reset(self, key: Array, count: int) -> tuple[Running, Array]:
         drawn = taken(self.pool, jax.random.randint(key, (count,), 0, len(self.pool.gain)))
@@ -72,8 +73,8 @@ class LoopEnvironment(eqx.Module):
         sample = simulator.sample(sensed._replace(output=output), command)
         span = widened(span.swapaxes(0, 1), sample.reference)
         terms = self.cost(simulator, episodes, sample, span, before.command)
-        cost = (terms.cost + self.prices[1] * terms.overshoot * episodes.size) * simulator.dt
-        cost = cost / drawn.objective + self.prices[0] * terms.travel / drawn.travel
+        cost = (terms.cost + self.weights[1] * terms.overshoot * episodes.size) * simulator.dt
+        cost = cost / drawn.objective + self.weights[0] * terms.travel / drawn.travel
         running = Running(drawn, now, memory, rest, span.swapaxes(0, 1), k + 1)
         over, reward = running.k[:, 0] >= self.length, -cost * self.length / 10
         return Step(running, self._observe(running), reward, jnp.zeros_like(over), over)
@@ -105,7 +106,27 @@ def bounded_actor(policy: Policy, weights: Weights, observation: Array) -> Array
     sloped, features = core_action(law.core, law.frame.command_scale, observation)
     if law.residual is None:
         return sloped
-    return jnp.concatenate([sloped, law.residual.action(jnp, features)], -1)
+    part = law.residual
+    if isinstance(part, Residual) and len(part.gather) == 1:
+        part = _Ungathered.of(part, features.shape[-1])
+    return jnp.concatenate([sloped, part.action(jnp, features)], -1)
+
+
+class _Ungathered(Residual):
+    """The same function, with zero weights on the features that its one network does not see.
+
+    That spares a gather of every row of a batch, which takes XLA longer than the first layer.
+    """
+
+    @classmethod
+    def of(cls, part: Residual, features: int) -> _Ungathered:
+        spread = jax.nn.one_hot(part.gather[0], features, axis=0)
+        first, *others = part.weights
+        direct = None if part.direct is None else spread @ part.direct
+        return cls(*part._replace(weights=(spread @ first, *others), direct=direct))
+
+    def seen(self, features: Array) -> Array:
+        return features[..., None, :]
 
 
 def core_action(core: Core, scale: Array, observation: Array) -> tuple[Array, Array]:

@@ -148,5 +148,5 @@ class ReinforcementTrainer:
         return state[0].actor
 
     def more_cautious(self, state: Any, weights: Weights) -> Iterator[Weights]:
-        """These learners have prices in place of limits."""
+        """These learners weigh travel and overshoot in their reward, and have no limits."""
         return iter(())
