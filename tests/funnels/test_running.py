@@ -93,6 +93,7 @@ def test_float32_is_not_certified_and_an_fmu_is(run, pendulum, tmp_path):
         steadyhand.export(run, tmp_path, precision="float32")
     header, *sources = steadyhand.export(run, tmp_path, precision="float32", force=True)
     assert "NOT CERTIFIED" in header.read_text() and "Proved" not in header.read_text()
+    assert "CERTIFIED 0" in header.read_text() and "funnels" in header.read_text()
     build = [*STRICT, "-DCONTROLLER_SELF_TEST_MAIN", *sources, "-lm", "-o", tmp_path / "test"]
     subprocess.run(build, check=True)
     subprocess.run(tmp_path / "test", check=True)

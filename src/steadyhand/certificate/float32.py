@@ -146,6 +146,11 @@ def verify_float32(
 ) -> Float32Certificate:
     """`step` was traced from `law`, a `rounded_law`. Raises NotCertified."""
     (plant, proof, _), *others = certificate.cases
+    require(
+        law.chain is None,
+        "float32: the proof of rounding does not cover a controller with funnels, whose shield "
+        "decides by comparisons that a rounding could turn",
+    )
     parts = {name for name, part in law._asdict().items() if part is not None}
     known = type(proof) is Proof and type(proof.scope) in (Global, Regional, Confined)
     require(

@@ -35,7 +35,11 @@ from steadyhand.api import run_export
 @click.option(
     "--outside-agent", is_flag=True, help="Give observations to your agent, and take its action."
 )
-@click.option("--force", is_flag=True, help="Export a run that is not certified, marked as such.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Export even if the run, or its rounding in float32, is not proved. The files say so.",
+)
 def command(folder: Path, out: Path, **options: Any) -> None:
     """Check a run's certificate, then write its controller as C99, ONNX or an FMU.
 

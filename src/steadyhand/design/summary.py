@@ -30,7 +30,8 @@ def _gains(plant: Plant, design: dict[str, Any]) -> Iterator[str]:
     if "funnels" in design:
         yield (
             f"A governor and a shield keep the state in {design['funnels']} funnels, each with its "
-            "own gains. Those that follow are for the middle of the range."
+            "own gains. Those that follow are for the middle of the range. With funnels an export "
+            "is certified in float64, and not in float32."
         )
     if "reference_filter_time" in design:
         yield (
