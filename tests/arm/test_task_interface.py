@@ -223,14 +223,17 @@ def test_the_symmetry_turns_a_step_into_that_of_the_turned_hole(insert):
         assert abs(first - second).max() > 0.25
 
 
-def test_hybrid_control_wipes_and_the_unaveraged_force_is_reported():
+def test_hybrid_control_wipes_and_the_skipping_is_reported_until_the_contact_is_smooth():
     task = arm_task("wipe")
     levels = blank_six_axis(task, design(task.arm, task.requirements).gains)
     teacher = functools.partial(imitation.hybrid, tuning=imitation.HybridGains())
     found = run_episodes(task, levels, 0, Stream.EVALUATION, range(2), plan=teacher)
     assert found.success.all() and found.tally.peak_force.max() < 20
     assert (found.squares[:, 1] == 2260).all()  # the physics steps from 2.98 s to 7.5 s
-    assert (found.raw_force_rms > 5 * found.force_rms).all()  # a sliding contact skips
+    assert (found.raw_force_rms > 5 * found.force_rms).all() and found.skipped.all()
+    task.arm.model.geom_solimp[:, :3] = 0, 0.95, 5e-5
+    found = run_episodes(task, levels, 0, Stream.EVALUATION, range(1), plan=teacher)
+    assert found.success.all() and found.raw_force_rms < 0.5 and not found.skipped.any()
 
 
 def test_imitation_fits_the_planner_to_its_lessons_from_its_own_inputs_alone():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import mujoco
 import numba
@@ -27,6 +27,14 @@ DIVERGED = [
     mujoco.mjtWarning.mjWARN_BADQVEL.value,
     mujoco.mjtWarning.mjWARN_BADQACC.value,
 ]
+
+
+class Substeps(NamedTuple):
+    """Each physics step of the last control period: (SUBSTEPS, count, ...)."""
+
+    qpos: np.ndarray  # at which the step's forces acted
+    peak: np.ndarray  # the largest summed force so far in the period
+    force: np.ndarray  # the true net force
 
 
 class ArmBatch:
@@ -70,20 +78,17 @@ class ArmBatch:
         self.tip_rotation = self._live.site_xmat[:, arm.tip]
         self.active = np.arange(count)  # the simulations that a step advances
         self._to_base = arm.base.inverse()
-        # If set, a step keeps in it the qpos at which each simulation's peak force acted.
-        self.hardest_pose: np.ndarray | None = None
-        # If set, a step keeps in it the true net force of each physics step: (SUBSTEPS, count, 3).
-        self.every_force: np.ndarray | None = None
+        self.substeps: Substeps | None = None  # after `keep_substeps`
 
     def __reduce__(self) -> tuple:
         weights = {name: self.world.expand(name) for name in self._varied}
-        own = self.bias, self._noise, self.active, self.hardest_pose, self.every_force
+        own = self.bias, self._noise, self.active, self.substeps
         kept = self.world.state, self.loop, weights, own
         return ArmBatch, (self.arm, self.count, self.conditions, self.moments), kept
 
     def __setstate__(self, kept: tuple) -> None:
         state, loop, weights, own = kept
-        self.bias, self._noise, self.active, self.hardest_pose, self.every_force = own
+        self.bias, self._noise, self.active, self.substeps = own
         for name, values in weights.items():
             self.vary(name)[:] = values
         self.restore(state, loop)
@@ -92,6 +97,10 @@ class ArmBatch:
         """A field of the true model, with a row for each simulation."""
         self._varied.add(name)
         return self.world.expand(name)
+
+    def keep_substeps(self) -> None:
+        shapes = self.qpos.shape, (self.count,), (self.count, 3)
+        self.substeps = Substeps(*(np.zeros((SUBSTEPS, *shape)) for shape in shapes))
 
     def restore(self, state: np.ndarray, loop: kernels.Loop) -> None:
         for array, saved in zip((self.world.state, *self.loop), (state, *loop), strict=True):
@@ -185,18 +194,17 @@ class ArmBatch:
         if noise := self.conditions.force_noise:
             for sim in self.active.tolist():
                 self._error[:, sim] += self._noise[sim].normal(0, noise, (SUBSTEPS, 3))
-        peak = self.loop.peaks[:, kernels.FORCE, None]
+        kept, peak = self.substeps, self.loop.peaks[:, kernels.FORCE]
+        force = self.loop.force_line[:, -1, :3]
         sensors = (self._layout.net_force, self._layout.contacts, self._sensors, *self.loop[1:])
         for substep, error in enumerate(self._error):
             drive()
-            if self.hardest_pose is not None:
-                pose, before = self.qpos.copy(), peak.copy()
+            if kept:
+                kept.qpos[substep] = self.qpos
             self.world.step(sims, stage=CURRENT)
             kernels.sense(*sensors, self.active, error, self.tip)
-            if self.hardest_pose is not None:
-                np.copyto(self.hardest_pose, pose, where=peak > before)
-            if self.every_force is not None:
-                self.every_force[substep] = self.loop.force_line[:, -1, :3]
+            if kept:
+                kept.peak[substep], kept.force[substep] = peak, force
             self._follow(sims)
 
     def _follow(self, sims: np.ndarray | list[int] | None) -> None:

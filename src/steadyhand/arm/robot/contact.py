@@ -1,4 +1,4 @@
-"""The arm's contacts: sensing them, giving them a stiffness in N/m, and finding what they have."""
+"""The arm's contacts: sensing them, and giving them a stiffness in N/m."""
 
 from __future__ import annotations
 
@@ -114,27 +114,3 @@ def set_stiffness(model: mujoco.MjModel, tool: int, links: np.ndarray, stiffness
     ours, weight = np.isin(bodies, links).any(axis=0), inverse[bodies].sum(axis=0)
     model.pair_solref[ours] = solref(weight, model.pair_dim, model.pair_friction)[ours]
     model.geom_solimp[own] = model.pair_solimp[ours] = IMPEDANCE
-
-
-def contact_stiffness(model: mujoco.MjModel, data: mujoco.MjData, roles: np.ndarray) -> float:
-    """In N/m, of all the tool's contacts at `data.qpos` together, on the stiffest axis.
-
-    `roles` has, for each geom, 1 on the tool, infinity on another link, which the force sensor does
-    not feel, and 0 off the arm. Each row of MuJoCo's constraints is a spring D K I and a damper
-    D B. The proof's damper is DAMPING_TIME times its spring, so more damping counts as stiffness.
-    """
-    mujoco.mj_fwdPosition(model, data)
-    contact, axes = data.contact, np.zeros(3)
-    for index, (row, dim, geoms) in enumerate(
-        zip(contact.efc_address, contact.dim, contact.geom, strict=True)
-    ):
-        if row < 0 or not (role := roles[geoms[geoms >= 0]].max()):
-            continue
-        if role > 1:
-            return np.inf
-        edges = data.efc_type[row] == mujoco.mjtConstraint.mjCNSTR_CONTACT_PYRAMIDAL
-        spring, damper, impedance, _ = data.efc_KBIP[row]
-        weight = data.efc_D[row] * (2 * (dim - 1) if edges else 1)
-        normal = contact.frame[index, :3]
-        axes += weight * max(spring * impedance, damper / DAMPING_TIME) * normal**2
-    return float(axes.max())

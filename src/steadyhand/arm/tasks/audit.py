@@ -6,45 +6,98 @@ import mujoco
 import numpy as np
 
 from steadyhand.arm.control.guards import excesses
+from steadyhand.arm.proof.axis import DAMPING_TIME
 from steadyhand.arm.robot.batch import ArmBatch
-from steadyhand.arm.robot.contact import contact_stiffness, subtree
-from steadyhand.arm.robot.kernels import FORCE, NET
+from steadyhand.arm.robot.contact import subtree
+from steadyhand.arm.robot.kernels import FORCE, NET, compiled
 from steadyhand.arm.robot.settings import CONTROL_PERIOD, SUBSTEPS
 from steadyhand.arm.tasks.stage import Stage
+
+_PYRAMIDAL = mujoco.mjtConstraint.mjCNSTR_CONTACT_PYRAMIDAL.value
 
 
 class Audit:
     """Call it after each control step. It has a row for each simulation, until `clear`."""
 
     def __init__(self, stage: Stage) -> None:
-        batch, self._model_of = stage.batch, stage.model_of
-        arm, count = batch.arm, batch.count
-        self._poses = batch.hardest_pose = np.zeros_like(batch.qpos)
+        stage.batch.keep_substeps()
+        self._stage, arm, count = stage, stage.batch.arm, stage.batch.count
         self._data, model = mujoco.MjData(arm.model), arm.model
+        # For each geom: 1 on the tool, infinity on another link, which the force sensor does not
+        # feel, and 0 off the arm.
         self._roles = np.where(np.isin(model.geom_bodyid, arm.links), np.inf, 0)
         self._roles[np.isin(model.geom_bodyid, subtree(model, model.site_bodyid[arm.tip]))] = 1
+        self._joints, self._touched = (arm.positions, arm.dofs), np.zeros(count, bool)
         self.stiffness = np.zeros(count)  # N/m, the most that the arm has met
         self.tripped = np.zeros(count, bool)  # whether a running controller's guard would have
-        # The sum of the squared errors from any wanted force, and of the physics steps that count.
-        self.squares, self._stage = np.zeros((count, 2)), stage
-        if stage.task.goal_force:
-            batch.every_force = np.zeros((SUBSTEPS, count, 3))
+        # Where a force is wanted: the sum of its squared errors, and of the physics steps that
+        # count; and whether the tool, having touched, was in the air for one.
+        self.squares, self.skipped = np.zeros((count, 2)), np.zeros(count, bool)
 
     def __call__(self, batch: ArmBatch) -> None:
-        arm, force = batch.arm, batch.loop.peaks[:, FORCE]
-        joints = batch.qpos[:, arm.positions], batch.qvel[:, arm.dofs]
+        assert batch.substeps
+        force, (positions, dofs) = batch.loop.peaks[:, FORCE], self._joints
+        joints = batch.qpos[:, positions], batch.qvel[:, dofs]
         power = (batch.loop.force[:, :3] * batch.tip_velocity()).sum(axis=1)
         sensed = batch.loop.peaks[:, NET] if batch.moments else force
-        self.tripped |= np.max(excesses(arm.guards, sensed, power, *joints), axis=0) > 0
-        if batch.every_force is not None:
-            task, size = self._stage.task, abs(self._stage.task.goal_force)
-            squares = ((batch.every_force @ task.wanted / size - size) ** 2).sum(axis=0)
-            counts = CONTROL_PERIOD * self._stage.steps >= (task.path.wait if task.path else 0)
-            self.squares += np.column_stack([squares * counts, SUBSTEPS * counts])
-        for sim in np.flatnonzero(force > 0).tolist():
-            self._data.qpos = self._poses[sim]
-            found = contact_stiffness(self._model_of(sim), self._data, self._roles)
-            self.stiffness[sim] = max(self.stiffness[sim], found)
+        self.tripped |= np.max(excesses(batch.arm.guards, sensed, power, *joints), axis=0) > 0
+        if self._stage.task.goal_force:
+            self._add_pressing(batch.substeps.force)
+        sims, data = np.flatnonzero(force > 0), self._data
+        hardest = batch.substeps.qpos[batch.substeps.peak.argmax(axis=0)[sims], sims]
+        qpos, stiffness = data.qpos, self.stiffness
+        for sim, pose in zip(sims.tolist(), hardest, strict=True):
+            qpos[:] = pose
+            mujoco.mj_fwdPosition(self._stage.model_of(sim), data)
+            contact, rows = data.contact, (data.efc_type, data.efc_KBIP, data.efc_D)
+            contacts = contact.efc_address, contact.dim, contact.geom, contact.frame
+            found = _stiffness(*contacts, *rows, self._roles, DAMPING_TIME)
+            if found > stiffness[sim]:
+                stiffness[sim] = found
 
     def clear(self) -> None:
-        self.stiffness[:], self.tripped[:], self.squares[:] = 0, False, 0
+        for array in (self.stiffness, self.tripped, self.squares, self.skipped):
+            array[:] = 0
+
+    def _add_pressing(self, forces: np.ndarray) -> None:
+        task, steps = self._stage.task, self._stage.steps
+        size, touching = abs(task.goal_force), forces.any(axis=-1)
+        squares = ((forces @ task.wanted / size - size) ** 2).sum(axis=0)
+        counts = CONTROL_PERIOD * steps >= (task.path.wait if task.path else 0)
+        self.squares += np.column_stack([squares * counts, SUBSTEPS * counts])
+        touched = np.maximum.accumulate(touching) | self._touched & (steps > 1)
+        self.skipped |= (touched & ~touching).any(axis=0)
+        self._touched = touched[-1]
+
+
+@compiled
+def _stiffness(
+    first_rows: np.ndarray,
+    dims: np.ndarray,
+    geoms: np.ndarray,
+    frames: np.ndarray,
+    kinds: np.ndarray,
+    kbip: np.ndarray,
+    masses: np.ndarray,
+    roles: np.ndarray,
+    damping_time: float,
+) -> float:
+    """In N/m, of all the tool's contacts together, on the stiffest axis.
+
+    Each row of MuJoCo's constraints is a spring D K I and a damper D B. The proof's damper is
+    `damping_time` times its spring, so more damping counts as stiffness.
+    """
+    x = y = z = 0.0
+    for index, row in enumerate(first_rows):
+        role = 0.0
+        for geom in geoms[index]:
+            role = max(role, roles[geom] if geom >= 0 else 0.0)
+        if row < 0 or not role:
+            continue
+        if role > 1:
+            return np.inf
+        edges = 2 * (dims[index] - 1) if kinds[row] == _PYRAMIDAL else 1
+        point = masses[row] * edges * max(kbip[row, 0] * kbip[row, 2], kbip[row, 1] / damping_time)
+        normal = frames[index]
+        x, y, z = x + point * normal[0] ** 2, y + point * normal[1] ** 2, z + point * normal[2] ** 2
+    return max(x, y, z)

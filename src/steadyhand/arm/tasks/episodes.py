@@ -43,8 +43,9 @@ class Results(NamedTuple):
     cost: np.ndarray  # the integral of minus the reward
     force_rms: np.ndarray  # of the error from the wanted force
     lost_contact: np.ndarray
-    stiffness: np.ndarray  # this and the next two are an Audit's, in an evaluation
+    stiffness: np.ndarray  # this and the next three are an Audit's, in an evaluation
     tripped: np.ndarray
+    skipped: np.ndarray
     squares: np.ndarray
     tally: Tally
 
@@ -84,9 +85,9 @@ def run_episodes(
 ) -> Results:
     """`plan` gives the actions for a rollout."""
     count = len(indices)
-    success, diverged, lost, tripped = np.zeros((4, count), bool)
+    success, diverged, lost, tripped, skipped = np.zeros((5, count), bool)
     seconds, cost, rms, stiffness = np.zeros((4, count))
-    columns = success, diverged, seconds, cost, rms, lost, stiffness, tripped
+    columns = success, diverged, seconds, cost, rms, lost, stiffness, tripped, skipped
     results = Results(*columns, np.zeros((count, 2)), Tally.empty(count))
     rollout = rollout_of(task, levels, min(count, BATCH), conditions)
     batch, period = rollout.batch, rollout.stage.horizon * CONTROL_PERIOD
@@ -96,19 +97,18 @@ def run_episodes(
         rollout.restart(slot, episode_random(seed, stream, indices[slot]))
     while len(active := batch.active):
         segment, rows = rollout.follow(plan(rollout), watch=watch or audit), row[active]
-        results.success[rows], results.diverged[rows] = (
-            segment.score.success[active],
-            segment.score.diverged[active],
-        )
+        score = segment.score
+        success[rows], diverged[rows] = score.success[active], score.diverged[active]
         if audit:
             stiffness[rows] = np.maximum(stiffness[rows], audit.stiffness[active])
             tripped[rows] |= audit.tripped[active]
+            skipped[rows] |= audit.skipped[active]
             results.squares[rows] += audit.squares[active]
             audit.clear()
-        results.seconds[rows] += period
-        results.cost[rows] -= period * segment.score.reward[active]
+        seconds[rows] += period
+        cost[rows] -= period * score.reward[active]
         results.tally.add(segment.peaks[:, active], rows)
-        for slot in active[segment.score.ended[active]].tolist():
+        for slot in active[score.ended[active]].tolist():
             trace = rollout.stage.trace(slot)
             rms[row[slot]], lost[row[slot]] = force_rms(trace), loses_contact(trace)
             row[slot] = row.max() + 1

@@ -58,7 +58,7 @@ class Trace(NamedTuple):
     def force_error(self) -> np.ndarray:
         """Along the wanted force, or if there is none along the zone's z axis.
 
-        It is a mean over each 0.1 s, since a contact that slides in MuJoCo skips at about 100 Hz.
+        It is a mean over each 0.1 s, since on MuJoCo's default contact a sliding tool skips.
         """
         size, block = np.linalg.norm(self.wanted), np.arange(len(self.time)) // SMOOTHING
         error = self.force @ (self.wanted / size if size else self.zone.rotation[:, 2]) - size

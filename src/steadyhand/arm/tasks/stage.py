@@ -41,6 +41,7 @@ class Stage:
         self._rows = np.zeros((count, self.limit + horizon, 7))  # tip, force and peak
         self._model = copy.copy(task.arm.model) if self.drawn else task.arm.model
         self._data = mujoco.MjData(task.arm.model)
+        self._varied = [name for name in draws.FIELDS if getattr(self._model, name).size]
 
     def restart(
         self, slot: int, random: np.random.Generator, options: Mapping[str, ArrayLike] | None = None
@@ -65,8 +66,8 @@ class Stage:
 
     def model_of(self, slot: int) -> mujoco.MjModel:
         """The scene as it was drawn, until the next call."""
-        drawn = {name: values[slot] for name, values in self.drawn.items()}
-        self.task.draws.apply(self.task.arm.model, drawn, self._model)
+        for name in self._varied if self.drawn else ():
+            getattr(self._model, name)[:] = self.batch.vary(name)[slot]
         return self._model
 
     def goals(self, true: bool = False) -> tuple[np.ndarray, np.ndarray]:
@@ -93,7 +94,7 @@ class Stage:
         task, end, zone = self.task, self.steps[slot], self.zones[slot]
         first = end - last if last else 0
         rows, time = self._rows[slot, first:end], CONTROL_PERIOD * np.arange(first + 1, end + 1)
-        goal = task.path.at(time) if task.path else np.tile(zone.centre, (len(time), 1))
+        goal = task.path.at(time) if task.path else zone.centre[None].repeat(len(time), 0)
         asked = task.wanted, task.path, task.requirements.force if task.requirements else 0.0
         return Trace(time, rows[:, :3], goal, rows[:, 3:6], rows[:, 6], zone, *asked)
 
@@ -129,9 +130,9 @@ class Stage:
         """Set one simulation's scene and goal. Returns its start."""
         if not self.drawn:
             return self.task.start_zone
-        model = self.model_of(slot)
-        for name in draws.FIELDS:
-            if getattr(model, name).size:
-                self.batch.vary(name)[slot] = getattr(model, name)
+        model, drawn = self._model, {name: values[slot] for name, values in self.drawn.items()}
+        self.task.draws.apply(self.task.arm.model, drawn, model)
+        for name in self._varied:
+            self.batch.vary(name)[slot] = getattr(model, name)
         self.zones[slot], start = self.task.zones(model, self._data)
         return start

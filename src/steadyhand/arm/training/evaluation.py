@@ -49,12 +49,11 @@ class ArmEvaluation(ContactFigures):
     success_interval: list[float]  # at 95%
     mean_time_s: float
     worst_time_s: float
-    cost_m_s: (
-        float  # the mean integral of minus the reward: by default, of the distance to the goal
-    )
+    cost_m_s: float  # the mean integral of minus the reward: by default, of the goal's distance
     worst_force_rms_N: float | None  # of the error from any wanted force, in means over 0.1 s
     worst_raw_force_rms_N: float | None  # the same of each physics step, with no mean taken
-    lost_contact_episodes: list[int]  # in which the tool, having touched, came away for a step
+    lost_contact_episodes: list[int]  # in which the tool, having touched, came away for 20 ms
+    skipping_episodes: list[int]  # or, where a force is wanted, for even one physics step
     failed_episodes: list[int]
     diverged_episodes: list[int]
     guarded_episodes: list[int]  # in which a guard would have stopped a running controller
@@ -127,6 +126,7 @@ def evaluate_arm(
         "worst_force_rms_N": float(results.force_rms.max()) if task.goal_force else None,
         "worst_raw_force_rms_N": float(results.raw_force_rms.max()) if task.goal_force else None,
         "lost_contact_episodes": np.flatnonzero(results.lost_contact).tolist(),
+        "skipping_episodes": np.flatnonzero(results.skipped).tolist(),
         "failed_episodes": np.flatnonzero(~results.success).tolist(),
         "diverged_episodes": np.flatnonzero(results.diverged).tolist(),
         "guarded_episodes": np.flatnonzero(results.tripped).tolist(),
