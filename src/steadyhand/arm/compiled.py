@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from steadyhand.arm.admittance import cycle as six_axes
-from steadyhand.arm.admittance.controller import BLANK_SUBGOAL, AdmittanceController
-from steadyhand.arm.admittance.cycle import Subgoal, TipState
-from steadyhand.arm.control import cycle as three_axes
+from steadyhand.arm.admittance.controller import AdmittanceController
 from steadyhand.arm.control.controller import ArmController
-from steadyhand.arm.control.task_space import ArmState
+from steadyhand.arm.control.running import RunningArm
 from steadyhand.controller.arrays import Array
 from steadyhand.controller.cycle import branch
 from steadyhand.exports.compiled import Compiled
@@ -22,44 +19,25 @@ from steadyhand.exports.program import Interface, Port, layout, trace
 BAD_SIGNAL = 3
 
 
-class CompiledArmController(Compiled, ArmController):
-    def __init__(self, controller: ArmController) -> None:
-        fields, objects = len(ArmState._fields), np.zeros(controller.settings.objects)
+class _CompiledArm(Compiled):
+    def __init__(self, controller: RunningArm) -> None:
+        def step(memory: Any, **signals: Array) -> tuple:
+            after, status, good = controller.tick(memory, *signals.values())
+            return branch(good, lambda: (after, status), lambda: (memory, BAD_SIGNAL))
 
-        def tick(memory: three_axes.Memory, *signals: Array) -> tuple:
-            arm, given = ArmState(*signals[:fields]), (*signals, objects)[fields]
-            return three_axes.tick(controller.constants, memory, arm, given)
+        inputs = [Port(name, like.shape, "") for name, like in controller.signals.items()]
+        calls, state = [trace("step", "", step, controller.blank, inputs)], layout(controller.blank)
+        interface = Interface(controller.dt, "s", state, {}, {}, lambda: calls, lambda: calls[0])
+        super().__init__(controller, interface)
 
-        like = [*controller._like, *[objects] * bool(objects.size)]
-        super().__init__(controller, _interface(controller, tick, like))
-
-    def _tick(self, arm: ArmState, objects: np.ndarray) -> tuple[int, bool]:
-        status = self._step((*arm, objects))
+    def _advance(self, signals: Sequence[np.ndarray]) -> tuple[int, bool]:
+        status = self._step(signals)
         return status, status != BAD_SIGNAL
 
 
-class CompiledAdmittanceController(Compiled, AdmittanceController):
-    def __init__(self, controller: AdmittanceController) -> None:
-        fields = len(controller.like)
-
-        def tick(memory: six_axes.Memory, *signals: Array) -> tuple:
-            arm, goal = type(controller.like)(*signals[:fields]), Subgoal(*signals[fields:])
-            return six_axes.tick(controller.parts, memory, arm, goal)
-
-        like = [*controller.like, *BLANK_SUBGOAL]
-        super().__init__(controller, _interface(controller, tick, like))
-
-    def _tick(self, arm: ArmState | TipState, subgoal: Subgoal) -> tuple[int, bool]:
-        status = self._step((*arm, *subgoal))
-        return status, status != BAD_SIGNAL
+class CompiledArmController(_CompiledArm, ArmController):
+    pass
 
 
-def _interface(controller: Any, tick: Callable[..., tuple], like: Sequence[Array]) -> Interface:
-    def step(memory: Any, **signals: Array) -> tuple:
-        after, status, good = tick(memory, *signals.values())
-        return branch(good, lambda: (after, status), lambda: (memory, BAD_SIGNAL))
-
-    inputs = [Port(f"signal_{index}", signal.shape, "") for index, signal in enumerate(like)]
-    calls = [trace("step", "", step, controller.memory, inputs)]
-    state = layout(controller.memory)
-    return Interface(controller.dt, "s", state, {}, {}, lambda: calls, lambda: calls[0])
+class CompiledAdmittanceController(_CompiledArm, AdmittanceController):
+    pass

@@ -1,17 +1,15 @@
-"""The exported interface of an arm's controller. All that it computes is `control.cycle`."""
+"""The exported interface of an arm's controller. All that it computes is its cycle."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from steadyhand.arm.control import cycle as arm_cycle
 from steadyhand.arm.control.controller import ArmController
-from steadyhand.arm.control.cycle import Memory
 from steadyhand.arm.control.guards import CAUSES
-from steadyhand.arm.control.task_space import ArmState, blank_state
+from steadyhand.arm.control.running import RunningArm
+from steadyhand.arm.control.task_space import ArmState
 from steadyhand.controller.cycle import FAULT, OK, OUTSIDE_REGION, branch, sound
 from steadyhand.controller.law import Array
 from steadyhand.exports.program import Function, Interface, Port, layout, trace
@@ -41,48 +39,68 @@ MEANINGS = ArmState(
     force="N, of the surroundings on the peg, in the base frame: minus libfranka's O_F_ext_hat_K",
     gravity="N m; zeros if the robot compensates gravity itself, as a Panda does",
 )
-_STEP = "One period of the task-space law, with the low level and the planner when they are due."
-_RESET_AT = "Begin an episode, keeping the tare. The rate limit starts from this torque."
-_TARE = "Zero the force sensor."
+OPTIONAL = "gravity", "subgoal_force"
+
+
+class Wording(NamedTuple):
+    """Of the exported calls."""
+
+    step: str
+    reset_at: str
+    tare: str  # of its force
+    signals: Mapping[str, str]
+    statuses: dict[str, tuple[int, str]]
 
 
 def arm_interface(controller: ArmController) -> Interface:
-    memory, joints = controller.memory, len(controller.gains.posture)
     frame = "the base frame" if controller.settings.base else "the scene's world frame"
-    meanings = (meaning.replace("the base frame", frame) for meaning in MEANINGS)
-    fields = zip(ArmState._fields, blank_state(joints), meanings, strict=True)
-    inputs = [Port(name, like.shape, meaning) for name, like, meaning in fields]
-    if count := controller.settings.objects:
-        meaning = "the scene's other joint positions, as in qpos; then the goal, if it is seen"
-        inputs.append(Port("objects", (count,), meaning))
-    torque = [Port("torque", (joints,), "N m")]
+    signals = {
+        key: text.replace("the base frame", frame) for key, text in MEANINGS._asdict().items()
+    }
+    signals["objects"] = (
+        "the scene's other joint positions, as in qpos; then the goal, if it is seen"
+    )
+    words = Wording(
+        "One period of the task-space law, with the low level and the planner when they are due.",
+        "Begin an episode, keeping the tare. The rate limit starts from this torque.",
+        "N, the mean reading at rest and out of contact",
+        signals,
+        STATUSES,
+    )
+    torque = Port("torque", controller.blank.torque.shape, "N m")
+    return interface_of(controller, words, {"torque": torque})
+
+
+def interface_of(controller: RunningArm, words: Wording, results: Mapping[str, Port]) -> Interface:
+    """`results` are the step's, by the fields of the memory that hold them."""
+    blank, signals = controller.blank, controller.signals.items()
+    inputs = [Port(name, like.shape, words.signals[name]) for name, like in signals]
+
+    def tick(memory: Any, **given: Array) -> tuple:
+        memory, status, _ = controller.tick(memory, *(given[name] for name in controller.signals))
+        values = (getattr(memory, key).reshape(port.shape) for key, port in results.items())
+        return memory, *values, status
+
+    def reset_at(memory: Any, **command: Array) -> tuple:
+        begun = blank._replace(running=1.0, force_offset=memory.force_offset, **command)
+        return branch(sound(*command.values()), lambda: (begun, OK), lambda: (memory, FAULT))
 
     def step(inputs: list[Port]) -> Function:
-        return trace("step", _STEP, partial(_step, controller), memory, inputs, torque)
+        return trace("step", words.step, tick, blank, inputs, list(results.values()))
 
     def calls() -> list[Function]:
-        at_rest = Port("force", (3,), "N, the mean reading at rest and out of contact")
+        last = results[controller.COMMAND]._replace(name=controller.COMMAND)
+        at_rest = Port("force", blank.force_offset.shape, words.tare)
         return [
-            trace("reset_at", _RESET_AT, partial(_reset_at, memory), memory, torque),
-            trace("tare", _TARE, tare, memory, [at_rest]),
-            step([port._replace(optional=port.name == "gravity") for port in inputs]),
+            trace("reset_at", words.reset_at, reset_at, blank, [last]),
+            trace("tare", "Zero the force sensor.", _tare, blank, [at_rest]),
+            step([port._replace(optional=port.name in OPTIONAL) for port in inputs]),
         ]
 
-    return Interface(controller.dt, "s", layout(memory), {}, STATUSES, calls, partial(step, inputs))
+    state = layout(blank)
+    return Interface(controller.dt, "s", state, {}, words.statuses, calls, partial(step, inputs))
 
 
-def _step(controller: ArmController, memory: Memory, **signals: Array) -> tuple:
-    arm = ArmState(*(signals[name] for name in ArmState._fields))
-    objects = signals.get("objects", np.zeros(0))
-    memory, status, _ = arm_cycle.tick(controller.constants, memory, arm, objects)
-    return memory, memory.torque, status
-
-
-def _reset_at(blank: Memory, memory: Memory, torque: Array) -> tuple:
-    begun = blank._replace(running=1.0, torque=torque, force_offset=memory.force_offset)
-    return branch(sound(torque), lambda: (begun, OK), lambda: (memory, FAULT))
-
-
-def tare(memory: Any, force: Array) -> tuple:
+def _tare(memory: Any, force: Array) -> tuple:
     tared = memory._replace(force_offset=force)
     return branch(sound(force), lambda: (tared, OK), lambda: (memory, FAULT))

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import logging
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike
 
 from steadyhand.arm.admittance import cycle, storage
 from steadyhand.arm.admittance.cycle import Subgoal, TipState
-from steadyhand.arm.control.controller import finite_signal, mean_reading, timed_gains
-from steadyhand.arm.control.guards import CAUSES
+from steadyhand.arm.control.running import RunningArm, timed_gains
 from steadyhand.arm.control.task_space import TASK_AXES, ArmState, blank_state
+from steadyhand.controller.arrays import Array
 from steadyhand.controller.cycle import OK
 from steadyhand.controller.faults import as_signal, require_finite
 from steadyhand.controller.storage import SavedController
@@ -22,12 +21,14 @@ from steadyhand.errors import ControllerFault, InputError
 BLANK_SUBGOAL = Subgoal(np.zeros(3), np.eye(3), np.zeros(TASK_AXES))
 
 
-class AdmittanceController:
+class AdmittanceController(RunningArm):
     """Call `step` once every `dt`, and always apply the command that it returns.
 
     `status` is that of the last step: 0, 1 if no proof covers it, or 2 once a guard has stopped
     the arm. A bad signal raises ControllerFault and changes nothing.
     """
+
+    COMMAND = "command"
 
     def __init__(self, saved: SavedController, dt: float | None, planner: bool = True) -> None:
         self.saved, (settings, core, trained) = saved, storage.unpack(saved)
@@ -43,11 +44,10 @@ class AdmittanceController:
         self.like: ArmState | TipState = blank_state(len(joints.posture), TASK_AXES)
         if settings.envelope.velocity_lag is not None:
             self.like = TipState(*(getattr(self.like, name) for name in TipState._fields))
-        self.memory, self.status = cycle.blank(self.parts), OK
-
-    @property
-    def in_region(self) -> bool:
-        return self.status == OK
+        goal = {f"subgoal_{name}": like for name, like in BLANK_SUBGOAL._asdict().items()}
+        self.signals = self.like._asdict() | goal
+        self.memory = self.blank = cycle.blank(self.parts)
+        self.status = OK
 
     @property
     def done(self) -> bool:
@@ -59,49 +59,29 @@ class AdmittanceController:
         """The tip rests short of its subgoal."""
         return bool(self.memory.progress == cycle.BLOCKED)
 
-    @property
-    def fault(self) -> str | None:
-        """Why a guard has stopped the arm. It brakes until `reset`."""
-        return CAUSES.get(int(self.memory.stop))
-
-    def reset(self, command: ArrayLike | None = None) -> None:
-        """Begin again, keeping the tare. A torque moves on from `command`, or from gravity's."""
-        memory = cycle.blank(self.parts)
-        if command is not None:
-            given = finite_signal("command", command, memory.command.shape)
-            memory = memory._replace(running=np.ones(()), command=given)
-        self.memory, self.status = memory._replace(force_offset=self.memory.force_offset), OK
-
-    def tare(self, readings: ArrayLike) -> None:
-        """Zero the sensor, from `readings` (count, 6) taken at rest and out of contact."""
-        self.memory = self.memory._replace(force_offset=mean_reading(readings, TASK_AXES))
-
     def step(self, arm: ArmState | TipState, subgoal: Subgoal) -> np.ndarray:
         """The joint torques in N m; or the tip's linear and angular velocity, if so designed.
 
         `arm.force` has six values: the force on the tool, then its moment about the tip. In a
         trained run `subgoal` is the planner's goal.
         """
-        arm, subgoal = _read(arm, self.like, ""), _read(subgoal, BLANK_SUBGOAL, "subgoal's ")
-        stopped = self.fault
-        status, good = self._tick(arm, subgoal)
-        if not good:
-            require_finite(**arm._asdict(), subgoal=np.concatenate(subgoal, axis=None))
-            for name, matrix in (("tip_rotation", arm.tip_rotation), ("subgoal", subgoal.rotation)):
-                if not cycle.is_rotation(matrix):
-                    raise ControllerFault(f"the {name} holds no rotation matrix: {matrix.tolist()}")
-            raise ControllerFault("the signals give no finite command: is the mass matrix right?")
-        self.status = status
-        if self.fault and not stopped:
-            logging.getLogger("steadyhand").error("The arm brakes until reset: %s.", self.fault)
-        return self.memory.command.copy()
+        signals = [*_read(arm, self.like, ""), *_read(subgoal, BLANK_SUBGOAL, "subgoal's ")]
+        return self._command(signals)
 
-    @np.errstate(all="ignore")
-    def _tick(self, arm: ArmState | TipState, subgoal: Subgoal) -> tuple[int, bool]:
-        memory, status, good = cycle.tick(self.parts, self.memory, arm, subgoal)
-        if good:
-            self.memory = memory
-        return int(status), bool(good)
+    def tick(self, memory: cycle.Memory, *signals: Array) -> tuple[cycle.Memory, Array, Array]:
+        return cycle.tick(self.parts, memory, *self._split(signals))
+
+    def _split(self, signals: Sequence[Array]) -> tuple[ArmState | TipState, Subgoal]:
+        count = len(self.like)
+        return type(self.like)(*signals[:count]), Subgoal(*signals[count:])
+
+    def _refuse(self, signals: Sequence[np.ndarray]) -> NoReturn:
+        arm, subgoal = self._split(signals)
+        require_finite(**arm._asdict(), subgoal=np.concatenate(subgoal, axis=None))
+        for name, matrix in (("tip_rotation", arm.tip_rotation), ("subgoal", subgoal.rotation)):
+            if not cycle.is_rotation(matrix):
+                raise ControllerFault(f"the {name} holds no rotation matrix: {matrix.tolist()}")
+        raise ControllerFault("the signals give no finite command: is the mass matrix right?")
 
     def __repr__(self) -> str:
         what = "torques" if isinstance(self.like, ArmState) else "velocities"
@@ -109,8 +89,8 @@ class AdmittanceController:
         return f"AdmittanceController {self.saved.name}: {size} {what} every {self.dt:g} s"
 
 
-def _read(given: tuple, like: Any, whose: str) -> Any:
+def _read(given: tuple, like: Any, whose: str) -> list[np.ndarray]:
     if missing := [name for name in like._fields if not hasattr(given, name)]:
         raise ControllerFault(f"step needs a {type(like).__name__}, with its {missing[0]}")
     pairs = like._asdict().items()
-    return like._make(as_signal(whose + key, getattr(given, key), v.shape) for key, v in pairs)
+    return [as_signal(whose + key, getattr(given, key), v.shape) for key, v in pairs]

@@ -13,9 +13,9 @@ from steadyhand.arm.admittance import law, planner
 from steadyhand.arm.admittance.law import POSE, Admittance
 from steadyhand.arm.admittance.storage import Parts
 from steadyhand.arm.control import guards, task_space
-from steadyhand.arm.control.task_space import TASK_AXES, ArmState, Scratch
+from steadyhand.arm.control.task_space import TASK_AXES, ArmState
 from steadyhand.controller.arrays import Array
-from steadyhand.controller.cycle import FAULT, OK, OUTSIDE_REGION, branch, sound
+from steadyhand.controller.cycle import FAULT, branch, sound
 
 MOVING, DONE, BLOCKED = 0, 1, 2  # progress
 AT_REST = 0.02  # of the speed allowed
@@ -78,16 +78,11 @@ def tick(
         lambda: _control(parts, memory, arm, goal),
     )
     if isinstance(arm, ArmState):
-        limit = np.array(parts.settings.joints.torque_limit)
-        last = branch(memory.running > 0, lambda: memory.command, lambda: arm.gravity)
-        torque = np.minimum(np.maximum(last, -limit), limit)
-        outside = outside + task_space.limit_torque(
-            np, parts.settings.joints, after.command, torque
-        )
-        after = after._replace(command=torque)
+        last = memory.running, memory.command, arm.gravity
+        torque, changed = guards.limited(parts.settings.joints, *last, after.command)
+        after, outside = after._replace(command=torque), outside + changed
     after = after._replace(running=0 * memory.running + 1, stop=stop)
-    status = branch(outside > 0, lambda: OUTSIDE_REGION, lambda: OK)
-    status = branch(stop > 0, lambda: FAULT, lambda: status)
+    status = guards.status(stop, outside)
     good = sound(*signals, after.command, *after.law) & is_rotation(goal.rotation)
     good = good & is_rotation(arm.tip_rotation)
     # A velocity that is held would carry the arm on.
@@ -138,8 +133,7 @@ def _control(
     law.admit(np, gains, tip, arm.force, goal.force, own)
     velocity, command, outside = own.reference, own.reference / _lengths(gains), 0.0
     if isinstance(arm, ArmState):
-        shapes = (part.shape for part in task_space.scratch(len(settings.joints.posture)))
-        work = Scratch(*(np.zeros_like(arm.mass, shape=shape) for shape in shapes))
+        work = task_space.scratch_like(arm.mass)
         outside = law.wanted_torque(np, gains, parts.core, settings.joints, arm, own, work)
         outside = outside + _inertia_is_outside(gains, settings.envelope.inertia, work.system)
         velocity, command = (arm.jacobian @ arm.joint_velocity) * _lengths(gains), work.wanted

@@ -13,8 +13,8 @@ from steadyhand.arm.control import guards
 from steadyhand.arm.control import levels as arm_levels
 from steadyhand.arm.control.frames import Pose
 from steadyhand.arm.control.levels import CONTROL_PERIOD, Levels, Motion
-from steadyhand.arm.control.task_space import ArmGains, ArmState, limit_torque
-from steadyhand.controller.cycle import FAULT, OK, OUTSIDE_REGION, blank_state, branch, sound
+from steadyhand.arm.control.task_space import ArmGains, ArmState
+from steadyhand.controller.cycle import FAULT, blank_state, branch, sound
 from steadyhand.controller.law import Array, State
 
 
@@ -58,9 +58,6 @@ def tick(
     """
     signals = [signal.reshape(-1) for signal in (*arm, objects)]
     arm = fixed.base.apply(arm._replace(force=arm.force - memory.force_offset))
-    limit = np.array(fixed.gains.torque_limit)
-    last = branch(memory.running > 0, lambda: memory.torque, lambda: arm.gravity)
-    torque = np.minimum(np.maximum(last, -limit), limit)
     stop = branch(
         memory.stop > 0, lambda: memory.stop, lambda: guards.breach(fixed.guards, fixed.gains, arm)
     )
@@ -69,10 +66,11 @@ def tick(
         lambda: (memory, guards.brake(fixed.gains, arm), 0.0),
         lambda: _control(fixed.gains, fixed.levels, memory, arm, objects),
     )
-    changed = singular + limit_torque(np, fixed.gains, wanted, torque)
+    torque, changed = guards.limited(
+        fixed.gains, memory.running, memory.torque, arm.gravity, wanted
+    )
     after = after._replace(running=0 * memory.running + 1, torque=torque, stop=stop)
-    status = branch(changed > 0, lambda: OUTSIDE_REGION, lambda: OK)
-    status = branch(stop > 0, lambda: FAULT, lambda: status)
+    status = guards.status(stop, singular + changed)
     results = after.torque, after.subgoal, after.correction, after.low_level.linear.reshape(-1)
     good = sound(*signals, *results)
     return *branch(good, lambda: (after, status), lambda: (memory, FAULT)), good

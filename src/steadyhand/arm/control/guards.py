@@ -1,4 +1,4 @@
-"""The limits beyond which a running arm stops, and how it stops. For NumPy and the exports."""
+"""The limits beyond which a running arm stops, how it stops, and the limits on its torque."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steadyhand.arm.control.task_space import ArmGains, ArmState
+from steadyhand.arm.control.task_space import ArmGains, ArmState, limit_torque
+from steadyhand.controller.cycle import FAULT, OK, OUTSIDE_REGION, branch
 from steadyhand.controller.law import Array
 
 FORCE_LIMIT = 15.0  # N
@@ -75,3 +76,18 @@ def brake(gains: ArmGains, arm: ArmState) -> Array:
     It has no spring, so it pushes on nothing. It uses no signal of the tip, which may be the fault.
     """
     return arm.gravity + arm.coriolis - gains.bandwidth * (arm.mass @ arm.joint_velocity)
+
+
+def limited(
+    gains: ArmGains, running: Array, last: Array, gravity: Array, wanted: Array
+) -> tuple[Array, Array]:
+    """The torque, on its way from `last` or at first from `gravity`; and 0 if it is `wanted`."""
+    limit, start = np.array(gains.torque_limit), branch(running > 0, lambda: last, lambda: gravity)
+    torque = np.minimum(np.maximum(start, -limit), limit)
+    return torque, limit_torque(np, gains, wanted, torque)
+
+
+def status(stop: Array, outside: Array) -> Array:
+    """Of a step, from a guard's cause and from whether anything left the proof."""
+    unstopped = branch(outside > 0, lambda: OUTSIDE_REGION, lambda: OK)
+    return branch(stop > 0, lambda: FAULT, lambda: unstopped)

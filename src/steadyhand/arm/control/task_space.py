@@ -86,6 +86,11 @@ def scratch(joints: int) -> Scratch:
     return Scratch(np.zeros((size, size)), np.zeros(TASK_AXES), np.zeros(joints), np.zeros(joints))
 
 
+def scratch_like(mass: Array) -> Scratch:
+    """Of numbers, or in an export of symbols."""
+    return Scratch(*(np.zeros_like(mass, shape=part.shape) for part in scratch(len(mass))))
+
+
 def felt_force(xp: Namespace, gains: ArmGains, force: Array) -> Array:
     """One axis of the tared force, less the deadband."""
     return force - xp.minimum(xp.maximum(force, -gains.deadband), gains.deadband)

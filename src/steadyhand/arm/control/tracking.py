@@ -13,7 +13,7 @@ import numpy as np
 
 from steadyhand.arm.control import task_space
 from steadyhand.arm.control.levels import Levels, LowLevel, Motion, Sensed, network
-from steadyhand.arm.control.task_space import ArmGains, ArmState, Scratch
+from steadyhand.arm.control.task_space import ArmGains, ArmState
 from steadyhand.controller import law as control
 from steadyhand.controller.arrays import Array
 from steadyhand.controller.law import Signals, State
@@ -57,8 +57,7 @@ class TipTracking(NamedTuple):
     def torque(
         self, gains: ArmGains, arm: ArmState, subgoal: Array, command: Array
     ) -> tuple[Array, Array]:
-        shapes = (part.shape for part in task_space.scratch(len(gains.posture)))
-        work = Scratch(*(np.zeros_like(arm.mass, shape=shape) for shape in shapes))
+        work = task_space.scratch_like(arm.mass)
         singular = task_space.wanted_torque(np, gains, arm, subgoal, command, work)
         return work.wanted, singular
 

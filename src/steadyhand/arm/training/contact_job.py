@@ -10,21 +10,16 @@ import numpy as np
 from jax.tree_util import Partial
 
 from steadyhand.arm.admittance.planner import Planner, plan
-from steadyhand.arm.admittance.rollout import HORIZON, ContactRollout, SixAxis
+from steadyhand.arm.admittance.rollout import ContactRollout, SixAxis
 from steadyhand.arm.control.task_space import TASK_AXES
 from steadyhand.arm.robot.kernels import NET
-from steadyhand.arm.tasks.episodes import Stream, episode_random
 from steadyhand.arm.tasks.tally import Tally
 from steadyhand.arm.tasks.task import ArmTask
 from steadyhand.arm.training.config import ArmConfig
 from steadyhand.arm.training.critic_view import actor, critic_inputs, turned
+from steadyhand.arm.training.episodic import EpisodicJob
 from steadyhand.arm.training.imitation import HybridGains, hybrid, imitate
-from steadyhand.arm.training.validation import (
-    VALIDATION_EPISODES,
-    Checkpoint,
-    training_figures,
-    validate,
-)
+from steadyhand.arm.training.validation import VALIDATION_EPISODES, Checkpoint, validate
 from steadyhand.learning.environment import Transition, action_space
 from steadyhand.learning.networks import init_layers
 from steadyhand.learning.optimiser import init_moments
@@ -56,25 +51,20 @@ PRESSING_NOISE = 0.3  # the share of the noise that is then kept along a wanted 
 
 
 class Progress(NamedTuple):
-    """NumPy arrays, changed in place."""
-
-    subgoals: np.ndarray  # set so far in each simulation
-    episodes: np.ndarray  # begun
+    subgoals: np.ndarray
+    episodes: np.ndarray
     successes: np.ndarray
     noise: np.ndarray
     tally: Tally
     net_force: np.ndarray  # the most so far; opposing contacts cancel in it
 
 
-class ContactJob:
+class ContactJob(EpisodicJob):
     def __init__(self, task: ArmTask, config: ArmConfig, blank: SixAxis) -> None:
-        self.task, self._config, self._blank = task, config, blank
-        self._rollout = ContactRollout(task, blank, ENVS)
+        self._blank, noise = blank, np.zeros((ENVS, TASK_AXES))
         counters = np.array(0), np.array(0), np.array(0)
-        noise = np.zeros((ENVS, TASK_AXES))
-        self._progress = Progress(*counters, noise, Tally.empty(ENVS), np.zeros(()))
-        for slot in range(ENVS):
-            self._restart(slot)
+        progress = Progress(*counters, noise, Tally.empty(ENVS), np.zeros(()))
+        super().__init__(task, config, ContactRollout(task, blank, ENVS), progress)
         key, inputs = jax.random.PRNGKey(config.seed), self._rollout.history.shape[1]
         self._key, self._lessons = key, LESSONS if task.path else 0
         settings = dataclasses.replace(CONFIG, critic_warmup=self._lessons * UPDATES)
@@ -86,41 +76,14 @@ class ContactJob:
         axis = task.goal_zone.rotation[:, 2] @ self._rollout.base
         self._relabel = Partial(turned, axis) if task.symmetric else None
 
-    def start(self) -> tuple[Any, Checkpoint]:
-        return self._state(), Checkpoint(np.array([-1.0, 0.0]), in_float64(self._learner.actor))
-
-    def advance(self, state: Any, chunk: int) -> tuple[Any, Checkpoint, Row]:
-        self._learner, self._moments, snapshot, self._progress = state
-        self._rollout.restore(snapshot)
-        until = self._config.next_validation(self.steps)
-        while self.steps < until:
-            self.iterate()
-        weights = in_float64(self._learner.actor)
-        scored = self.task, self.levels(weights), weights, self._config
-        checkpoint, row = validate(*scored, costed=VALIDATION_EPISODES)
-        row["done"] = row["done"] and self.steps >= LEAST_STEPS
-        _, episodes, successes, _, tally, net_force = self._progress
-        figures = training_figures(int(episodes) - ENVS, int(successes), tally)
-        figures["peak_net_force_N"] = float(net_force)
-        return self._state(), checkpoint, {"steps": self.steps, **row, **figures}
-
-    @property
-    def steps(self) -> int:
-        return int(self._progress.subgoals) * ENVS * HORIZON
-
     def levels(self, weights: Any) -> SixAxis:
         return self._blank._replace(planner=Planner(weights, self._blank.planner.view))
 
     def iterate(self) -> None:
-        """One subgoal in each simulation, while JAX learns from all that came before it."""
-        rollout, progress = self._rollout, self._progress
-        random = episode_random(self._config.seed, Stream.NOISE, int(progress.subgoals))
+        rollout, progress, random = self._rollout, self._progress, self._noise()
         fresh = random.normal(0, NOISE * (1 - NOISE_MEMORY**2) ** 0.5, progress.noise.shape)
         progress.noise[:] = NOISE_MEMORY * progress.noise + fresh
-        before, planner = (
-            critic_inputs(rollout),
-            self.levels(in_float64(self._learner.actor)).planner,
-        )
+        before, planner = critic_inputs(rollout), self.levels(self._weights()).planner
         action, noise = plan(planner, rollout.history), progress.noise
         lesson = hybrid(rollout, HybridGains()) if self.task.path else ()
         if progress.subgoals < self._lessons:
@@ -140,12 +103,8 @@ class ContactJob:
         after = critic_inputs(rollout)
         step = Transition(before, action, REWARD_SCALE * score.reward, after, discount, lesson)
         self._learner = self._td3.add(self._learner, step, ~score.diverged)
-        progress.tally.add(peaks)
         progress.net_force[...] = np.fmax(progress.net_force, peaks[..., NET].max())
-        progress.subgoals[...] += 1
-        progress.successes[...] += score.success.sum()
-        for slot in np.flatnonzero(score.ended):
-            self._restart(int(slot))
+        self._count(score, peaks)
 
     def _imitate(self) -> None:
         if period := int(self._progress.subgoals):  # or there is nothing to learn from yet
@@ -155,11 +114,17 @@ class ContactJob:
             )
             self._learner = learner._replace(actor=layers)
 
-    def _restart(self, slot: int) -> None:
-        episodes, seed = self._progress.episodes, self._config.seed
-        self._rollout.restart(slot, episode_random(seed, Stream.TRAINING, int(episodes)))
-        episodes[...] += 1
+    def _weights(self) -> Any:
+        return in_float64(self._learner.actor)
 
-    def _state(self) -> Any:
-        """The arrays are the job's own, and `advance` changes them."""
-        return self._learner, self._moments, self._rollout.snapshot(), self._progress
+    def _learners(self) -> tuple:
+        return self._learner, self._moments
+
+    def _restore(self, learners: list[Any]) -> None:
+        self._learner, self._moments = learners
+
+    def _validate(self, weights: Any) -> tuple[Checkpoint, Row, Row]:
+        scored = self.task, self.levels(weights), weights, self._config
+        checkpoint, row = validate(*scored, costed=VALIDATION_EPISODES)
+        row["done"] = row["done"] and self.steps >= LEAST_STEPS
+        return checkpoint, row, {"peak_net_force_N": float(self._progress.net_force)}

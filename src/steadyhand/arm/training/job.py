@@ -9,16 +9,16 @@ import numpy as np
 
 from steadyhand.arm.control.levels import Levels
 from steadyhand.arm.robot.settings import CONTROL_PERIOD
-from steadyhand.arm.tasks.episodes import Stream, episode_random
 from steadyhand.arm.tasks.levels import blank_levels
 from steadyhand.arm.tasks.rollout import Rollout, Segment
 from steadyhand.arm.tasks.tally import Tally
 from steadyhand.arm.tasks.task import ArmTask
 from steadyhand.arm.training.config import ArmConfig
+from steadyhand.arm.training.episodic import EpisodicJob
 from steadyhand.arm.training.exploration import CELLS, Extras, Tracked, cell_of
 from steadyhand.arm.training.methods import Method
 from steadyhand.arm.training.planners import Experience
-from steadyhand.arm.training.validation import Checkpoint, training_figures, validate
+from steadyhand.arm.training.validation import Checkpoint, validate
 from steadyhand.learning.environment import Transition
 from steadyhand.runs.folder import Row
 
@@ -29,63 +29,36 @@ CELL_SIZE = 0.7  # in the planner's inputs
 
 
 class Progress(NamedTuple):
-    """NumPy arrays, changed in place."""
-
-    subgoals: np.ndarray  # set so far in each simulation
-    episodes: np.ndarray  # begun
+    subgoals: np.ndarray
+    episodes: np.ndarray
     successes: np.ndarray
     visits: np.ndarray
     tally: Tally
 
 
-class ArmJob:
+class ArmJob(EpisodicJob):
     def __init__(self, task: ArmTask, config: ArmConfig, method: Method) -> None:
-        self.task, self.seed, self._config, self._method = task, config.seed, config, method
-        blank = blank_levels(task, method.low_level, self.seed)
+        self._method, seed = method, config.seed
+        blank = blank_levels(task, method.low_level, seed)
         self._blank = method.rescale(blank, task, config) if method.rescale else blank
-        self._rollout = Rollout(task, self._blank, ENVS)
         counters = np.array(0), np.array(0), np.array(0)
-        self._progress = Progress(*counters, np.zeros(CELLS, np.float32), Tally.empty(ENVS))
-        for slot in range(ENVS):
-            self._restart(slot)
-        keys = jax.random.split(jax.random.PRNGKey(self.seed))
+        progress = Progress(*counters, np.zeros(CELLS, np.float32), Tally.empty(ENVS))
+        super().__init__(task, config, Rollout(task, self._blank, ENVS), progress)
+        keys = jax.random.split(jax.random.PRNGKey(seed))
         segment, learner = self._rollout.blank_segment(), method.tracker
-        self._tracker = learner(self._blank, segment, keys[0], self.seed) if learner else None
+        self._tracker = learner(self._blank, segment, keys[0], seed) if learner else None
         inputs = self._rollout.observe()
         action = np.zeros((ENVS, self._rollout.action_size))
         example = jax.tree.map(lambda rows: rows[0], self._transition(inputs, action, segment))
         self._planner: Any = method.planner(self._blank, example, ENVS, keys[1])
-
-    def start(self) -> tuple[Any, Checkpoint]:
-        return self._state(), Checkpoint(np.array([-1.0, 0.0]), self._weights())
-
-    def advance(self, state: Any, chunk: int) -> tuple[Any, Checkpoint, Row]:
-        self._planner.state, low, snapshot, self._progress = state
-        if self._tracker:
-            self._tracker.state = low
-        self._rollout.restore(snapshot)
-        until = self._config.next_validation(self.steps)
-        while self.steps < until:
-            self.iterate()
-        weights, (_, episodes, successes, visits, tally) = self._weights(), self._progress
-        checkpoint, row = validate(self.task, self.levels(weights), weights, self._config)
-        row |= training_figures(int(episodes) - ENVS, int(successes), tally)
-        row |= {"cells_visited": int(np.count_nonzero(visits))}
-        return self._state(), checkpoint, {"steps": self.steps, **row}
-
-    @property
-    def steps(self) -> int:
-        return int(self._progress.subgoals) * ENVS * self._blank.horizon
 
     def levels(self, weights: Any) -> Levels:
         levels = self._blank._replace(planner=weights[0])
         return self._tracker.install(levels, weights[1]) if self._tracker else levels
 
     def iterate(self) -> None:
-        """One subgoal in each simulation, while JAX learns from all that came before it."""
         rollout, planner, tracker = self._rollout, self._planner, self._tracker
-        progress = self._progress
-        random = episode_random(self.seed, Stream.NOISE, int(progress.subgoals))
+        progress, random = self._progress, self._noise()
         rollout.levels, inputs = self.levels(self._weights()), rollout.observe()
         action = planner.act(rollout.levels, inputs, random)
         planner.learn(rollout.levels, progress.visits, self._method.relabel)
@@ -100,11 +73,7 @@ class ArmJob:
         planner.remember(experience, progress.visits)
         if tracker:
             tracker.remember(segment)
-        progress.tally.add(segment.peaks)
-        progress.subgoals[...] += 1
-        progress.successes[...] += segment.score.success.sum()
-        for slot in np.flatnonzero(segment.score.ended):
-            self._restart(int(slot))
+        self._count(segment.score, segment.peaks)
 
     def _transition(self, inputs: np.ndarray, action: np.ndarray, segment: Segment) -> Transition:
         after, seconds = self._rollout.observe(), self._blank.horizon * CONTROL_PERIOD
@@ -120,15 +89,17 @@ class ArmJob:
         reward = REWARD_SCALE * seconds * segment.score.reward
         return Transition(inputs, action, reward, after, discount, extras)
 
-    def _restart(self, slot: int) -> None:
-        episodes = self._progress.episodes
-        self._rollout.restart(slot, episode_random(self.seed, Stream.TRAINING, int(episodes)))
-        episodes[...] += 1
-
     def _weights(self) -> Any:
         return self._planner.layers, self._tracker.weights if self._tracker else ()
 
-    def _state(self) -> Any:
-        """The arrays are the job's own, and `advance` changes them."""
-        low = self._tracker.state if self._tracker else ()
-        return self._planner.state, low, self._rollout.snapshot(), self._progress
+    def _learners(self) -> tuple:
+        return self._planner.state, self._tracker.state if self._tracker else ()
+
+    def _restore(self, learners: list[Any]) -> None:
+        self._planner.state, low = learners
+        if self._tracker:
+            self._tracker.state = low
+
+    def _validate(self, weights: Any) -> tuple[Checkpoint, Row, Row]:
+        own: Row = {"cells_visited": int(np.count_nonzero(self._progress.visits))}
+        return *validate(self.task, self.levels(weights), weights, self._config), own

@@ -22,6 +22,7 @@ from steadyhand.arm.tasks.task import ArmTask, arm_task
 from steadyhand.arm.training import report
 from steadyhand.arm.training.config import SETTINGS, ArmConfig, arm_config
 from steadyhand.arm.training.contact_job import ContactJob
+from steadyhand.arm.training.episodic import EpisodicJob
 from steadyhand.arm.training.evaluation import SIX_AXIS_METHOD, ArmEvaluation, evaluate_arm, restore
 from steadyhand.arm.training.job import ArmJob
 from steadyhand.arm.training.methods import METHODS, Method, method_named
@@ -59,7 +60,7 @@ def train_arm(
     config = dataclasses.replace(config, algorithm=method.name)
     with RunFolder.open(out, dataclasses.asdict(config), resume) as folder:
 
-        def learn(job: ArmJob | ContactJob) -> Any:
+        def learn(job: EpisodicJob) -> Any:
             return keep_best(job, folder, config.budget, progress, SAVE_EVERY)[1].weights
 
         if scene.requirements:

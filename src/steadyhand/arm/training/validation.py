@@ -1,4 +1,4 @@
-"""Scoring a checkpoint on held-out episodes, and the figures of training so far."""
+"""Scoring a checkpoint on held-out episodes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steadyhand.arm.tasks.episodes import AnyLevels, Stream, run_episodes
-from steadyhand.arm.tasks.tally import FORCE_BINS, Tally
 from steadyhand.arm.tasks.task import ArmTask
 from steadyhand.arm.training.config import ArmConfig
 from steadyhand.runs.folder import Row
@@ -42,9 +41,3 @@ def validate(
         "cost": cost,
         "done": bool(config.stop_early) and success.sum() == VALIDATION_EPISODES,
     }
-
-
-def training_figures(episodes: int, successes: int, tally: Tally) -> Row:
-    """Noise and exploration included."""
-    counts = dict(zip(FORCE_BINS, tally.histogram.sum(axis=0), strict=True))
-    return {"episodes": episodes, "successes": successes, **tally.summary(), **counts}
