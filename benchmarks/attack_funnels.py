@@ -5,6 +5,7 @@
 A seed that the file already holds is skipped. The plant is stepped from its own equations, with
 nothing of the checker's model. The negative control is the same law with a shield that allows
 nothing for its prediction's error. The search is hurried, since only the proof is under test.
+The seeds take turns at the ways to bound the model: plain, sectors, and a shell where X is small.
 """
 
 import argparse
@@ -20,7 +21,9 @@ import numpy as np
 from attack import at_most
 
 import steadyhand
+from steadyhand.certificate.funnels import shell
 from steadyhand.certificate.funnels.checker import verify_chain
+from steadyhand.certificate.funnels.local import Layout
 from steadyhand.controller import law as control
 from steadyhand.design.funnels.chain import chain_for
 from steadyhand.plants.plant import Plant
@@ -236,19 +239,28 @@ def attack(case, law, radii, quiet_steps=MOST_QUIET_STEPS):
     return {"level": float(worst), "broken": sorted(broken), "steps": k + 1, "retried": retried}
 
 
+def bound_for(seed, plant):
+    """The largest shell takes ten times as long to find, so it comes up less often."""
+    fits = Layout.of(plant).d <= max(shell.CUTS) - bool(seed % 4)
+    return (None, "sectors", "shell" if fits else "sectors")[seed % 3]
+
+
 def result_of(seed, patience):
     case, began = case_of(seed), time.process_time()
     result = {"seed": seed, "features": case.features}
     try:
         with at_most(patience):
-            law, proof, cores = chain_for(case.plant, hurry=True)
+            law, proof, cores = chain_for(case.plant, True, bound_for(seed, case.plant))
     except (steadyhand.NotCertified, TimeoutError) as refusal:
         return result | {"refused": str(refusal), "seconds": time.process_time() - began}
     result |= {"seconds": time.process_time() - began, "funnels": len(cores)}
     result["features"] += ["leads"] * bool(cores[0].leads)
+    result["features"] += ["sectors"] * proof.sectors + ["shell"] * (proof.inner is not None)
     radii, tables = verify_chain(case.plant, law, proof).region.start, law.chain.funnels
     careless = law._replace(
-        chain=law.chain._replace(funnels=tables._replace(error=0 * tables.error))
+        chain=law.chain._replace(
+            funnels=tables._replace(effort=0 * tables.effort, room=0 * tables.room + 1)
+        )
     )
     return (
         result | attack(case, law, radii) | {"control": attack(case, careless, radii, 0)["broken"]}

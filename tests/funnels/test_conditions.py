@@ -12,6 +12,7 @@ from steadyhand.certificate.funnels.backup import Backup
 from steadyhand.certificate.funnels.conformance import require_conformance
 from steadyhand.controller import funnels
 from steadyhand.controller.storage import pack, unpack
+from steadyhand.design.funnels.chain import chain_for
 from steadyhand.design.funnels.design import chain_design
 from steadyhand.errors import InputError
 from steadyhand.plants.formula_plant import formula_plant
@@ -57,7 +58,7 @@ TABLES = [
     ("coverage", {"high": moved(-1e-3)}),
     ("coverage", {"low": moved(1e-3)}),
     ("coverage", {"low": moved(-1e-3)}),
-    ("shapes: the funnels", {"error": lambda table: table[:1]}),
+    ("shapes: the funnels", {"room": lambda table: table[:1]}),
     ("tables: one holds", {"nearest": scaled(np.nan)}),
     ("tables: one holds", {"patience": lambda time: time * np.inf}),
     ("sensor", {"sensor": lambda c: c * 1.001}),
@@ -72,19 +73,22 @@ TABLES = [
     ("backup: its command can reach a limit", {"command_max": moved(-2.5)}),
     ("backup: its command can reach a limit", {"command_min": moved(1)}),
     ("forgets the observer's error", {"margin": scaled(0.99)}),
-    ("prediction can be further out", {"error": scaled(0.99)}),
+    ("prediction can be further out", {"room": moved(1e-4)}),
+    ("prediction can be further out", {"effort": scaled(0)}),
     ("prediction can be further out", {"following": moved(1e-5, 0)}),
     ("prediction can be further out", {"model": scaled(1.0001)}),
     ("prediction can be further out", {"command_max": moved(1)}),
-    ("underrates an error", {"sizes": scaled(0.99)}),
     ("starts: ", {"margin": moved(0.5)}),
     ("stride has no length", {"stride": np.zeros_like}),
     ("stride has no length", {"weights": np.negative}),
     ("times are not positive", {"retry": np.zeros_like}),
     ("times are not positive", {"patience": np.negative}),
-    ("overlooks a cell", {"nearby": last(lambda cells: 0 * cells + cells.max())}),
-    ("unknown cell", {"nearby": lambda cells: np.vstack([cells, cells[:1] * 0 - 1])}),
-    ("unknown cell", {"nearby": lambda cells: np.vstack([cells, cells[:1] * 0 + 0.5])}),
+    (
+        "overlooks a cell",
+        {"nearby": last(lambda cells: 0 * cells + cells.max()), "room": scaled(0)},
+    ),
+    ("unknown cell", {"nearby": last(lambda cells: 0 * cells - 1)}),
+    ("unknown cell", {"nearby": last(lambda cells: 0 * cells + 0.5)}),
     ("stall short", {"stride": lambda stride: stride + 1}),
     ("core: its command can reach a limit", {"command_window": moved(3)}),
     ("calm step can leave", {"window": moved(1)}),
@@ -205,6 +209,18 @@ def test_the_past_commands_and_the_rate_limit_are_checked(limited):
             verify(case.plant, wrong, design.proof)
 
 
+def test_a_shell_must_fit_and_lead_inward(pendulum):
+    law, proof, _ = chain_for(pendulum, True, "shell")
+    for inner in (proof.inner[1:], -proof.inner, 0 * proof.inner + 1.01, np.nan * proof.inner):
+        with refused("shells do not fit"):
+            checker.verify_chain(pendulum, law, replace(proof, inner=inner))
+    with refused("the backup can leave"):
+        checker.verify_chain(pendulum, law, replace(proof, backup_decay=proof.backup_decay**9))
+    with refused("may not lead inward"):  # the same inner copy, in a wider funnel
+        wider = tampered(law, metric=lambda metric: metric / 10)
+        checker.verify_chain(pendulum, wider, replace(proof, inner=proof.inner / 10))
+
+
 @pytest.mark.parametrize(
     ("message", "factors"),
     [("backup: it may not come", (2, 1)), ("observer: it may not come", (1, 1e9))],
@@ -259,11 +275,17 @@ def test_code_that_breaks_a_rule_is_refused(design, pendulum, monkeypatch, messa
 
 
 @pytest.mark.parametrize(
-    ("message", "name"), [("the governor", "_govern"), ("the shield", "shield")]
+    ("message", "name", "changes"),
+    [
+        ("the governor", "_govern", {"margin": lambda margin: margin - 0.2}),
+        ("the shield", "shield", {"room": np.ones_like}),
+        ("the shield", "shield", {"effort": np.zeros_like}),
+    ],
 )
-def test_code_that_forgets_a_margin_is_refused(design, pendulum, monkeypatch, message, name):
-    careless = tampered(design.law, margin=lambda x: x - 0.2, error=np.zeros_like).chain
-    sound = getattr(funnels, name)
+def test_code_that_forgets_a_margin_is_refused(
+    design, pendulum, monkeypatch, message, name, changes
+):
+    careless, sound = tampered(design.law, **changes).chain, getattr(funnels, name)
     monkeypatch.setattr(funnels, name, lambda xp, _, *given: sound(xp, careless, *given))
     with refused(f"code that runs.*{message}"):
         verify(pendulum, design.law, design.proof)
@@ -280,4 +302,6 @@ def test_an_attack_fills_the_funnels_and_breaks_only_a_careless_shield(limited):
     starts = verify(case.plant, design.law, design.proof).region.start
     found = attack(case, design.law, starts)
     assert found["broken"] == [] and found["level"] > 0.99
-    assert attack(case, tampered(design.law, error=np.zeros_like), starts, 0)["broken"]
+    assert attack(case, tampered(design.law, room=np.ones_like, effort=np.zeros_like), starts, 0)[
+        "broken"
+    ]

@@ -1,127 +1,26 @@
 """The checker's bounds hold the true sampled model, and are not far from it."""
 
-from functools import cache
-
 import numpy as np
 import pytest
+from funnels.true_model import (
+    CASES,
+    FORCES,
+    PARTS,
+    around,
+    delayed,
+    drawn,
+    every_case,
+    path,
+    plant_of,
+    plant_with,
+    second_order,
+    spread_of,
+    use_of,
+)
 
-from steadyhand.certificate.funnels.backup import Backup
 from steadyhand.certificate.funnels.expansion import Spread
-from steadyhand.certificate.funnels.local import Layout, remainder, sampled, tangent, variation
-from steadyhand.plants.formula_plant import formula_plant
+from steadyhand.certificate.funnels.local import remainder, sampled, tangent, variation
 from steadyhand.plants.graph import OPERATIONS
-from steadyhand.plants.plant import ranges
-
-DT, PARTS, SAMPLES = 0.1, 8, 1500
-FORCES = {  # each is zero at x = v = u = 0
-    "mul": "x * v - k * u * x",
-    "div": "(x + u) / (1.5 + x - v)",
-    "square": "x**2 - (x + v)**2 / 2",
-    "exp": "exp(x) - 1",
-    "log": "log(1 + x)",
-    "sqrt": "sqrt(1 + x) - 1",
-    "sin": "sin(x)",
-    "cos": "cos(x) - 1",
-    "tanh": "tanh(x)",
-    "atan": "atan(x)",
-    "abs": "abs(x)",
-    "min": "min(x, 0.1 + v)",
-    "max": "max(x, v - 0.1)",
-    "nested": "-sin(x * exp(v)) / (2 + k * cos(x + u))",
-}
-DELAYS = {
-    "whole": {"delay": 2 * DT},
-    "half": {"delay": DT / 2},
-    "uncertain": {"delay_min": DT / 4, "delay_max": 1.5 * DT},
-    "jitter": {"delay": DT, "jitter": DT},
-}
-
-
-@cache
-def plant_of(force, discrete=False, delay=None):
-    """A mass on a spring whose force is `force`."""
-    return plant_with({"x": "v", "v": f"{force} - v / 2 + k * u"}, discrete, delay)
-
-
-def plant_with(rates, discrete=False, delay=None):
-    if discrete:
-        model = {"next": {name: f"{name} + {DT} * ({rate})" for name, rate in rates.items()}}
-    else:
-        model = {"rates": rates}
-    keys = {"inputs": ["u"], "x_point": [0, 0], "u_point": [0], "parameters": {"k": [0.95, 1.05]}}
-    keys |= {"dt": DT, "tracked": ["x"], "reference_min": -0.1, "reference_max": 0.1}
-    return formula_plant(model | keys | {"load": 0.02, "noise": 0} | DELAYS.get(delay, {}))
-
-
-def path(plant, rest, z, ages):
-    """X through one period, less the rest. `ages` says which command acts in each part of it."""
-    at, k = Layout.of(plant), z[:, Layout.of(plant).d + 2] + ranges(plant.factors).centre
-    commands = z[:, [at.d, *range(at.n, at.d)]]
-
-    def f(x, age):
-        u = rest[2] + commands[np.arange(len(z)), age] + z[:, at.d + 1]
-        return np.transpose(plant.model.graph.evaluate(np, [*x.T, u, k])[:2])
-
-    states, h = [rest[:2] + z[:, :2]], DT / PARTS
-    for age in ages[:1] if plant.discrete else ages:
-        x, slopes = states[-1], [f(states[-1], age)]
-        for share in (0.5, 0.5, 1):
-            slopes.append(f(x + share * h * slopes[-1], age))
-        mean = np.tensordot([1, 2, 2, 1], slopes, 1) / 6
-        states.append(slopes[0] if plant.discrete else x + h * mean)
-    past = commands[:, : at.d - at.n]
-    return np.array([np.hstack([x - rest[:2], past]) for x in states])
-
-
-def drawn(spread, rng):
-    """Points of one cell's spread. Most are on its edge."""
-    ball, box = (part[0] for part in spread)
-    e = rng.normal(size=(SAMPLES, ball.shape[1]))
-    e *= rng.uniform(0, 3, (SAMPLES, 1)).clip(max=1) / np.linalg.norm(e, axis=1, keepdims=True)
-    return e @ ball.T + rng.uniform(-4, 4, (SAMPLES, box.shape[1])).clip(-1, 1) @ box.T
-
-
-def delayed(plant, z, rng):
-    """The ages that act, with an older command first; and z with the shares that they make."""
-    (least, most), *_ = Layout.of(plant).ages
-    ages = np.sort(rng.integers(least, most + 1, (2, SAMPLES)), axis=0)
-    switch = 0 if plant.whole_delays else rng.integers(PARTS, size=SAMPLES)
-    ages = np.where(np.arange(PARTS)[:, None] < switch, ages[1], ages[0])
-    shares = (ages[..., None] > np.arange(least, most)).mean(axis=0) - 0.5
-    return ages, np.hstack([z[:, : z.shape[1] - most + least], shares])
-
-
-def second_order(local, z):
-    return np.einsum("sj,jdz,sz->sd", z @ local.factors.T, local.bends[0], z)
-
-
-def use_of(errors, columns):
-    """The most that the errors take of the columns' sum, in any direction of (x, v)."""
-    angles = np.linspace(0, np.pi, 24, endpoint=False)
-    directions = np.column_stack([np.cos(angles), np.sin(angles)])
-    bounds = abs(directions @ columns[..., :2, :]).sum(axis=-1)
-    return (abs(errors[:, :2] @ directions.T) / (bounds + 1e-10)).max()
-
-
-def around(plant, x, size=0.25):
-    """The model round a point that is no rest, under a backup in a tilted funnel."""
-    at, rest = Layout.of(plant), np.array([x, 0.02, -0.03])
-    local = sampled(plant, tangent(plant, rest[None]))
-    shape = size * (np.eye(at.d) - 0.3 * np.eye(at.d, k=-1))
-    gain, slide = -np.eye(1, at.d) - np.eye(1, at.d, 1), np.full((1, at.d + 1, 1), 0.01)
-    metric, unseen = np.linalg.inv(shape)[None], 0.003 * np.eye(2)
-    return rest, Backup(at, local, metric, gain[None], slide, unseen)
-
-
-def spread_of(backup):
-    spread = backup.under_any(np.array([[0.2]]))
-    return Spread(*(np.broadcast_to(part, (1, *part.shape[-2:])) for part in spread))
-
-
-CASES = [(force, discrete, None) for force in FORCES.values() for discrete in (False, True)]
-CASES += [(force, False, delay) for force in ("x", FORCES["nested"]) for delay in DELAYS]
-CASES += [(FORCES["mul"], True, "jitter")]
-every_case = pytest.mark.parametrize("case", CASES, ids=str)
 
 
 def test_the_cases_use_every_operation_that_funnels_cover():
@@ -178,7 +77,7 @@ def test_the_corners_hold_the_funnels_image_and_the_prediction_its_error(case):
 
     ages, z = delayed(plant, drawn(spread_of(backup), rng), rng)
     errors = path(plant, rest, z, ages)[-1] - z[:, : d + 1] @ local.step[0, :, : d + 1].T
-    ways = backup.misprediction(np.array([[0.2]]))[0]
+    ways = backup.misprediction(backup.under_any(np.array([[0.2]])))[0]
     assert all(0.2 < use_of(errors - local.offset, columns) <= 1 for columns in ways)
 
 
@@ -192,7 +91,10 @@ def test_one_uncertain_gain_on_two_states_keeps_its_direction(discrete):
     def errors(z):
         return path(plant, rest, z, [0] * PARTS)[-1] - z[:, :3] @ step[:, :3].T
 
-    z, columns = drawn(spread_of(backup), rng), backup.misprediction(np.array([[0.2]]))[0]
+    z, columns = (
+        drawn(spread_of(backup), rng),
+        backup.misprediction(backup.under_any(np.array([[0.2]])))[0],
+    )
     assert 0.9 < use_of(errors(z) - backup.local.offset, columns[1]) <= 1
     boxed, directed = abs(np.array([step[1, 2], -step[0, 2]]) @ columns[:, 0]).sum(axis=-1)
     assert directed < 0.02 * boxed
@@ -203,6 +105,19 @@ def test_one_uncertain_gain_on_two_states_keeps_its_direction(discrete):
     columns = backup.drift(backup.funnel, np.array([0.9]))[1]
     for way in columns:
         assert 0.5 < use_of(errors(z + gap / 2) - errors(z - gap / 2), way) <= 1
+
+
+@pytest.mark.parametrize("rank", [1, 2])
+def test_directed_columns_hold_each_factors_matrix_and_fit_one_of_rank_one(rank):
+    rng, local = np.random.default_rng(rank), around(plant_of(FORCES["mul"]), 0.1)[1].local
+    local = local._replace(travel=np.eye(3)[None])  # of three states
+    bends = [[1], [30], [1]] * rng.normal(size=(1, 3, 3, rank)) @ rng.normal(size=(1, 3, rank, 5))
+    spread, factors = Spread(*rng.normal(size=(2, 1, 5, 2))), np.array([[0.3, 2.0, 1.0]])
+    columns = local._replace(bends=bends, factors=np.eye(3, 5)).directed(factors, spread)
+    for direction in rng.normal(size=(400, 3)) * [30, 1, 30]:
+        most = factors[0] @ spread.reach(direction @ bends[0])[0]
+        bound = abs(direction @ columns[0]).sum()
+        assert most <= bound * (1 + 1e-12) <= most * (1 + 1e-9 if rank == 1 else 3)
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "sqrt", "sin", "cos", "tanh", "atan", "abs"])

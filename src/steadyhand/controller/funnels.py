@@ -41,14 +41,14 @@ class Funnels(NamedTuple):
     metric: Array  # (d, d, N)
     gain: Array  # (m, d, N)
     margin: Array  # (1, N): the observer's error, in the metric
-    sizes: Array  # (n, N): of a unit error in each state, in the metric
     nearest: Array  # (t, d, N): from X less the centre to the w whose rest is nearest
-    command_min: Array  # (m, N): the commands for which `error` holds
+    command_min: Array  # (m, N): the commands that the shield may pass
     command_max: Array
     model: Array  # (d, d + m, N): X+ = following + model ([X; u] - centre)
     following: Array  # (d, N)
-    error: Array  # (n, N): of that prediction
+    effort: Array  # (m, d + m, N): from [X; u] - centre to what that prediction's error grows with
     nearby: Array  # (k, N): the funnels that can be taken from this one
+    room: Array  # (k, N): in each of them, for the predicted gap and the effort together
 
 
 class Cores(NamedTuple):
@@ -194,18 +194,19 @@ def shield(
     state, proposal, backup = plan.state[..., None], proposal[..., None], backup[..., None]
     proposal = xp.where(shielded, clip(xp, proposal, held.command_min, held.command_max), proposal)
 
-    def following(u: Array) -> Array:
-        both = xp.concatenate([state, u], axis=-2)
-        return held.following + _times(held.model, both - held.centre)
-
-    safe, bold = following(backup), following(proposal)
+    tried = [xp.concatenate([state, u], axis=-2) - held.centre for u in (backup, proposal)]
+    safe, bold = (held.following + _times(held.model, z) for z in tried)
 
     ends = [chain.decided(state) for state in (safe, bold)]
     indices, near = _nearby(funnels, governor.funnel[..., None])
     w = (near.low + near.high) / 2 + _times(near.nearest, ends[1] - near.centre[..., :d, :])
     w = clip(xp, w, near.low, near.high)
-    first, last = (_gap(near, end, w) for end in ends)
-    share = _share(xp, first, last, 1 - _sum(near.sizes * held.error))
+    efforts = (_times(held.effort, chain.decided(z)) + xp.zeros_like(indices) for z in tried)
+    first, last = (
+        xp.concatenate([_gap(near, end, w), effort], axis=-2)
+        for end, effort in zip(ends, efforts, strict=True)
+    )
+    share = _share(xp, first, last, held.room[..., None, :, 0])
     score = share - 1e-3 * xp.minimum(_sum(last * last), 1.0)
     index, share, w = _best(xp, score, indices, share, w)
     moves = shielded & (share >= 0)

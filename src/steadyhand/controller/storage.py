@@ -26,7 +26,7 @@ _PARTS |= {"rate_limit": RateLimit, "residual": Residual, "features": LinearMap,
 _PARTS |= {"recovery": Recovery}
 _CHAIN: dict[str, Any] = {"funnels": Funnels, "cores": Cores, "settings": Settings}
 _CHAIN_AXES = (
-    "tN tN UN UtN XXN mXN IN SN tXN mN mN XUN XN SN KN",
+    "tN tN UN UtN XXN mXN IN tXN mN mN XUN XN mUN KN KN",
     "nVN mVN nmN ntN IN mN",
     "pS Sp t   ",  # the last three are numbers
 )

@@ -14,7 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from steadyhand.certificate.funnels.expansion import Spread
-from steadyhand.certificate.funnels.local import Layout, Local, Remainder, remainder, variation
+from steadyhand.certificate.funnels.local import (
+    Layout,
+    Local,
+    Remainder,
+    Variation,
+    remainder,
+    sector,
+    variation,
+)
 from steadyhand.controller.arrays import times
 
 SHRINKS, ROUNDS = 6, 2  # in which the attractor narrows: as a copy of the funnel, and then freely
@@ -29,6 +37,8 @@ class Backup(NamedTuple):
     gain: np.ndarray
     slide: np.ndarray  # (d + m, t): of the rest, from the cell's middle to each face
     unseen: np.ndarray  # (n, columns): x is within their sum of its estimate
+    sectors: bool = False  # whether the higher orders widen A, as gains, or are only columns of G
+    inner: np.ndarray | float = 1.0  # the copy of the funnel that is bounded here. See `shell`
 
     @property
     def funnel(self) -> Spread:
@@ -50,9 +60,20 @@ class Backup(NamedTuple):
             self.at, states @ self.funnel.ball, joined([slide, commands * reach[..., None, :]])
         )
 
+    def under_effort(self, effort: np.ndarray, most: float) -> Spread:
+        """z in the funnel, while no entry of `effort` [the estimate of X; u] is above `most`."""
+        (n, m, d, _, _), own = self.at, effort[..., self.at.d :]
+        regular = (np.linalg.cond(own) < 1e8)[..., None, None]
+        inverse = np.where(regular, np.linalg.inv(np.where(regular, own, np.eye(m))), np.nan)
+        trim = joined([np.eye(d), -inverse @ effort[..., :d]], -2)
+        commands = np.eye(d + m)[:, d:] @ joined([most * inverse, trim[..., d:, :n] @ self.unseen])
+        box = joined([trim @ self.slide[..., :d, :], commands])
+        return with_held(self.at, trim @ self.funnel.ball, box)
+
     def growth(self, decay: np.ndarray) -> np.ndarray:
-        """The eigenvalues of the funnel's image at each corner. If none is above 1, X stays."""
-        return image(*self._corners(1.0), decay[..., None])
+        """The eigenvalues of the inner copy's image at each corner. If none is above 1, X stays."""
+        a, columns = self._corners(self.inner)
+        return image(a, columns / np.asarray(self.inner)[..., None, None, None], decay[..., None])
 
     def attractor(self, decay: np.ndarray) -> Spread:
         """Where X less its rest ends, and stays. Each round bounds the remainder on the last.
@@ -61,7 +82,8 @@ class Backup(NamedTuple):
         order among the columns, the constant columns move the rest by (I - A)^-1 g, and the others
         fill the ellipsoid P = A P A' / lambda + W / (1 - lambda), where W is the last term above.
         """
-        level, one, shape = np.ones(self.metric.shape[:-2]), np.eye(self.at.d), self.funnel.ball
+        one, shape = np.eye(self.at.d), self.funnel.ball
+        level = self.inner * np.ones(shape.shape[:-2])
         for _ in range(SHRINKS):
             level = np.fmin(level, 1.001 * least_level(*self._corners(level), decay))
         found = copy = Spread(shape * level[..., None, None], shape[..., :0])
@@ -95,21 +117,26 @@ class Backup(NamedTuple):
         slopes, reach = variation(local, spread), gap.reach(local.factors)
         whole, second = (times(part, gap.reach(slopes.signals)) for part in slopes[1:])
         crossed = reach[..., None, None] * local.bends @ joined([*spread])[..., None, :, :]
-        rest = joined([local.pushes(whole, second, True), *np.moveaxis(crossed, -3, 0)])
+        crossed, rest = [*np.moveaxis(crossed, -3, 0)], local.pushes(whole, second, True)
+        errors = joined([rest, *crossed])[..., :n, :]
         bends = local.corners(spread)
         steps, metric = local.step[..., None, :, :] + bends, self.metric[..., None, :, :]
         ball, box = (metric @ steps @ part[..., None, :, :] for part in gap)
-        growth = image(ball, joined([box, metric @ rest[..., None, :, :]]), decay[..., None])
+        if self.sectors:
+            ball, rest = self._gained(ball, slopes, gap, 0.0)
+        rest = metric @ joined([rest, *crossed])[..., None, :, :]
+        decays = np.array([decay, (1 + decay) / 2])[..., None]  # with no load, less may do
+        growth = np.fmin(*image(ball, joined([box, rest]), decays))
         bent = Spread(*(part[..., None, :, :] for part in gap)).reach(bends).max(axis=-2)
         directed = local.directed(spread.reach(local.factors), gap)
-        return growth, joined([rest[..., :n, :], _either(bent[..., :n], directed)])
+        return growth, joined([errors, _either(bent[..., :n], directed)])
 
-    def misprediction(self, reach: np.ndarray) -> tuple[np.ndarray, Remainder]:
+    def misprediction(self, spread: Spread) -> tuple[np.ndarray, Remainder]:
         """The columns of the next x's error, were x known; and the remainder behind them.
 
         The first axis has two ways to bound the second order. Each is a bound by itself.
         """
-        at, local, spread = self.at, self.local, self.under_any(reach)
+        at, local = self.at, self.local
         left, held = remainder(local, spread), local.step[..., at.d + at.m :] * at.held
         each = Spread(*(part[..., None, :, :] for part in spread)).reach(local.bends)
         factors = spread.reach(local.factors)
@@ -127,11 +154,24 @@ class Backup(NamedTuple):
         ball, box = self.under_backup(self.funnel).ball, spread.box
         columns = steps @ box[..., None, :, :]
         columns[..., self.sliding] -= self.slide[..., None, : self.at.d, :]
-        rest = joined([local.pushes(*left.sizes[:2], True), local.offset[..., None]])
         metric = self.metric[..., None, :, :]
-        return metric @ steps @ ball[..., None, :, :], metric @ joined(
-            [columns, rest[..., None, :, :]]
-        )
+        a, rest = metric @ steps @ ball[..., None, :, :], local.pushes(*left.sizes[:2], True)
+        if self.sectors:
+            gains = sector(local, spread, left.sizes, slice(self.at.n, self.at.d + self.at.m))
+            constant = np.concatenate([local.terms.error, abs(local.drift)], axis=-1)
+            a, rest = self._gained(a, gains, Spread(ball, box), constant)
+        rest = joined([rest, local.offset[..., None]])
+        return a, metric @ joined([columns, rest[..., None, :, :]])
+
+    def _gained(
+        self, a: np.ndarray, gains: Variation, z: Spread, constant: np.ndarray | float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A, with the terms that z's ball makes; and the columns of those that it does not."""
+        beyond = box_of(z.box).reach(gains.signals) + constant
+        local, (n, _, d, _, _) = self.local, self.at
+        g, h = self.metric @ joined([local.through, np.eye(d, n)]), gains.signals @ z.ball
+        rest = local.pushes(times(gains.whole, beyond), times(gains.second, beyond), True)
+        return with_gains(a, g, local.weights(gains), h), rest
 
     @property
     def sliding(self) -> slice:
@@ -151,6 +191,25 @@ class Backup(NamedTuple):
         unrest, load, parameters = np.split(self.constant_pushes(), [t, t + m], axis=-1)
         error = local.step[..., d : d + m] @ self.gain[..., :n] @ self.unseen
         return joined([load, error, left]), joined([unrest, parameters])
+
+
+def with_gains(a: np.ndarray, g: np.ndarray, weights: np.ndarray, h: np.ndarray) -> np.ndarray:
+    """At each corner, a wider A whose image of the unit ball holds A e + g f, if |f| <= W |h e|.
+
+    In any direction c, c'g f <= |c|_P |e|_Q, with P = sum W |h| g g' / |g| and
+    Q = sum W |g| h'h / |h|. So the image lies in the ellipsoid A (I - Q)^-1 A' + P. That is so
+    whatever norms |g| and |h| stand for. These are least where A leaves the most room.
+    """
+    one, middle = np.eye(a.shape[-1]), np.nan_to_num(a.mean(axis=-3), nan=0, posinf=0, neginf=0)
+    squares, axes = np.linalg.eigh(middle @ middle.mT)
+    norm = axes.mT / np.sqrt(abs(1 - squares) + 1e-6)[..., None]
+    of_g, of_h = (np.linalg.norm(norm @ x, axis=-2) + 1e-100 for x in (g, h.mT))
+    p = g * (times(weights, of_h) / of_g)[..., None, :] @ g.mT
+    q = h.mT * (times(weights.mT, of_g) / of_h)[..., None, :] @ h
+    valid = np.maximum(eigenvalues(p), eigenvalues(q))[..., -1:, None] < 0.99
+    kept = np.linalg.cholesky(np.linalg.inv(one - np.where(valid, q, 0)))
+    root = np.linalg.cholesky(np.where(valid, p, 0) + 1e-12 * one)
+    return joined([a @ np.where(valid, kept, np.nan)[..., None, :, :], root[..., None, :, :]])
 
 
 def _either(sizes: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 
 from steadyhand.certificate.condition import require
-from steadyhand.certificate.funnels import conditions
-from steadyhand.certificate.funnels.backup import Backup, box_of, farthest, joined, total
-from steadyhand.certificate.funnels.conditions import Observer, Pairs, estimate_margin
+from steadyhand.certificate.funnels import conditions, shell
+from steadyhand.certificate.funnels.backup import Backup, box_of, farthest, joined
+from steadyhand.certificate.funnels.conditions import FULL, Observer, Pairs, estimate_margin
 from steadyhand.certificate.funnels.conformance import require_conformance
 from steadyhand.certificate.funnels.expansion import Spread
 from steadyhand.certificate.funnels.local import Layout, sampled, tangent
@@ -27,7 +27,6 @@ from steadyhand.plants.intervals import Interval
 from steadyhand.plants.plant import Plant
 
 MAX_FUNNELS, MAX_STATES = 400, 16  # the states of X: the plant's, and its commands on their way
-FULL = 1 - 1e-7  # of each bound: the rest is an allowance for rounding
 
 
 def beyond_funnels(plant: Plant) -> str | None:
@@ -57,18 +56,19 @@ def _verify(plant: Plant, law: Law, proof: Chained) -> Claims:
     if law.chain is None:
         raise NotCertified("funnels: the controller has none")
     at, settings = Layout.of(plant), law.chain.settings
-    (n, m, d), funnels, cores = at[:3], by_cell(law.chain.funnels), by_cell(law.chain.cores)
+    n, funnels, cores = at.n, by_cell(law.chain.funnels), by_cell(law.chain.cores)
     _require_premises(plant, at, funnels, proof)
     finite = all(np.isfinite(table).all() for tables in law.chain for table in tables)
     require(finite, "tables: one holds a NaN or an infinity")
-    cells, own = Interval(funnels.low, funnels.high), np.r_[:n, d : d + m]
-    found = tangent(plant, funnels.centre[:, own])
+    cells, found = Interval(funnels.low, funnels.high), tangent(plant, funnels.centre)
     noise = conditions.linear_sensor(plant, found, funnels.centre[:, :n], settings.sensor)
     observer = Observer(settings.sensor, settings.correction, noise, proof.observer)
     local, slide = sampled(plant, found), funnels.slope * cells.radius[:, None]
-    backup = Backup(at, local, funnels.metric, funnels.gain, slide, observer.unseen)
+    backup = Backup(at, local, funnels.metric, funnels.gain, slide, observer.unseen, proof.sectors)
     _require_rests(plant, funnels, backup, settings.sensor[plant.tracked])
 
+    if proof.inner is not None:
+        backup = _require_shell(plant, funnels, backup._replace(inner=proof.inner))
     growth = backup.growth(proof.backup_decay)
     require(growth <= FULL, "invariance: the backup can leave its funnel")
     spread = backup.under_backup(backup.funnel)
@@ -110,6 +110,15 @@ def _verify(plant: Plant, law: Law, proof: Chained) -> Claims:
     )
 
 
+def _require_shell(plant: Plant, funnels: Funnels, backup: Backup) -> Backup:
+    inner = np.asarray(backup.inner)
+    fits = backup.at.d in shell.CUTS and inner.shape == (len(funnels.low),)
+    require(fits and ((inner > 0) & (inner < 1)).all(), "shapes: the shells do not fit the funnels")
+    inward = shell.outward(plant, funnels.centre, backup) <= FULL - 1
+    require(inward, "invariance: the backup may not lead inward from a funnel's shell")
+    return backup
+
+
 def _require_governor(
     funnels: Funnels, settings: Settings, backup: Backup, attractor: Spread
 ) -> None:
@@ -120,7 +129,6 @@ def _require_governor(
     pairs = Pairs.of(cells, funnels.centre[:, :d], funnels.slope[:, :d])
     listed = (funnels.nearby[pairs.first] == pairs.second[:, None]).any(axis=1)
     require(listed, "governor: it overlooks a cell")
-    require(np.isin(funnels.nearby, range(len(funnels.low))), "governor: it lists an unknown cell")
     strides = np.linalg.norm(funnels.metric @ funnels.slope[:, :d], axis=1) / settings.weights
     room = 1 - funnels.margin[:, 0] - settings.stride * strides.max(axis=1)
     used = farthest(funnels.metric[pairs.second], pairs.arriving(attractor, backup.unseen))
@@ -130,15 +138,16 @@ def _require_governor(
 def _require_premises(plant: Plant, at: Layout, funnels: Funnels, proof: Chained) -> None:
     count = len(funnels.low)
     require(count <= MAX_FUNNELS, f"size: a chain may have {MAX_FUNNELS} funnels")
-    rows = msgspec.structs.astuple(proof)[1:]
+    rows = msgspec.structs.astuple(proof)[3:]
     fits = [
         row.shape[:1] == (count,) and row.ndim == k
         for row, k in zip(rows, (1, 3, 1, 2, 2), strict=True)
     ]
-    fits += [proof.observer.shape == (at.n, at.n), funnels.error.shape[1] == at.n]
+    fits += [proof.observer.shape == (at.n, at.n), funnels.room.shape == funnels.nearby.shape]
     require(
         all(fits) and funnels.metric.shape[1] == at.d, "shapes: the funnels do not fit the plant"
     )
+    require(np.isin(funnels.nearby, range(count)), "governor: it lists an unknown cell")
     # Each axis is cut at some edges, and the cells are all their products, in order.
     axes = [np.unique(np.append(*ends)) for ends in zip(funnels.low.T, funnels.high.T, strict=True)]
     sides = [list(itertools.pairwise(edges)) or [(edges[0], edges[0])] for edges in axes]
@@ -201,15 +210,16 @@ def _require_shield(
     funnels: Funnels, backup: Backup, observer: Observer, unlike: np.ndarray
 ) -> np.ndarray:
     """The bounds on which the tests at run time rest. Returns how far x goes within a period."""
-    n, (errors, left) = backup.at.n, backup.misprediction(_shield_reach(funnels))
+    n, reach = backup.at.n, _shield_reach(funnels)
+    errors, left = backup.misprediction(backup.under_any(reach))
     errors = joined([errors, unlike])
     require(observer.growth(backup, errors) <= FULL, "observer: its error can exceed its bound")
     margin = estimate_margin(funnels.metric, observer.unseen)[:, None]
     require(margin <= FULL * funnels.margin, "governor: its test forgets the observer's error")
-    most = total(joined([errors, backup.local.step[:, :n, :n] @ observer.unseen]))
-    require(most <= FULL * funnels.error, "shield: its prediction can be further out than allowed")
-    sizes = np.linalg.norm(funnels.metric[..., :n], axis=1)
-    require(sizes <= FULL * funnels.sizes, "shield: it underrates an error")
+    more = joined([unlike, backup.local.step[:, :n, :n] @ observer.unseen])
+    metrics = funnels.metric[funnels.nearby.astype(int)]
+    room = conditions.shield_room(backup, metrics, reach, funnels.effort, more)
+    require(funnels.room <= room, "shield: its prediction can be further out than allowed")
     return left.moved
 
 

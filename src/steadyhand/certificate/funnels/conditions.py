@@ -7,12 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from steadyhand.certificate.condition import require
-from steadyhand.certificate.funnels.backup import Backup, box_of, farthest, image, joined
+from steadyhand.certificate.funnels.backup import Backup, box_of, farthest, image, joined, total
 from steadyhand.certificate.funnels.expansion import Spread
 from steadyhand.certificate.funnels.local import Layout, Tangent
 from steadyhand.controller.funnels import Chain, by_cell
 from steadyhand.plants.intervals import Interval
 from steadyhand.plants.plant import Plant
+
+FULL = 1 - 1e-7  # of each bound: the rest is an allowance for rounding
+EFFORTS = np.linspace(0, 1, 13) ** 1.5  # between which a prediction's error is bounded
 
 
 class Observer(NamedTuple):
@@ -82,6 +85,8 @@ def measures_all(chain: Chain) -> bool:
 
 def linear_sensor(plant: Plant, found: Tangent, x: np.ndarray, c: np.ndarray) -> np.ndarray:
     """Requires y = C x round each rest `x`. Returns the noise, with the rounding of that."""
+    finite = all(np.isfinite(part).all() for part in found[:4])
+    require(finite, "funnels: the model is undefined, or has no slope, at a rest")
     (value, rows, error), n = found.sensed, c.shape[1]
     linear = np.allclose(rows[..., :n], c, rtol=1e-13, atol=0) and not rows[..., n:].any()
     wrong = (abs(value - x @ c.T) + error).max(axis=0)
@@ -96,6 +101,31 @@ def linear_sensor(plant: Plant, found: Tangent, x: np.ndarray, c: np.ndarray) ->
 
 def estimate_margin(metric: np.ndarray, unseen: np.ndarray) -> np.ndarray:
     return farthest(metric[..., : unseen.shape[-2]], box_of(unseen))
+
+
+def error_in(metrics: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """(cells, k): the longest of each cell's `Backup.misprediction` in each of its k metrics."""
+    n, metrics = errors.shape[-2], metrics[..., : errors.shape[-2]]
+    ways = [*errors, total(errors)[..., None] * np.eye(n)]
+    grams = (way[:, None].mT @ (metrics.mT @ metrics) @ way[:, None] for way in ways)
+    return np.sqrt(np.min([abs(gram).sum(axis=(-2, -1)) for gram in grams], axis=0))
+
+
+def shield_room(
+    backup: Backup, metrics: np.ndarray, reach: np.ndarray, effort: np.ndarray, more: np.ndarray
+) -> np.ndarray:
+    """(cells, k): if |[the predicted gap; the effort]| is within this, the true gap is within 1.
+
+    An effort between two of `EFFORTS` takes the lower from that room, and errs no more than the
+    higher does, or than any command within `reach`. `more` are further columns of the error.
+    """
+
+    def error(spread: Spread) -> np.ndarray:
+        return error_in(metrics, joined([backup.misprediction(spread)[0], more])) / FULL
+
+    most = error(backup.under_any(reach))
+    errors = np.fmin(most, [error(backup.under_effort(effort, high)) for high in EFFORTS[1:]])
+    return np.hypot((1 - errors).clip(0), FULL * EFFORTS[:-1, None, None]).min(axis=0)
 
 
 def state_reach(backup: Backup, sensor: np.ndarray, moved: np.ndarray) -> np.ndarray:

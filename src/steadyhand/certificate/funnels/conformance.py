@@ -160,9 +160,12 @@ def _is_backup(steps: Steps) -> np.ndarray:
 def _leads_into_funnel(steps: Steps) -> np.ndarray:
     """With room for the prediction's error, whose bound must cover the command."""
     own, u, spare = steps.governed.funnel, steps.command, TOLERANCE * steps.governed.width
-    room = 1 - (steps.last.funnel.sizes * own.error).sum(axis=-1, keepdims=True)
+    room = np.where(own.nearby == steps.last.memory.funnel, own.room, 0).max(axis=1, keepdims=True)
+    effort = times(own.effort, np.hstack([steps.state, u]) - own.centre)
+    left = room.clip(0) ** 2 - (effort**2).sum(axis=1, keepdims=True)
     covered = _every((own.command_min - spare <= u) & (u <= own.command_max + spare))
-    return covered & steps.last.holds(_prediction(steps), room)
+    level = np.sqrt(abs(left + TOLERANCE)) * np.sign(left + TOLERANCE)
+    return covered & steps.last.holds(_prediction(steps), level)
 
 
 def _is_calm(chain: Chain, steps: Steps) -> np.ndarray:

@@ -70,7 +70,7 @@ def _kink(c: np.ndarray, m: np.ndarray) -> Bound:
 
 # For `right` = c + dr with |dr| <= m, each gives k, s and t such that |q| <= k |dl dr|, and between
 # two such points |change of q| <= s m |change of dl| + t |dl| |change of dr|. A kink has no second
-# order, and its k promises only |q| <= k m^2.
+# order, and its k promises only |q| <= k m |dl|.
 _CURVES: dict[str, Callable[..., Bound]] = {
     "mul": lambda c, m: (1 + 0 * m,) * 3,
     "div": lambda c, m: (1 / _left_of(c, m), 1 / _left_of(c, m), abs(c) / _left_of(c, m) ** 2),
@@ -139,7 +139,8 @@ class Terms(NamedTuple):
                 k[..., at], s[..., at], t[..., at] = _CURVES[kind](
                     self.centre[..., at], right[..., at]
                 )
-            return Sizes(k * np.maximum(left * right - spared, 0), second, s * right, t * left)
+            bounds = k * np.maximum(left * right - spared, 0), second, s * right, t * left
+            return Sizes(*bounds, k * right, k * left)
 
         return sizes
 
@@ -149,6 +150,8 @@ class Sizes(NamedTuple):
     second: np.ndarray  # the part of that which covers its second order, and nothing else
     by_left: np.ndarray  # bounds on its slopes
     by_right: np.ndarray
+    over_left: np.ndarray  # bounds on |q / left|
+    over_right: np.ndarray
 
 
 class Expansion:

@@ -4,7 +4,7 @@ With z = [x; the commands that are on their way; u; the load; the parameters; th
 each less its value at the rest, and T the period,
 
     x' = rate z + drift + push q(t)
-    x+ = step z + offset + through mean(q) + a remainder within `wobble` max|q|.
+    x+ = step z + offset + through mean(q) + a remainder within `wobble` max|q| + `fixed`.
 
 A delay that is uncertain, varies, or ends between two samples gives the plant some mixture of the
 commands in its range. Each difference of two such commands enters times a share within 1/2. Where
@@ -18,12 +18,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steadyhand.certificate.condition import require
 from steadyhand.certificate.funnels.expansion import Expansion, Form, Sizes, Spread, Terms
-from steadyhand.certificate.transition import metzler
 from steadyhand.controller.arrays import times
 from steadyhand.plants.as_graph import graph_of
-from steadyhand.plants.exponential import exponential
 from steadyhand.plants.plant import Plant, ranges
 
 ROUNDING = 1e-11  # an allowance on every sum that forms the next state
@@ -88,7 +85,7 @@ class Local(NamedTuple):
     offset: np.ndarray
     through: np.ndarray
     wobble: np.ndarray
-    rounding: np.ndarray  # (d,)
+    fixed: np.ndarray  # (d,): the part of the remainder that does not grow with z
     bends: np.ndarray  # (factors, d, z): the second order of X+ is sum_j (factors z)_j bends_j z
     factors: np.ndarray
     bent: np.ndarray  # (terms,): whether `bends` has each term's second order
@@ -108,8 +105,15 @@ class Local(NamedTuple):
         higher, (d, n) = abs(terms - second), (self.step.shape[-2], self.travel.shape[-1])
         mean = np.where(self.bent & beyond_bends, higher, terms)
         changing = np.where(self.steady, higher, terms)
-        box = np.eye(d, n) * (times(self.wobble, changing) + self.rounding)[..., None]
+        box = np.eye(d, n) * (times(self.wobble, changing) + self.fixed)[..., None]
         return np.concatenate([self.through * mean[..., None, :], box], axis=-1)
+
+    def weights(self, bounds: Variation) -> np.ndarray:
+        """(terms + n, signals): the sizes of `pushes` beyond `bends`, as `bounds` has the terms."""
+        higher, n = abs(bounds.whole - bounds.second), self.travel.shape[-1]
+        mean = np.where(self.bent[:, None], higher, bounds.whole)
+        changing = np.where(self.steady[:, None], higher, bounds.whole)
+        return np.concatenate([mean, self.wobble[..., :n, :] @ changing], axis=-2)
 
     def corners(self, spread: Spread) -> np.ndarray:
         """(corners, d, z): what the second order adds to `step`, at each corner of the factors."""
@@ -148,13 +152,13 @@ class Variation(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def tangent(plant: Plant, rest: np.ndarray) -> Tangent:
-    """`rest` is (cells, n + m): x and u, less the operating point."""
+def tangent(plant: Plant, centre: np.ndarray) -> Tangent:
+    """`centre` is (cells, d + m): X and u, less the operating point. It need not be a rest."""
     at, factors = Layout.of(plant), ranges(plant.factors)
     (n, m), k = at[:2], len(factors.low)
     graph, origin = graph_of(plant.model)
     held = np.concatenate([np.zeros(m), factors.centre, np.zeros(len(at.held) - m - k)])
-    point = np.hstack([at.at_rest(rest + origin[: n + m]), np.tile(held, (len(rest), 1))])
+    point = np.hstack([centre + at.at_rest(origin[None]), np.tile(held, (len(centre), 1))])
     builder = Expansion(point, len(graph.nodes) + len(at.held))
     z, apply, half = builder.inputs, builder.apply, builder.constant(0.5)
     load, shares, applied = z[at.d + m :], iter(z[at.d + 2 * m + k :]), []
@@ -179,12 +183,14 @@ def tangent(plant: Plant, rest: np.ndarray) -> Tangent:
 def sampled(plant: Plant, found: Tangent) -> Local:
     at, (rate, drift, push, error, _, terms, variables) = Layout.of(plant), found
     (n, m, d), count = at[:3], len(rate)
-    finite = all(np.isfinite(part).all() for part in (rate, drift, push, error))
-    require(finite, "funnels: the model is undefined, or has no slope, at a rest")
+    # Away from a rest a share has a linear part too, which wobbles as a term does.
+    shares = slice(d + 2 * m + len(plant.factors), None)
+    both = np.concatenate([push, rate[..., shares] * (not plant.whole_delays) / 2], axis=-1)
     if plant.discrete:
-        held, travel, wobble = np.tile(np.eye(n), (count, 1, 1)), np.zeros((count, n, n)), 0 * push
+        held, travel, wobble = np.tile(np.eye(n), (count, 1, 1)), np.zeros((count, n, n)), 0 * both
     else:
-        held, travel, wobble = _integrals(rate[..., :n], push, plant.dt)
+        held, travel, wobble = _integrals(rate[..., :n], both, plant.dt)
+    wobble, switching = np.split(wobble, [push.shape[-1]], axis=-1)
 
     def padded(rows: np.ndarray) -> np.ndarray:
         return np.pad(rows, [(0, 0), (0, d - n), (0, 0)][: rows.ndim])
@@ -193,11 +199,12 @@ def sampled(plant: Plant, found: Tangent) -> Local:
     step = padded(held @ rate + np.eye(n, at.size))
     step[:, np.arange(n, d), np.r_[d : d + m, n : d - m][: d - n]] = 1
     offset, rounding = times(held, drift), times(abs(held) + travel, error + ROUNDING * abs(drift))
-    offset, through, wobble, rounding = map(padded, (offset, held @ push, wobble, rounding))
+    fixed = rounding + switching.sum(axis=-1)
+    offset, through, wobble, fixed = map(padded, (offset, held @ push, wobble, fixed))
     bends = _bends(terms, through, variables)
-    shared = terms.rows[..., d + 2 * m + len(plant.factors) :].any(axis=(0, 2))
+    shared = terms.rows[..., shares].any(axis=(0, 2))
     steady = plant.whole_delays | ~shared.reshape(2, push.shape[-1]).any(axis=0)
-    parts = rate, drift, push, travel, step, offset, through, wobble, rounding
+    parts = rate, drift, push, travel, step, offset, through, wobble, fixed
     return Local._make([*parts, *bends, steady, terms])
 
 
@@ -232,19 +239,29 @@ def _integrals(a: np.ndarray, push: np.ndarray, period: float) -> tuple[np.ndarr
     """
     n, h = a.shape[-1], period / PIECES
 
-    def with_integral(matrix: np.ndarray) -> list[np.ndarray]:
-        whole = np.zeros((len(a), 2 * n, 2 * n))
-        whole[:, :n, :n], whole[:, :n, n:] = matrix * h, np.eye(n)
-        moved, integral = np.split(exponential(whole)[:, :n], 2, axis=-1)
-        return [moved, integral * h]
-
-    (moved, piece), bound = with_integral(a), with_integral(np.array([*map(metzler, a)]))[1]
+    (moved, piece), bound = _flow(a, h), _flow(np.where(np.eye(n), a, abs(a)), h)[1]
     starts = [np.tile(np.eye(n), (len(a), 1, 1))]
     for _ in range(PIECES - 1):
         starts.append(starts[-1] @ moved)
     held, travel = np.sum(starts, axis=0) @ piece, np.abs(starts).sum(axis=0) @ abs(bound)
     wobble = abs((np.array(starts) - held / period) @ push).sum(axis=0) + travel @ abs(a @ push)
     return held, travel * (1 + 1e-9), wobble * h * (1 + 1e-9)
+
+
+def _flow(a: np.ndarray, time: float) -> tuple[np.ndarray, np.ndarray]:
+    """exp(A t) and its integral F, for thousands of A: SciPy's `expm` takes them one by one.
+
+    Taylor's series gives them for a short time. With E = exp(A t) - I, F(2 t) = 2 F + E F.
+    """
+    one, sizes = np.eye(a.shape[-1]), abs(a).sum(axis=-1) * time
+    halvings = max(int(np.frexp(sizes[np.isfinite(sizes)].max(initial=0))[1]) + 4, 0)
+    short, series = time / 2**halvings, one
+    for k in range(10, 1, -1):
+        series = one + a @ series * (short / k)
+    change, integral = a @ series * short, series * short
+    for _ in range(halvings):
+        change, integral = 2 * change + change @ change, 2 * integral + change @ integral
+    return one + change, integral
 
 
 def remainder(local: Local, spread: Spread) -> Remainder:
@@ -265,16 +282,33 @@ def remainder(local: Local, spread: Spread) -> Remainder:
 
 
 def variation(local: Local, spread: Spread) -> Variation:
-    """With R the terms' slopes, p their forms and v the linear part of x', within a period
+    """Of the gap between two runs within this spread."""
+    sizes = remainder(local, spread).sizes
+    return _passed_on(local, spread, np.concatenate([sizes.by_left, sizes.by_right], axis=-1), True)
 
-    dq <= R (|dp| + |how x moves p| travel (|dv| + |push| dq) + feeds dq).
+
+def sector(local: Local, spread: Spread, sizes: Sizes, commands: slice) -> Variation:
+    """Of z itself. Each term is a bounded gain on one of its forms, and either would be sound.
+
+    It is the one that reads the `commands`: where that is large, a funnel has room to spare.
+    """
+    left, right = np.split(local.terms.rows[..., commands].any(axis=-1), 2, axis=-1)
+    chosen = np.concatenate([left | ~right, right & ~left], axis=-1)
+    gains = np.concatenate([sizes.over_left, sizes.over_right], axis=-1)
+    return _passed_on(local, spread, gains, chosen)
+
+
+def _passed_on(
+    local: Local, spread: Spread, gains: np.ndarray, chosen: np.ndarray | bool
+) -> Variation:
+    """With R the `gains` on the `chosen` forms, p their linear parts and v that of x', in a period
+
+    q <= R (|p| + |how x moves p| travel (|v| + |push| q) + feeds q).
     """
     terms, (n, count) = local.terms, local.push.shape[-2:]
-    _, _, *sides = remainder(local, spread).sizes
-    linear = np.split(np.tile(abs(terms.bend), 2) * spread.reach(terms.rows), 2, axis=-1)
+    linear = np.roll(np.tile(abs(terms.bend), 2) * spread.reach(terms.rows), count, axis=-1)
     slopes, second = (
-        np.concatenate([side[..., None] * np.eye(count) for side in pair], axis=-1)
-        for pair in (sides, linear[::-1])
+        (sides * chosen)[..., None, :] * np.tile(np.eye(count), 2) for sides in (gains, linear)
     )
     by_speed = abs(terms.rows[..., :n]) @ local.travel
     kept = np.eye(count) - slopes @ (by_speed @ abs(local.push) + terms.feeds)

@@ -14,8 +14,10 @@ from steadyhand.plants.plant import Plant
 
 
 class Chained(msgspec.Struct, frozen=True, eq=False, tag="funnels"):
-    """The scope of such a proof. Each array but the first has one row for each cell."""
+    """The scope of such a proof. Each array but the observer's has one row for each cell."""
 
+    sectors: bool  # as in `backup.Backup`
+    inner: np.ndarray | None  # likewise. With none, no funnel has a shell
     observer: np.ndarray  # the ellipsoid that holds its prediction's error
     backup_decay: np.ndarray
     metric: np.ndarray  # from here on, each core's `proof.Cell`

@@ -14,12 +14,7 @@ from steadyhand.certificate.funnels.region import Region
 from steadyhand.controller.funnels import Cores
 from steadyhand.controller.law import Law
 from steadyhand.design.funnels.grid import outward
-from steadyhand.design.funnels.layout import (
-    Laid,
-    cells_for,
-    lay_out,
-    probe,
-)
+from steadyhand.design.funnels.layout import Bound, Laid, cells_for, lay_out, probe
 from steadyhand.design.funnels.rests import named
 from steadyhand.design.funnels.schedule import CAUTIONS, Core, first_cores, matrices, next_core
 from steadyhand.design.funnels.tables import law_of
@@ -45,23 +40,29 @@ class Found(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def chain_for(plant: Plant, hurry: bool = False) -> Found:
+def chain_for(plant: Plant, hurry: bool = False, bound: Bound | None = None) -> Found:
     """Raises NotCertified if none is found. In a `hurry` the funnels are few, and not the best."""
     if reason := beyond_funnels(plant):
         raise NotCertified(reason)
     try:
-        probes = probe(plant, hurry)
-        cells, finer = (cells_for(plant, probes, p * (12 if hurry else 1)) for p in CELL_PRICES)
-        try:
-            return _chain(plant, lay_out(plant, probes, cells, hurry))
-        except NotCertified:
-            if len(finer.low) < 1.5 * len(cells.low):
-                raise
-            return _chain(plant, lay_out(plant, probes, finer, hurry))
+        for probes in probe(plant, hurry, bound):
+            try:
+                return _over_cells(plant, probes(), hurry)
+            except NotCertified as error:
+                failure = error
     except np.linalg.LinAlgError:
-        raise NotCertified(
-            "no funnel was found: the inputs may not move every unstable mode"
-        ) from None
+        failure = NotCertified("no funnel was found: the inputs may not move every unstable mode")
+    raise failure
+
+
+def _over_cells(plant: Plant, probes: Laid, hurry: bool) -> Found:
+    cells, finer = (cells_for(plant, probes, p * (12 if hurry else 1)) for p in CELL_PRICES)
+    try:
+        return _chain(plant, lay_out(plant, probes, cells, hurry))
+    except NotCertified:
+        if len(finer.low) < 1.5 * len(cells.low):
+            raise
+        return _chain(plant, lay_out(plant, probes, finer, hurry))
 
 
 def _chain(plant: Plant, laid: Laid) -> Found:
@@ -79,8 +80,9 @@ def _chain(plant: Plant, laid: Laid) -> Found:
             failure = error
             continue
         each = [found[k] for k in range(len(found))]
-        proofs = zip(*(astuple(one.window.cell) for one in each), strict=True)
-        proof = Chained(laid.observer.shape, laid.funnels.decay, *map(np.array, proofs))
+        inner = laid.funnels.inner if laid.funnels.has_shell else None
+        proofs = map(np.array, zip(*(astuple(one.window.cell) for one in each), strict=True))
+        proof = Chained(laid.rests.sectors, inner, laid.observer.shape, laid.funnels.decay, *proofs)
         rows = [(*one.matrices, one.window.level, one.window.command) for one in each]
         tables = Cores._make(map(np.array, zip(*rows, strict=True)))
         law = law_of(plant, laid, attractor, tables, found[middle].core.law().linear)

@@ -86,7 +86,7 @@ def ranks(
     merit: np.ndarray, shares: np.ndarray, ends: tuple[int, int], broken: float = 5.0
 ) -> np.ndarray:
     """The merit, with a price on each share that is exceeded."""
-    over = ((shares - 1 + RESERVE)[..., None] * _groups(shares.shape[1], ends)).max(axis=1)
+    over = ((shares - 1 + RESERVE)[..., None] * _groups(shares.shape[1], ends)).max(1, initial=0)
     priced = merit + np.log1p(over) @ PRICES + broken * (over[:, 1:] > RESERVE * 0.7).sum(axis=1)
     return np.where(shares.max(axis=1) < UNDEFINED, priced, 1e3 - np.nan_to_num(merit, nan=-1e3))
 

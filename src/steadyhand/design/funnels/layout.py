@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from steadyhand.certificate.funnels.backup import Backup
+from steadyhand.certificate.funnels import shell
+from steadyhand.certificate.funnels.backup import Backup, box_of, farthest
 from steadyhand.certificate.funnels.checker import MAX_FUNNELS
 from steadyhand.certificate.funnels.conditions import Observer, Pairs
 from steadyhand.certificate.funnels.expansion import Spread
-from steadyhand.certificate.funnels.local import Layout
-from steadyhand.design.funnels.descent import RESERVE
+from steadyhand.certificate.funnels.local import Layout, remainder
 from steadyhand.design.funnels.grid import outward
 from steadyhand.design.funnels.observer import direct, observer_for, together
-from steadyhand.design.funnels.rests import Rests, named, rests_of
-from steadyhand.design.funnels.search import LEAST_REACH, Cell, Funnel, Neighbour
+from steadyhand.design.funnels.rests import Rests, rests_of
+from steadyhand.design.funnels.search import LEAST_REACH, PASSING, Cell, Funnel, Neighbour
+from steadyhand.design.funnels.solving import solved, tighter
 from steadyhand.errors import NotCertified
 from steadyhand.plants.intervals import Interval, point
 from steadyhand.plants.models import NonlinearModel
@@ -25,9 +29,9 @@ from steadyhand.progress import slow
 
 COUNTS = np.array([1, 3, 5, 7, 9, 13, 17, 23, 31, 39, 47, 63, 85])  # of cells along an axis
 SHIELD_ERROR = 0.1  # the share of a funnel that wider commands may add to a prediction's error
-REFRESH = 4  # at least one funnel in this many is optimised afresh
-SIZES = (1.0, 1.08, 0.96, 0.9, 0.8, 0.65, 0.5, 0.3)  # at which a start is tried
-PASSING = 1 - RESERVE / 4
+REFRESH, MOST_REFRESHED = 4, 16  # one funnel in this many is optimised afresh, up to about so many
+INNER = 0.6  # the inner copy of a funnel with a shell, at the start of its search
+Bound = Literal["sectors", "shell"]  # on the model's higher orders, beyond the plain one
 
 
 class Laid(NamedTuple):
@@ -39,33 +43,69 @@ class Laid(NamedTuple):
     reach: np.ndarray  # of the shield's commands
 
     def backup(self, plant: Plant) -> Backup:
-        rests, (shape, gain, _) = self.rests, self.funnels
-        metric, unseen = np.linalg.inv(shape), self.observer.unseen
-        return Backup(Layout.of(plant), rests.local, metric, gain, rests.slide, unseen)
+        return Cell(plant, self.rests, self.observer).backup(self.funnels)
 
 
-def probe(plant: Plant, hurry: bool = False) -> Laid:
-    """Funnels at the middle and the corners of the range, and an observer that suits them."""
+def probe(plant: Plant, hurry: bool, bound: Bound | None) -> Iterator[Callable[[], Laid]]:
+    """Funnels at the middle and the corners of the range, by each way of bounding the model.
+
+    The plain way comes last. Before it comes a tighter one, if that widens a funnel: a shell at
+    the middle, or else sectors where the model is hardest. A given `bound` is the only way.
+    """
     low, high = _range(plant)
     corners = np.unique([*itertools.product(*zip(low, high, strict=True))], axis=0)
     rests = rests_of(plant, point(np.vstack([(low + high) / 2, corners])))
-    cells = [rests.take([k]) for k in range(len(corners) + 1)]
+    cell = Cell(plant, rests.take([0]), direct(rests))
+    plain = solved(cell, [], not hurry)
 
-    def solved(observer: Observer, starts: list[Funnel]) -> list[Funnel]:
-        each = [Cell(plant, one, observer) for one in cells]
-        first = _solved(each[0], starts[:1], not hurry)
-        curved = isinstance(plant.model, NonlinearModel) and not hurry
-        others = (_solved(c, [*starts[k:][:1], first], curved) for k, c in enumerate(each[1:], 1))
-        return [first, *others]
+    def with_bound(way: Bound) -> Callable[[], Laid]:
+        own, start = rests, plain._replace(shape=plain.shape / INNER, inner=np.array(INNER))
+        if way == "sectors":
+            places = np.vstack([_hardest(plant, plain), rests.cells.centre])
+            own, start = rests_of(plant, point(places))._replace(sectors=True), plain
+        first, other = (
+            Cell(plant, own.take([0])._replace(sectors=sectors), cell.observer)
+            for sectors in (own.sectors, False)
+        )
+        found = solved(first, [start]) if bound else tighter(first, start, other, plain)
+        return partial(_probed, plant, own, found, hurry)
+
+    if bound:
+        yield with_bound(bound)
+        return
+    if not hurry and isinstance(plant.model, NonlinearModel):
+        with contextlib.suppress(NotCertified):
+            yield with_bound("shell" if cell.at.d in shell.CUTS and len(low) == 1 else "sectors")
+    yield partial(_probed, plant, rests, plain, hurry)
+
+
+def _hardest(plant: Plant, funnel: Funnel) -> np.ndarray:
+    """The reference, of a grid, at which the model's higher orders take most of this funnel."""
+    low, high = _range(plant)
+    places = np.array([*itertools.product(*np.linspace(low, high, int(170 ** (1 / len(low)))).T)])
+    rests = rests_of(plant, point(places))
+    backup = Cell(plant, rests, direct(rests)).backup(Funnel.of([funnel] * len(places), [0.5]))
+    sizes = remainder(rests.local, backup.under_backup(backup.funnel)).sizes
+    pushes = box_of(rests.local.pushes(*sizes[:2], True))
+    return places[np.nan_to_num(farthest(backup.metric, pushes), nan=np.inf).argmax()]
+
+
+def _probed(plant: Plant, rests: Rests, first: Funnel, hurry: bool) -> Laid:
+    """From the funnel of the `first` of these rests to all, and an observer that suits them."""
+    curved = isinstance(plant.model, NonlinearModel) and not hurry
+
+    def others(observer: Observer, first: Funnel, starts: list[Funnel]) -> list[Funnel]:
+        cells = (Cell(plant, rests.take([k]), observer) for k in range(1, len(rests.centre)))
+        return [first, *(solved(c, [*starts[k:][:1], first], curved) for k, c in enumerate(cells))]
 
     def observing(funnels: list[Funnel], size: float) -> tuple[float, Observer]:
         cell = Cell(plant, rests, direct(rests))
         backup = cell.backup(scaled := Funnel.of(funnels, [size]))
-        errors = backup.misprediction(cell.commands(backup, LEAST_REACH))[0]
+        errors = backup.misprediction(backup.under_any(cell.commands(backup, LEAST_REACH)))[0]
         observer = observer_for(rests, backup, errors)
         return float(Cell(plant, rests, observer).shares(scaled)[:, :2].max()), observer
 
-    funnels = solved(direct(rests), [])
+    funnels = others(direct(rests), first, [])
     if rests.all_measured:
         observer = observing(funnels, 1.0)[1]  # any bound on its prediction will do
         return _shielded(plant, rests, funnels, observer._replace(shape=1e3 * observer.shape))
@@ -73,12 +113,13 @@ def probe(plant: Plant, hurry: bool = False) -> Laid:
     tried = {size: observing(funnels, size) for size in (1.0, 0.7, 0.45, 0.3)}
     size = min(tried, key=lambda size: tried[size][0])
     starts, observer = together(plant, rests, Funnel.of(funnels, [size]), tried[size][1])
-    return _shielded(plant, rests, solved(observer, starts), observer)
+    first = solved(Cell(plant, rests.take([0]), observer), starts[:1], not hurry)
+    return _shielded(plant, rests, others(observer, first, starts[1:]), observer)
 
 
 def lay_out(plant: Plant, probes: Laid, cells: Interval, hurry: bool = False) -> Laid:
     """From the hardest probe out: each starts from its neighbours, and must agree with them."""
-    rests, observer = rests_of(plant, cells), probes.observer
+    rests, observer = rests_of(plant, cells)._replace(sectors=probes.rests.sectors), probes.observer
     d = Layout.of(plant).d
     pairs = Pairs.of(rests.cells, rests.centre[:, :d], rests.slope[:, :d])
     found: dict[int, Funnel] = {}
@@ -86,14 +127,15 @@ def lay_out(plant: Plant, probes: Laid, cells: Interval, hurry: bool = False) ->
     aims = Cell(plant, probes.rests, observer).shares(probes.funnels)[:, :2].max(axis=1)
     hardest, aim = int(aims.argmax()), max(aims.max(), 1) + 0.05
     order = list(outward(cells, probes.rests.cells.centre[hardest]))
+    refresh = max(REFRESH, len(order) // MOST_REFRESHED)
     for k, near in slow(order, "laying out the funnels"):
         touching = zip(pairs.second[pairs.first == k], pairs.gap[pairs.first == k], strict=True)
         others = [Neighbour(*done[j], gap) for j, gap in touching if j in done]
         cell = Cell(plant, rests.take([k]), observer, others)
         starts = [found[j] for j in near] + [cell.like(found[j], rests.take([j])) for j in near]
         starts.append(_between(probes, cells.centre[k]))
-        effort = (False, True, np.inf) if hurry else (not near, len(found) % REFRESH > 0, aim)
-        found[k] = _solved(cell, starts, *effort)
+        effort = (False, True, np.inf) if hurry else (not near, len(found) % refresh > 0, aim)
+        found[k] = solved(cell, starts, *effort)
         backup = cell.backup(one := Funnel.of([found[k]]))
         done[k] = backup.metric[0], Spread(*(part[0] for part in backup.attractor(one.decay)))
     return _shielded(plant, rests, [found[k] for k in range(len(found))], observer)
@@ -101,44 +143,13 @@ def lay_out(plant: Plant, probes: Laid, cells: Interval, hurry: bool = False) ->
 
 def _between(probes: Laid, w: np.ndarray) -> Funnel:
     """The probes' funnels at w, by a linear fit in which the nearest count most."""
-    places, (shape, gain, decay) = probes.rests.cells.centre, probes.funnels
+    places, (shape, *others) = probes.rests.cells.centre, probes.funnels
     away = (places - w) / (np.ptp(places, axis=0) + 1e-300)
     nearness = 1 / ((away**2).sum(axis=1) + 1e-6)
     fit = np.linalg.pinv(nearness[:, None] * np.column_stack([np.ones(len(away)), away]))
     weights = (fit[0] * nearness).clip(0)
-    parts = np.linalg.cholesky(shape @ shape.mT), gain, decay
+    parts = np.linalg.cholesky(shape @ shape.mT), *others
     return Funnel(*(np.average(part, 0, weights) for part in parts))
-
-
-def _solved(
-    cell: Cell,
-    starts: list[Funnel],
-    thorough: bool = False,
-    keep: bool = False,
-    aim: float = np.inf,
-) -> Funnel:
-    """A start that fills its conditions, at nearly its own size, may be kept as it is.
-
-    One that misses its aims by more than `aim` is searched for further.
-    """
-    if starts:
-        best, used, aimed = cell.best_of(Funnel.of(starts, SIZES))
-        alike = cell.merit(best) < cell.merit(Funnel.of(starts)).min() + 0.05
-        if keep and alike and 0.9 < used < PASSING and aimed < aim:
-            return best
-    else:
-        best = cell.first()
-    for rescue in (None, lambda found: found, lambda _: cell.first()):
-        found = cell.search(rescue(best)).evolved() if rescue else best
-        for attempt in range(4):
-            before = cell.merit(found)
-            found, used = cell.search(found).improved(30 if thorough or attempt else 10)
-            if abs(cell.merit(found) - before) < 0.015 or (used < PASSING and not thorough):
-                break
-        best, used, aimed = cell.best_of(Funnel.of([best, found]))
-        if used < 0.999 and (rescue or (aimed < aim and not thorough)):
-            return best
-    raise NotCertified(f"no funnel was found for {named(cell.plant, cell.rests.cells.centre[0])}")
 
 
 def _shielded(plant: Plant, rests: Rests, each: list[Funnel], observer: Observer) -> Laid:
@@ -164,7 +175,7 @@ def cells_for(plant: Plant, probes: Laid, price: float) -> Interval:
         half = np.eye(t)[axis] * (high - low) / COUNTS[index] / 2
         wide = probes.rests._replace(cells=Interval(middle - half, middle + half))
         cell = Cell(plant, wide.take(np.repeat(range(count), len(sizes)).tolist()), probes.observer)
-        over = cell.keeping(batch, cell.backup(batch)).max(axis=1).reshape(count, -1) - 1
+        over = cell.keeping(batch).max(axis=1).reshape(count, -1) - 1
         costs[axis, index] = (over.clip(0) - np.log(sizes)).min(axis=1).max()
     choices = np.array([*itertools.product(range(len(COUNTS)), repeat=t)])
     totals = COUNTS[choices].prod(axis=1)

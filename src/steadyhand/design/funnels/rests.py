@@ -28,6 +28,7 @@ class Rests(NamedTuple):
     local: Local
     sensor: np.ndarray
     noise: np.ndarray
+    sectors: bool = False  # as in a `Backup`
 
     @property
     def slide(self) -> np.ndarray:
@@ -39,7 +40,7 @@ class Rests(NamedTuple):
 
     def take(self, which: list[int]) -> Rests:
         own = self.cells[which], self.centre[which], self.slope[which], self.pushed[which]
-        return Rests(*own, self.local.take(which), self.sensor, self.noise)
+        return Rests(*own, self.local.take(which), *self[5:])
 
 
 def rests_of(plant: Plant, cells: Interval) -> Rests:
@@ -48,7 +49,7 @@ def rests_of(plant: Plant, cells: Interval) -> Rests:
     (n, m), t = at[:2], len(plant.tracked)
     gather, point = at.at_rest(np.eye(n + m)[None])[0], np.zeros((len(w), n + m))
     for share in np.minimum(np.arange(STAGES + POLISH + 1) / STAGES, 1):
-        found = tangent(plant, point)
+        found = tangent(plant, at.at_rest(point))
         sensed = found.sensed.row[:, plant.tracked, : len(gather)]
         jacobian = np.nan_to_num(np.hstack([found.rate[..., : len(gather)], sensed]) @ gather)
         if share == 0:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import solve_discrete_are
 from scipy.special import logsumexp
 
-from steadyhand.certificate.funnels import conditions
+from steadyhand.certificate.funnels import conditions, shell
 from steadyhand.certificate.funnels.backup import Backup, box_of, farthest, joined, total
 from steadyhand.certificate.funnels.conditions import Observer
 from steadyhand.certificate.funnels.expansion import Spread
@@ -21,7 +21,7 @@ from steadyhand.certificate.funnels.local import Layout
 from steadyhand.certificate.funnels.region import following, windowed
 from steadyhand.controller.build import rate_limit
 from steadyhand.design.analysis.doubling import lyapunov
-from steadyhand.design.funnels.descent import STEP, UNDEFINED, Space, ranks
+from steadyhand.design.funnels.descent import RESERVE, STEP, UNDEFINED, Space, ranks
 from steadyhand.design.funnels.rests import Rests
 from steadyhand.plants.plant import Plant
 
@@ -31,6 +31,7 @@ WINDOW = 1.3  # that window, over the rests that it must hold
 TRAVEL_WEIGHT = 0.6  # of the log of the speed along the chain
 SPEED_WEIGHT = 0.15  # of the log of the backup's speed, beside that of the funnel's mean radius
 LEAST_REACH = 1.25  # the shield's commands go at least this many times as far as the backup's
+PASSING = 1 - RESERVE / 4
 SOFTNESS = 0.02  # of the maximum over eigenvalues
 
 
@@ -40,11 +41,16 @@ class Funnel(NamedTuple):
     shape: np.ndarray  # the metric's inverse
     gain: np.ndarray
     decay: np.ndarray
+    inner: np.ndarray  # as in a `Backup`
+
+    @property
+    def has_shell(self) -> bool:
+        return bool((self.inner < 1).all())
 
     @classmethod
     def of(cls, each: Sequence[Funnel], sizes: Sequence[float] = (1.0,)) -> Funnel:
         """A batch, with each at each of these sizes."""
-        scaled = [(shape * size, gain, decay) for shape, gain, decay in each for size in sizes]
+        scaled = [(shape * size, *others) for shape, *others in each for size in sizes]
         return cls(*map(np.array, zip(*scaled, strict=True)))
 
     def take(self, index: int | list[int]) -> Funnel:
@@ -76,8 +82,9 @@ class Cell:
         self.knee = np.inf if limiter is None else limiter.free_move
 
     def backup(self, funnel: Funnel) -> Backup:
-        metric, rests = np.linalg.inv(funnel.shape), self.rests
-        return Backup(self.at, rests.local, metric, funnel.gain, rests.slide, self.observer.unseen)
+        rests, metric = self.rests, np.linalg.inv(funnel.shape)
+        own = metric, funnel.gain, rests.slide, self.observer.unseen
+        return Backup(self.at, rests.local, *own, rests.sectors, funnel.inner)
 
     def merit(self, funnel: Funnel) -> np.ndarray:
         """Less is better: a wide funnel, a quick backup, and above all room to travel in.
@@ -111,7 +118,7 @@ class Cell:
 
     def shielding(self, backup: Backup, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The shares that depend on that reach, and the prediction's error in the metric."""
-        errors, left = backup.misprediction(reach)
+        errors, left = backup.misprediction(backup.under_any(reach))
         shares = [conditions.state_reach(backup, self.rests.sensor, left.moved) / self.room]
         if self.estimates:
             shares.append(observer_share(self.observer, backup, errors)[..., None])
@@ -136,14 +143,14 @@ class Cell:
             own + 4 * (own - 0.96).clip(0, 0.06),
             1 + np.tanh(_largest(backup.drift(attractor, funnel.decay)[0], funnel.decay) - 1),
             *(held(metric, attractor, gap) for metric, _, gap in self.near),
-            self.keeping(funnel, backup),
+            self.keeping(funnel),
             *(held(backup.metric, theirs, gap) for _, theirs, gap in self.near),
         ]
         return _defined(np.hstack(shares))
 
-    def keeping(self, funnel: Funnel, backup: Backup) -> np.ndarray:
+    def keeping(self, funnel: Funnel) -> np.ndarray:
         """The shares of the conditions on the funnel itself."""
-        (n, m, d, _, _), plant = self.at, self.plant
+        (n, m, d, _, _), plant, backup = self.at, self.plant, self.backup(funnel)
         reach, move = conditions.command_reach(self.at, backup.under_backup(backup.funnel))
         tracked = self.rests.sensor[plant.tracked] @ funnel.shape[:, :n]
         past = np.minimum(3 * reach, 1.2 * np.maximum(self.below, self.above))
@@ -156,6 +163,9 @@ class Cell:
             np.linalg.norm(tracked, axis=-1) / plant.reference_span,
             np.linalg.norm(funnel.shape[:, n:], axis=-1) / np.tile(past, (d - n) // m),
         ]
+        if funnel.has_shell:
+            outward = shell.outward(plant, self.rests.centre, backup)
+            shares.append(_largest(1 + outward[..., None], funnel.decay))
         return _defined(np.hstack(shares))
 
     def like(self, funnel: Funnel, other: Rests) -> Funnel:
@@ -165,7 +175,7 @@ class Cell:
         wanted = theirs[:, :d] + theirs[:, d:] @ funnel.gain - own[:, :d]
         return funnel._replace(gain=np.linalg.lstsq(own[:, d:], wanted)[0])
 
-    def first(self) -> Funnel:
+    def first(self, inner: np.ndarray | float = 1.0) -> Funnel:
         """The best of some optimal regulators, each with an invariant ellipsoid at many sizes."""
         (n, m, d, _, held), step, plant = self.at, self.rests.local.step[0], self.plant
         a, b = step[:, :d], step[:, d : d + m]
@@ -190,25 +200,33 @@ class Cell:
                 shape = np.linalg.cholesky(spread)
                 used = np.linalg.norm(gain @ shape, axis=1) / np.minimum(self.below, self.above)[0]
                 shape /= max(used.max(), np.linalg.norm(c @ shape, axis=1).max())
-                found.append(Funnel(shape, gain, np.array(decay)))
+                found.append(Funnel(shape, gain, np.array(decay), np.array(inner)))
         if not found:
             raise np.linalg.LinAlgError("no regulator was found")
         return self.best_of(Funnel.of(found, np.geomspace(0.85, 0.004, 14).tolist()))[0]
 
     def best_of(self, batch: Funnel) -> tuple[Funnel, float, float]:
         """With the most that it uses of any condition, and of any aim."""
-        shares = self.shares(batch)
-        index = int(ranks(self.merit(batch), shares, self.ends).argmin())
-        aims, hard = np.split(shares[index], [self.ends[0]])
+        merit = self.merit(batch)
+        # The other conditions cost most of the time, and seldom change the choice.
+        index = int(ranks(merit, self.keeping(batch), (0, 0)).argmin())
+        own = self.shares(batch.take([index]))[0]
+        if own.max() > PASSING:
+            shares = self.shares(batch)
+            own = shares[index := int(ranks(merit, shares, self.ends).argmin())]
+        aims, hard = np.split(own, [self.ends[0]])
         return batch.take(index), float(hard.max()), float(aims.max())
 
-    def search(self, start: Funnel) -> Space[Funnel]:
+    def search(self, start: Funnel, whole: bool = True) -> Space[Funnel]:
+        """Under the `whole` of the conditions, or only those on the funnel itself."""
         funnels, size = around(start)
 
         def judged(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return self.merit(batch := funnels(points)), self.shares(batch)
+            batch = funnels(points)
+            return self.merit(batch), self.shares(batch) if whole else self.keeping(batch)
 
-        return Space(size, judged, lambda point: funnels(point[None]).take(0), self.ends)
+        ends = self.ends if whole else (0, 0)
+        return Space(size, judged, lambda point: funnels(point[None]).take(0), ends)
 
 
 def around(start: Funnel) -> tuple[Callable[[np.ndarray], Funnel], int]:
@@ -223,9 +241,10 @@ def around(start: Funnel) -> tuple[Callable[[np.ndarray], Funnel], int]:
         factor[:, *lower] = np.where(lower[0] == lower[1], np.exp(bend), bend)
         gain = start.gain + unit * more.reshape(-1, m, d) @ metric
         gap = (1 - start.decay) * np.exp(faster[:, 0])
-        return Funnel(start.shape @ factor, gain, 1 - gap.clip(max=0.9))
+        inner = start.inner ** np.exp(faster[:, -1])
+        return Funnel(start.shape @ factor, gain, 1 - gap.clip(max=0.9), inner)
 
-    return funnels, size
+    return funnels, size + start.has_shell
 
 
 def observer_share(observer: Observer, backup: Backup, errors: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from steadyhand.design.analysis.multipliers import Margin, Scaling, least_gain
 
 FULL = 0.98
 LEAST_PACE = 0.1  # of the proved rate, over that of the linearised loop
-SHARES = (0.6, 0.4, 0.25, 0.12, 0.04)  # of the room beyond the rests, tried in turn
+SHARES = (0.6, 0.4, 0.25, 0.12, 0.04, 0.0)  # of the room beyond the rests, tried in turn
 
 
 class Window(NamedTuple):
@@ -30,10 +30,10 @@ class Window(NamedTuple):
 def widest(region: Region, attractor: Spread, near: Window | None) -> Window | None:
     """`region` has one cell, and the widest window that the funnel and the limits allow."""
     backup, room = region.backup, region.command_window[0]
-    for share in (1.0, 0.5, 0.2):
+    for share in backup.inner * np.array([1.0, 0.5, 0.2]):
         narrower = region._replace(window=region.window * share, command_window=room[None] * share)
         level, command = narrower.rests(attractor)
-        if (level < share).all():
+        if (level < share).all() and (command < share * room).all():
             break
     most = FULL - estimate_margin(backup.metric, backup.unseen)
     first = max(SHARES.index(near.share) - 1, 0) if near else 0
@@ -45,6 +45,8 @@ def widest(region: Region, attractor: Spread, near: Window | None) -> Window | N
         )
         states, commands = trial.rests(attractor)
         holds = (states < FULL * trial.window) & (commands < FULL * trial.command_window)
+        if holds.all():  # the narrower the window, the tighter the bound on the rests in it
+            level, command = np.minimum(level, states), np.minimum(command, commands)
         fits = (trial.window < most) & (trial.command_window < room)
         if not ((holds & fits).all() and following(backup, trial.spread) < FULL):
             continue
