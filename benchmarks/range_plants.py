@@ -15,25 +15,12 @@ from steadyhand import linear_plant, nonlinear_plant
 GRAVITY = 9.81
 EXAMPLES = Path(__file__).parent.parent / "examples"
 tank_rates = runpy.run_path(str(EXAMPLES / "stirred_tank.py"))["rates"]
+arm_rates = runpy.run_path(str(EXAMPLES / "two_link_arm.py"))["rates"]
 
 
 def levitation_rates(state, current, p):
     gap, speed = state
     return jnp.array([speed, GRAVITY - p["c"] * 6.53e-5 * (current[0] / gap) ** 2 / (2 * 0.068)])
-
-
-def arm_rates(state, torque, p):
-    """Two links of 0.4 m, with 2 kg at the end of each. The elbow turns from the first link."""
-    (shoulder, elbow), speed = state[:2], state[2:]
-    length, inner, outer = 0.4, 2.0, 2.0 + p["payload"]
-    tip = outer * length**2
-    coupling = tip * (1 + jnp.cos(elbow))
-    inertia = jnp.array([[inner * length**2 + 2 * coupling, coupling], [coupling, tip]])
-    turning = jnp.array([-speed[1] * (2 * speed[0] + speed[1]), speed[0] ** 2])
-    forearm = outer * GRAVITY * length * jnp.cos(shoulder + elbow)
-    weight = jnp.array([(inner + outer) * GRAVITY * length * jnp.cos(shoulder) + forearm, forearm])
-    net = torque - 0.5 * speed - tip * jnp.sin(elbow) * turning - weight
-    return jnp.concatenate([speed, jnp.linalg.solve(inertia, net)])
 
 
 def cart_pole_rates(state, force, p):

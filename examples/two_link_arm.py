@@ -1,4 +1,4 @@
-"""A geared two-link arm in a level plane, its elbow near a right angle, carrying 0 to 0.5 kg.
+"""A direct-drive two-link arm in an upright plane, over 3 rad on each joint, with 0 to 0.5 kg.
 
 python examples/two_link_arm.py [OUT]
 """
@@ -9,38 +9,36 @@ import jax.numpy as jnp
 
 import steadyhand
 
-LENGTH, MASS, FRICTION = 0.4, 2.0, 0.5  # each link is a point mass at its end
-ROTOR = 1.0  # kg m^2: each motor's inertia, through its gears
+GRAVITY, LENGTH, MASS, FRICTION = 9.81, 0.4, 2.0, 0.5  # each link is a point mass at its end
 
 
 def rates(state, torque, parameters):
-    elbow, speed = state[1], state[2:]
-    tip = (MASS + parameters["payload"]) * LENGTH**2
-    sine, cosine = jnp.sin(elbow), jnp.cos(elbow)
-    coriolis = tip * sine * jnp.array([speed[0] ** 2 - (speed[0] + speed[1]) ** 2, speed[0] ** 2])
-    net = torque - FRICTION * speed - coriolis
-    # The inverse of the inertia, written so that each uncertain term appears few times.
-    lever = (1 + cosine) / (1 + ROTOR / tip)
-    inertia = ROTOR + MASS * LENGTH**2 + (1 + cosine) * (2 - lever) * tip
-    shoulder = (net[0] - lever * net[1]) / inertia
-    return jnp.array([*speed, shoulder, net[1] / (tip + ROTOR) - lever * shoulder])
+    """The shoulder turns from the horizontal, and the elbow from the first link."""
+    (shoulder, elbow), speed = state[:2], state[2:]
+    outer = MASS + parameters["payload"]
+    tip = outer * LENGTH**2
+    coupling = tip * (1 + jnp.cos(elbow))
+    inertia = jnp.array([[MASS * LENGTH**2 + 2 * coupling, coupling], [coupling, tip]])
+    turning = jnp.array([-speed[1] * (2 * speed[0] + speed[1]), speed[0] ** 2])
+    forearm = outer * GRAVITY * LENGTH * jnp.cos(shoulder + elbow)
+    weight = jnp.array([(MASS + outer) * GRAVITY * LENGTH * jnp.cos(shoulder) + forearm, forearm])
+    net = torque - FRICTION * speed - tip * jnp.sin(elbow) * turning - weight
+    return jnp.concatenate([speed, jnp.linalg.solve(inertia, net)])
 
 
 plant = steadyhand.nonlinear_plant(
     rates,
     name="two-link arm",
-    dt=0.01,
+    dt=0.005,
     parameters={"payload": (0, 0.5)},
-    x_point=[0, jnp.pi / 2, 0, 0],
-    u_point=[0, 0],
-    state_min=[-1, jnp.pi / 2 - 0.5, -2, -2],
-    state_max=[1, jnp.pi / 2 + 0.5, 2, 2],
-    u_min=[-20, -10],
-    u_max=[20, 10],
+    x_point=[0, 0, 0, 0],
+    u_point=[6.5 * GRAVITY * LENGTH, 2.25 * GRAVITY * LENGTH],  # holds it level, with 0.25 kg
+    u_min=[-60, -30],
+    u_max=[60, 30],
     tracked=["shoulder", "elbow"],
-    reference_min=[-0.1, jnp.pi / 2 - 0.1],
-    reference_max=[0.1, jnp.pi / 2 + 0.1],
-    load=0.05,
+    reference_min=-1.5,
+    reference_max=1.5,
+    load=[0.2, 0.1],
     input_names=["shoulder torque", "elbow torque"],
     input_units="N m",
     measurement_names=["shoulder", "elbow", "shoulder speed", "elbow speed"],
