@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import expm
 
 import steadyhand
-from steadyhand.design.analysis.rounding import rounding_witness
+from steadyhand.design.analysis.rounding import prove_rounding
 from steadyhand.exports.footprint import footprint
 from steadyhand.exports.loop_float32 import float32_interface
 
@@ -63,7 +63,7 @@ def emulated(run, residual, flags=()):
     out, counts = tempfile.mkdtemp(dir=WORK.name), []
     sources = steadyhand.export(run, out, precision="float32", residual=residual)[1:]
     target, python = CortexM4(sources, flags), steadyhand.load(run, residual=residual)
-    interface = float32_interface(python, False, rounding_witness)
+    interface = float32_interface(python, False, prove_rounding)
     certificate, said = interface.prove_rounding(steadyhand.check(run)), footprint(interface)
     python.law = certificate.law
 

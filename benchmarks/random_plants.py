@@ -24,7 +24,7 @@ from steadyhand.certificate.statement import Certificate
 from steadyhand.design.analysis.obstacles import least_stable, worst_corner
 from steadyhand.design.analysis.worst_case import with_worst_case
 from steadyhand.design.design import design
-from steadyhand.design.equip import equip
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.design.synthesis.given import own_law
 from steadyhand.plants.models import NonlinearModel
 from steadyhand.plants.plant import OwnPID, OwnSystem, ranges
@@ -109,7 +109,7 @@ def examine(family, seed, patience=0.0):
         with at_most(patience):
             # In a hurry no funnels are tried, and this family is meant for regions.
             found = design(Task(plant), hurry=family == "saturating")
-        found = equip(found, residual=True) if family == "saturating" else found
+        found = with_learned_part(found, residual=True) if family == "saturating" else found
     except (NotCertified, TimeoutError) as reason:
         return row | {"reason": str(reason), "seconds": time.process_time() - began}
     except Exception:  # a fault of the design, which should not end a long run

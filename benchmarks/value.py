@@ -22,7 +22,7 @@ from mpc import best_mpc
 from two_dof_pid import best_pid
 
 import steadyhand
-from steadyhand.design.equip import equip
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.learning.loop.objective import taken
 from steadyhand.learning.loop.selection import LoopJob
 from steadyhand.learning.loop.trainers import CHUNKS, trainer_for
@@ -70,7 +70,7 @@ def objectives(task, law):
 
 def linear_feedforward(run):
     """The same filters of the reference, bound, limits and training, with no hidden layer."""
-    start = equip(saved.restore(run / saved.PI_FOLDER), residual=False)
+    start = with_learned_part(saved.restore(run / saved.PI_FOLDER), residual=False)
     quick = for_training(start)
     policy = policy_of(quick)._replace(hidden=())
     job = LoopJob(quick.task, policy, trainer_for(quick.task, policy, "gradient", 0))

@@ -11,7 +11,7 @@ from steadyhand.design.analysis.blocks import choose_partition
 from steadyhand.design.analysis.region import ellipsoids
 from steadyhand.design.design import design
 from steadyhand.design.designer import Designer
-from steadyhand.design.equip import equip
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.design.synthesis.given import own_law
 from steadyhand.learning.policy import freeze, initial_weights
 from steadyhand.plants.plant import OwnPID
@@ -44,7 +44,9 @@ PLANTS = {
 @functools.cache
 def designed(name):
     plant = PLANTS[name]()
-    return equip(in_ellipsoid(plant) if name == "unstable" else design(Task(plant)), residual=True)
+    return with_learned_part(
+        in_ellipsoid(plant) if name == "unstable" else design(Task(plant)), residual=True
+    )
 
 
 def in_ellipsoid(plant, grow=True):

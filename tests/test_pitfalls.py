@@ -15,7 +15,7 @@ from small_loops import designed, first_order, pi_law, random_law
 import steadyhand
 from steadyhand.controller import law as control
 from steadyhand.design.design import design
-from steadyhand.design.equip import equip
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.learning.loop.trainers import trainer_for
 from steadyhand.runs import saved
 from steadyhand.runs.evaluation import compare, scores_of
@@ -36,7 +36,7 @@ def closed_loop(step):
 @pytest.fixture(scope="module")
 def with_units():
     units = {"input_units": "V", "measurement_units": "rad", "time_unit": "min"}
-    return equip(design(Task(first_order(**units), 40), grow=False), residual=True)
+    return with_learned_part(design(Task(first_order(**units), 40), grow=False), residual=True)
 
 
 def test_a_fresh_process_repeats_the_law_that_was_saved_for_10000_steps(tmp_path):

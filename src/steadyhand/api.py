@@ -358,10 +358,10 @@ class _Loop:
         controller = self.running(saved, options.dt, options.residual)
         if not options.float32:
             return loop_interface(controller, options.outside_agent)
-        from steadyhand.design.analysis.rounding import rounding_witness
+        from steadyhand.design.analysis.rounding import prove_rounding
         from steadyhand.exports.loop_float32 import float32_interface
 
-        return float32_interface(controller, options.outside_agent, rounding_witness)
+        return float32_interface(controller, options.outside_agent, prove_rounding)
 
     def evaluate(
         self, folder: Path, shifted: bool, episodes: int | None, seed: int

@@ -21,7 +21,7 @@ from steadyhand.controller.build import rate_limit
 from steadyhand.design.analysis.blocks import whole_partition
 from steadyhand.design.analysis.prove import prove
 from steadyhand.design.design import design
-from steadyhand.design.equip import equip
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.plants.extras import Unmodelled
 from steadyhand.plants.intervals import Interval, around, point
 from steadyhand.simulation.task import Task
@@ -292,7 +292,7 @@ def pendulum():
 
 @functools.cache
 def proved(build):
-    found = equip(design(Task(build()), grow=False), residual=True)
+    found = with_learned_part(design(Task(build()), grow=False), residual=True)
     return found.task.plant, found.law, found.proof
 
 

@@ -14,7 +14,7 @@ from steadyhand.controller.build import feature_layout, is_feedforward
 from steadyhand.controller.residual import Residual
 from steadyhand.controller.storage import pack, unpack
 from steadyhand.design.design import design
-from steadyhand.design.equip import equip
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.errors import InputError, NotCertified
 from steadyhand.simulation.task import Task
 
@@ -30,7 +30,7 @@ MOVES = {
 @functools.cache
 def measured(feedback=True):
     plant = first_order(E=1, disturbance=0.5, measured=True, u_min=-30, u_max=30)
-    return equip(design(Task(plant), grow=False), residual=feedback)
+    return with_learned_part(design(Task(plant), grow=False), residual=feedback)
 
 
 def with_weights(start, size=0.2):

@@ -12,7 +12,7 @@ from steadyhand.design.analysis.blocks import choose_partition
 from steadyhand.design.analysis.margins import at_shares
 from steadyhand.design.analysis.prove import prove
 from steadyhand.design.design import design
-from steadyhand.design.equip import equip
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.design.synthesis.antiwindup import Recipe
 from steadyhand.design.synthesis.leads import Leads, best_leads
 from steadyhand.design.synthesis.search import Search
@@ -31,7 +31,7 @@ def test_an_integrator_keeps_its_best_tuning_through_its_limits(tmp_path):
     keys = KEYS | {"A": 0, "B": 1, "load": 0.1, "structure": "pi", "ripple": np.inf}
     free = design(Task(steadyhand.linear_plant(**keys)), grow=False)
     plant = steadyhand.linear_plant(**keys, u_min=-0.5, u_max=0.8)
-    found = equip(design(Task(plant), grow=False), residual=True)
+    found = with_learned_part(design(Task(plant), grow=False), residual=True)
     assert all(found.description[gain] == free.description[gain] for gain in ("kp", "ki"))
     assert found.law.residual.cap > 0.5 and "saturation" in found.task.kinds
     saved.save(tmp_path, found, found.law)
@@ -111,15 +111,15 @@ def test_a_core_that_saturates_follows_a_ramp_with_its_leads():
     assert abs(ramp[-1][0] - y) < 0.25 * 0.02 * lag  # at 0.02 a second
 
 
-def test_a_price_on_overshoot_lowers_that_of_the_leads():
+def test_a_penalty_on_overshoot_lowers_that_of_the_leads():
     keys = KEYS | {"A": -1, "B": 1, "delay": 0.2, "u_min": -9, "u_max": 9}
     search = Search(pi := steadyhand.linear_plant(**keys, structure="pi"), choose_partition(pi))
     search.run()
     trial, step = search.found[0].trial, [(np.array([[0.01]]), 0.0)] * 100
     law = Recipe().law(trial)
 
-    def overshoot(price):
-        plant = steadyhand.linear_plant(**keys, cost={"overshoot": price})
+    def overshoot(penalty):
+        plant = steadyhand.linear_plant(**keys, cost={"overshoot": penalty})
         led = best_leads(plant, trial, law).on(law)
         return max(y for y, _ in linear_runs(plant, trial.problem.plants[:1], led, step)) / 0.01 - 1
 

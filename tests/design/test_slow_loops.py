@@ -8,7 +8,7 @@ from small_loops import first_order, pi_law
 
 import steadyhand
 from steadyhand.design.design import design
-from steadyhand.design.equip import equip
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.learning.policy import freeze, initial_weights
 from steadyhand.runs.training import for_training, policy_of
 from steadyhand.simulation import horizon
@@ -54,7 +54,7 @@ def test_decimation_stops_short_of_the_loops_crossover():
 
 def test_weights_learned_under_decimation_do_the_same_on_the_real_loop():
     plant = first_order(dt=0.001, delay=0.01, u_min=-2, u_max=2)
-    start = equip(design(Task(plant), grow=False), residual=True)
+    start = with_learned_part(design(Task(plant), grow=False), residual=True)
     quick, rng = for_training(start), np.random.default_rng(0)
     periods, weights = quick.task.decimation, initial_weights(policy_of(start), 0)
     layers = tuple((0.3 * rng.normal(size=w.shape), b) for w, b in weights.layers)

@@ -20,9 +20,9 @@ from steadyhand.certificate.scope import Confined, Global
 from steadyhand.certificate.step_errors import step_errors
 from steadyhand.cli.export import command as export_command
 from steadyhand.controller import law as control
-from steadyhand.design.analysis.rounding import rounding_witness
+from steadyhand.design.analysis.rounding import prove_rounding
 from steadyhand.design.design import design
-from steadyhand.design.equip import equip
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.exports import compensated, loop_float32
 from steadyhand.exports.footprint import footprint
 from steadyhand.exports.loop_float32 import float32_interface
@@ -53,7 +53,7 @@ PLANTS = {
 def designed(name):
     plant = PLANTS[name]()
     found = in_ellipsoid(plant, False) if name == "unstable" else design(Task(plant), grow=False)
-    return equip(found, residual=True)
+    return with_learned_part(found, residual=True)
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +68,7 @@ def runs(tmp_path_factory):
     return run
 
 
-def proved(run, residual=False, search=rounding_witness):
+def proved(run, residual=False, search=prove_rounding):
     interface = float32_interface(steadyhand.load(run, residual=residual), False, search)
     return interface.prove_rounding(steadyhand.check(run))
 
@@ -133,7 +133,7 @@ def test_errors_of_the_worst_sign_come_near_the_bound(kind, runs, monkeypatch):
     for name, value in (("step_errors", errors), ("require_agreement", None)):
         target = f"steadyhand.certificate.rounding.{name}"
         monkeypatch.setattr(target, lambda *_, value=value, **__: value)
-    certificate = verify_float32(steadyhand.check(run), law, step, rounding_witness)
+    certificate = verify_float32(steadyhand.check(run), law, step, prove_rounding)
     plant, (_, gap, narrow) = certificate.cases[0].plant, certificate.rounding
 
     def response(signs):
@@ -160,7 +160,7 @@ def test_an_error_that_grows_with_the_signals_counts_against_the_margin(runs, mo
     errors.state[0, 0] = 0.1  # the integrator could then grow by a tenth in each period
     monkeypatch.setattr("steadyhand.certificate.rounding.step_errors", lambda *_, **__: errors)
     with pytest.raises(steadyhand.NotCertified, match="no metric"):
-        verify_float32(steadyhand.check(runs("free")), law, step, rounding_witness)
+        verify_float32(steadyhand.check(runs("free")), law, step, prove_rounding)
 
 
 def test_a_slow_integrator_does_not_stall(runs, runners, tmp_path, monkeypatch):
@@ -233,7 +233,7 @@ def test_blocks_share_an_envelope_that_is_checked(runs):
     assert proved(runs("blocks")).rounding.gap.max() < 1e-3
 
     def short(*arguments):
-        return (found := rounding_witness(*arguments))._replace(share=found.share / 100)
+        return (found := prove_rounding(*arguments))._replace(share=found.share / 100)
 
     with pytest.raises(steadyhand.NotCertified, match="envelope"):
         proved(runs("blocks"), search=short)
@@ -247,14 +247,14 @@ def test_a_proof_with_nothing_to_spare_is_found_again_for_the_rounded_gains(runs
     with pytest.raises(steadyhand.NotCertified, match="contraction"):
         verify(plant, certificate.law, broken)
     given = dataclasses.replace(certificate, cases=(ProvedCase(plant, broken, claims),))
-    interface = float32_interface(steadyhand.load(runs("unstable")), False, rounding_witness)
+    interface = float32_interface(steadyhand.load(runs("unstable")), False, prove_rounding)
     found = interface.prove_rounding(given)
     assert verify(found.cases[0].plant, found.law, found.cases[0].proof).rate == found.rate
 
 
-def test_a_witness_is_not_trusted(runs):
+def test_the_search_is_not_trusted(runs):
     def narrower(*arguments):
-        found = rounding_witness(*arguments)
+        found = prove_rounding(*arguments)
         cells = [msgspec.structs.replace(one, metric=1.5 * one.metric) for one in found.cells]
         return found._replace(cells=cells)
 
@@ -266,7 +266,7 @@ def test_a_step_that_is_not_the_laws_is_refused(runs, monkeypatch):
     law, step = traced(runs("free"), monkeypatch)
     other = law._replace(linear=law.linear._replace(dynamics=law.linear.dynamics * (1 - 1e-3)))
     with pytest.raises(steadyhand.NotCertified, match="does not do what the law does"):
-        verify_float32(steadyhand.check(runs("free")), other, step, rounding_witness)
+        verify_float32(steadyhand.check(runs("free")), other, step, prove_rounding)
 
 
 def test_a_region_must_have_room_for_the_rounding(runs, monkeypatch):
@@ -275,7 +275,7 @@ def test_a_region_must_have_room_for_the_rounding(runs, monkeypatch):
     errors.wanted[0, -1] = 5.0
     monkeypatch.setattr("steadyhand.certificate.rounding.step_errors", lambda *_, **__: errors)
     with pytest.raises(steadyhand.NotCertified, match="with the rounding, the"):
-        verify_float32(steadyhand.check(runs("unstable")), law, step, rounding_witness)
+        verify_float32(steadyhand.check(runs("unstable")), law, step, prove_rounding)
 
 
 def test_a_region_through_the_limits_is_bounded_again_with_the_rounding(runs, monkeypatch):

@@ -14,7 +14,7 @@ from small_loops import first_order, random_law
 
 import steadyhand
 from steadyhand.design.design import design
-from steadyhand.design.equip import equip
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.runs import saved
 from steadyhand.runs.budget import within_budget
 from steadyhand.simulation.task import Task
@@ -26,7 +26,7 @@ DT = 0.05
 def run(tmp_path_factory):
     names = {"name": '<&"\x01', "input_names": ["débit <1>"], "input_units": ["m³\x0b/h"]}
     plant = first_order(**names, u_min=-2, u_max=2, y_point=0.2, measurement_names=["level"])
-    start = within_budget(equip(design(Task(plant), grow=False), residual=True), 700)
+    start = within_budget(with_learned_part(design(Task(plant), grow=False), residual=True), 700)
     saved.save(folder := tmp_path_factory.mktemp("run"), start, random_law(start, size=0.3))
     return folder
 

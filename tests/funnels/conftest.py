@@ -2,8 +2,8 @@ import jax.numpy as jnp
 import pytest
 
 import steadyhand
-from steadyhand.design.equip import equip
 from steadyhand.design.funnels.design import chain_design
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.runs import saved
 from steadyhand.simulation.task import Task
 
@@ -36,7 +36,7 @@ def pendulum():
 
 @pytest.fixture(scope="session")
 def design(pendulum):
-    return equip(chain_design(Task(pendulum)), residual=True)
+    return with_learned_part(chain_design(Task(pendulum)), residual=True)
 
 
 @pytest.fixture(scope="session")

@@ -227,7 +227,7 @@ def test_the_core_on_reacher_is_as_good_as_a_hand_tuned_pd():
     assert all(loop.step(np.sign([k % 7 - 3, 1]))[-1]["in_region"] for k in range(50))
 
 
-def test_a_gentle_core_is_asked_for_by_name_or_by_a_price_on_effort():
+def test_a_gentle_core_is_asked_for_by_name_or_by_a_penalty_on_effort():
     def peak(gentle=None, **keys):
         env = wrap(Tank(), describe(-1.0, pi=None, **keys), gentle=gentle)
         assert play(env, [0.0] * 400)[-1]["guarantee"] != "none"

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import steadyhand
 from steadyhand.cli.main import steadyhand as cli
 from steadyhand.design.design import design
-from steadyhand.design.equip import equip
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.identification.findings import examined
 from steadyhand.identification.log import read_log
 from steadyhand.identification.narrowing import narrowed
@@ -96,7 +96,11 @@ def test_a_log_with_no_excitation_is_not_taken_for_an_alarm(examine):
 
 def test_the_adapted_run_has_the_same_proof_and_trains_on_the_machine(simulate, save, tmp_path):
     plant = steadyhand.linear_plant(**KEYS, **LAG, pi={"kp": 0.6, "ki": 0.08})
-    core, run, out = equip(design(steadyhand.Task(plant)), True), tmp_path / "run", tmp_path / "out"
+    core, run, out = (
+        with_learned_part(design(steadyhand.Task(plant)), True),
+        tmp_path / "run",
+        tmp_path / "out",
+    )
     run.mkdir()
     saved.save_pi(run, core)
     saved.save(run, core, core.law._replace(residual=None))

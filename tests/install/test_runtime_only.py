@@ -12,7 +12,7 @@ import pytest
 import steadyhand
 from steadyhand.arm.control.task_space import blank_state
 from steadyhand.design.design import design
-from steadyhand.design.equip import equip
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.runs import saved
 from steadyhand.simulation.task import Task
 
@@ -38,7 +38,10 @@ def run(tmp_path_factory):
     plant = steadyhand.linear_plant(
         dt=0.05, A=-1, B=1, reference_min=-1, reference_max=1, pi={"kp": 1, "ki": 1}
     )
-    found, folder = equip(design(Task(plant, 50), grow=False), True), tmp_path_factory.mktemp("run")
+    found, folder = (
+        with_learned_part(design(Task(plant, 50), grow=False), True),
+        tmp_path_factory.mktemp("run"),
+    )
     saved.save(folder, found, found.law)
     return folder
 

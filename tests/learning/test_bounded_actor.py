@@ -5,7 +5,7 @@ from small_loops import designed, first_order
 
 from steadyhand.controller import law as control
 from steadyhand.design.design import design
-from steadyhand.design.equip import equip
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.learning.loop.environment import bounded_actor
 from steadyhand.learning.policy import freeze, initial_weights
 from steadyhand.runs.training import policy_of
@@ -14,7 +14,7 @@ from steadyhand.simulation.task import Task
 
 def slow_loop():
     """It trains several periods at a step."""
-    return equip(design(Task(first_order(dt=0.001)), grow=False), residual=True)
+    return with_learned_part(design(Task(first_order(dt=0.001)), grow=False), residual=True)
 
 
 @pytest.mark.parametrize("name", ["limited", "ring", "slow"])

@@ -12,7 +12,7 @@ from small_loops import first_order
 import steadyhand
 from steadyhand.controller.build import feature_layout
 from steadyhand.design.design import design
-from steadyhand.design.equip import equip
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.learning.loop.selection import guarded
 from steadyhand.learning.loop.trainers import trainer_for
 from steadyhand.learning.policy import OUTPUT, freeze, initial_weights
@@ -26,7 +26,9 @@ SLUGGISH = {"pi": {"kp": 1, "ki": 1}, "delay": 0.05}
 
 @functools.cache
 def start(**cost):
-    return equip(design(Task(first_order(**SLUGGISH, cost=cost)), grow=False), residual=True)
+    return with_learned_part(
+        design(Task(first_order(**SLUGGISH, cost=cost)), grow=False), residual=True
+    )
 
 
 def kept(gain, overshoot_limit=1e3, **cost):
@@ -105,7 +107,7 @@ def test_other_weights_are_asked_for_only_after_a_fault_and_come_before_scaling_
         assert law.residual.direct.max() == pytest.approx(0.03)
 
 
-def test_whitening_is_symmetric_and_caution_lowers_the_travel():
+def test_whitening_is_symmetric_and_tightening_lowers_the_travel():
     designed = start(travel_limit=1.5)
     policy = policy_of(designed)
     trainer = trainer_for(designed.task, policy, "gradient", 0)

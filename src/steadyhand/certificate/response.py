@@ -17,7 +17,7 @@ MOST_ENTRIES = 2**23  # of the stored response
 DECAYED, FIRST_DOUBLINGS = 1e-7, 6
 ALLOWANCE = 1e-5  # for rounding, as a share of the sum of the absolute values
 # The multipliers that `provided` tries, over its estimate of the best.
-_PRICES = np.array([0, 0.5, 0.8, 0.9, 0.96, 1, 1.04, 1.1, 1.25, 2, 10, 1e3])
+_MULTIPLIERS = np.array([0, 0.5, 0.8, 0.9, 0.96, 1, 1.04, 1.1, 1.25, 2, 10, 1e3])
 
 
 class Response:
@@ -66,8 +66,8 @@ class Response:
     ) -> Interval:
         """Bounds on `signals` at the steps where side * x >= side * level, for the signal `index`.
 
-        There p <= (p + price side x) - price side level, for any price that is not negative. The
-        best price cancels the slow part of the two responses. Its ends cross if there is no step.
+        There p <= (p + k side x) - k side level, for any multiplier k that is not negative. The
+        best k cancels the slow part of the two responses. Its ends cross if there is no step.
         """
         doubt, ends = self._doubt(q, w), []
         x = side * self._pulse[:, [index]], side * self._free[:, [index]]
@@ -75,11 +75,15 @@ class Response:
             p = self._pulse[:, [signal]], self._free[:, [signal]]
             slow = x[0][len(x[0]) // 16 :] * q.radius**2
             ratio = (slow * p[0][-len(slow) :]).sum() / ((slow * x[0][-len(slow) :]).sum() + 1e-300)
-            prices = abs(ratio) * _PRICES
+            multipliers = abs(ratio) * _MULTIPLIERS
             for sign in (-1, 1):
-                pulse, free = (sign * a + prices[:, None] * b for a, b in zip(p, x, strict=True))
+                pulse, free = (
+                    sign * a + multipliers[:, None] * b for a, b in zip(p, x, strict=True)
+                )
                 most = _each_step(pulse, free, q, w).high + doubt[signal]
-                ends.append(sign * (most + prices * (doubt[index] - side * level)).min(1).max())
+                ends.append(
+                    sign * (most + multipliers * (doubt[index] - side * level)).min(1).max()
+                )
         return Interval(ends[::2], ends[1::2])
 
     def _doubt(self, q: Interval, w: Interval) -> np.ndarray:

@@ -7,7 +7,7 @@ float32, which are those of the exact run plus the difference:
     |q| <= E [|w|; |v|; 1]  <=  E |difference| + E [sizes; 1]
 
 The first part joins the loop's radius and the second is its only disturbance. The checker's own
-inequality then bounds the difference. Its witness comes from a search that is not trusted.
+inequality then bounds the difference. Its metrics come from a search that is not trusted.
 """
 
 from __future__ import annotations
@@ -36,13 +36,13 @@ from steadyhand.errors import NotCertified
 from steadyhand.plants.plant import Plant
 
 
-class Witness(NamedTuple):
+class RoundingProof(NamedTuple):
     cells: list[Cell]
     share: float  # of the proof's envelope, to which the difference keeps in every block
 
 
 # It finds a metric for each cell's loop. The cell's own, of a loop much like it, may be its start.
-Search = Callable[[Plant, Law, Proof, list[CheckedCell]], Witness]
+Search = Callable[[Plant, Law, Proof, list[CheckedCell]], RoundingProof]
 
 
 class Sizes(NamedTuple):
@@ -131,20 +131,18 @@ def confined_with_rounding(
 
 
 def _proved(
-    plant: Plant, proof: Proof, loops: list[CheckedCell], witness: Witness
+    plant: Plant, proof: Proof, loops: list[CheckedCell], found: RoundingProof
 ) -> list[CheckedCell]:
-    require(
-        len(witness.cells) == len(loops) and witness.share >= 0, "float32: a cell has no metric"
-    )
+    require(len(found.cells) == len(loops) and found.share >= 0, "float32: a cell has no metric")
     cells = [
-        one._replace(loop=one.loop._replace(coupled=witness.share * one.loop.coupled), cell=cell)
-        for one, cell in zip(loops, witness.cells, strict=True)
+        one._replace(loop=one.loop._replace(coupled=found.share * one.loop.coupled), cell=cell)
+        for one, cell in zip(loops, found.cells, strict=True)
     ]
     for one in cells:
         require_dissipation(one.loop, one.cell)
     if len(proof.blocks) > 1:
         tube = _tube(plant, cells)
-        within = np.append(tube.x, tube.applied) <= witness.share * proof.envelope
+        within = np.append(tube.x, tube.applied) <= found.share * proof.envelope
         require(within, "float32: a block exceeds the envelope that the others assume")
     return cells
 

@@ -36,7 +36,7 @@ SHARES = 0.25 ** np.arange(7)  # of the proportional gain: where the search may 
 
 
 def calls_for_gentle(plant: Plant) -> bool:
-    """Whether its cost has a price on effort, or nothing but its limits would set its pace."""
+    """Whether its cost has a penalty on effort, or nothing but its limits would set its pace."""
     drifts = isinstance(plant.model, LinearModel) and not may_be_global(plant)
     return _obstacle(plant) is None and (plant.cost.effort > 0 or drifts)
 
@@ -84,7 +84,7 @@ def _gentlest(search: Search, pid: Structure) -> Tuned:
         trial = scaled(logs).trial
         if trial.merit >= UNSTABLE:
             return UNSTABLE
-        return np.log(_bryson(trial)) + trial.merit - trial.cost  # with the price of a broken limit
+        return np.log(_bryson(trial)) + trial.merit - trial.cost  # with any broken limit's penalty
 
     start = min(
         (np.append(np.log(share) * np.array([1, 0.5, 1.5]), 0.5) for share in SHARES), key=merit

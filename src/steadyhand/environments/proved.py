@@ -83,8 +83,8 @@ def _read(folder: Path) -> Proved:
 
 
 def _designed(source: str | Path | Plant, gentle: bool | None) -> Proved:
-    from steadyhand.design.equip import equip
     from steadyhand.design.gentle import calls_for_gentle, gentle_design
+    from steadyhand.design.learned_part import with_learned_part
     from steadyhand.design.refusal import design_or_explain
     from steadyhand.runs import saved
 
@@ -95,7 +95,7 @@ def _designed(source: str | Path | Plant, gentle: bool | None) -> Proved:
         with contextlib.suppress(NotCertified):
             core = gentle_design(task)
     # Only the linear core runs here, so the proof needs no box, which leaves a region more room.
-    found = equip(core or design_or_explain(task, grow=False), residual=True)
+    found = with_learned_part(core or design_or_explain(task, grow=False), residual=True)
     with tempfile.TemporaryDirectory() as folder:
         saved.save(Path(folder), found, found.law)
         return _read(Path(folder))

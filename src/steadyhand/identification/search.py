@@ -16,7 +16,7 @@ from steadyhand.identification.neighbours import neighbours
 from steadyhand.identification.terms import Term, Terms
 
 MAX_ORDER = 4
-PRICE = 4.0  # of a parameter, in `Fit.cost`: a search finds some gain by chance
+PENALTY = 4.0  # of a parameter, in `Fit.cost`: a search finds some gain by chance
 SLOW_RESONANCE, SLOW_ZERO = 50, 20  # rad in the whole log
 MOST_SAMPLES = 6000  # in the fit of a single loop; several loops get half
 RESOLVED = 8  # samples in a term's quick time
@@ -74,8 +74,8 @@ def score(fit: Fit) -> float:
         count += 5 * sum(lag > samples / 2 for lag in term.lags)
         slow += sum(w * samples < SLOW_RESONANCE for w in term.resonance[:1])
         slow += sum(abs(np.roots(gains[::-1])) * samples < SLOW_ZERO)
-    price = PRICE * min(len(fit.channels[0].log.inputs), 2)
-    return fit.held_out + price * count + 0.15 * min(samples, 1000) * slow
+    penalty = PENALTY * min(len(fit.channels[0].log.inputs), 2)
+    return fit.held_out + penalty * count + 0.15 * min(samples, 1000) * slow
 
 
 def starts_at_rest(log: Log, output: int) -> bool:

@@ -14,7 +14,7 @@ from steadyhand.controller.build import feature_layout
 from steadyhand.controller.law import Law
 from steadyhand.controller.residual import Residual
 from steadyhand.controller.runtime import Controller
-from steadyhand.design.analysis.rounding import rounding_witness
+from steadyhand.design.analysis.rounding import prove_rounding
 from steadyhand.design.result import Design
 from steadyhand.errors import InputError
 from steadyhand.exports.footprint import step_instructions
@@ -72,7 +72,7 @@ def _instructions(design: Design, size: Size) -> int:
     weights = jax.tree.map(lambda like: rng.normal(size=like.shape), initial_weights(policy, 0))
     controller = Controller(controller_of(design, freeze(policy, weights)))
     try:
-        return step_instructions(float32_interface(controller, False, rounding_witness))
+        return step_instructions(float32_interface(controller, False, prove_rounding))
     except InputError:  # too large to export in float32 at all
         if size == SIZES[0]:
             raise

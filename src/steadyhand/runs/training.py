@@ -12,7 +12,7 @@ import numpy as np
 
 from steadyhand.controller.build import layout_of, sparse
 from steadyhand.controller.storage import read_controller
-from steadyhand.design.equip import equip
+from steadyhand.design.learned_part import with_learned_part
 from steadyhand.design.refusal import design_or_explain
 from steadyhand.design.result import Design
 from steadyhand.errors import InputError, NotCertified
@@ -103,7 +103,7 @@ def opened(
                 print("designing the core and its proof", file=sys.stderr)
             try:
                 if core is None:
-                    design = equip(design_or_explain(task), config.residual)
+                    design = with_learned_part(design_or_explain(task), config.residual)
                     law = with_recovery(design.task, design.law, config.seed)
                     design = dataclasses.replace(design, law=law)
                     core = within_budget(design, config.instructions)

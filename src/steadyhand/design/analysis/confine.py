@@ -39,7 +39,7 @@ GROWTHS = 0.1 * 2.0 ** np.arange(10)
 BUDGET = 700  # of cells bounded in the search for a scope; a nonlinear plant's are dearer
 LEAST_GAIN = 1e-3
 SPARE = 1.15  # a core leaves the residual at least this much room at its limits
-Found = tuple[Confined, Reach]
+Confinement = tuple[Confined, Reach]
 
 
 class Confiner:
@@ -147,7 +147,7 @@ class Confiner:
         scope: Confined,
         allowed: Callable[[np.ndarray], bool],
         grow: bool = False,
-    ) -> Iterator[Found]:
+    ) -> Iterator[Confinement]:
         """The gains that bound the runs, from the highest down to the least that are `allowed`.
 
         For a plant that is stable, the last has a gain of zero.
@@ -188,7 +188,9 @@ class Confiner:
         one = np.ones(len(clip))
         return [[one, *clips, np.where(plant.limited, 0.0, 1.0)], paces or [one]]
 
-    def holds(self, law: Law, box: SlopeBox, scope: Confined, spare: float = 1.0) -> Found | None:
+    def holds(
+        self, law: Law, box: SlopeBox, scope: Confined, spare: float = 1.0
+    ) -> Confinement | None:
         """With this scope's boxes and slopes, and any gains; its own are tried first."""
         least = np.array(scope.least_slopes(self.plant, law))
 
@@ -218,7 +220,7 @@ class Confiner:
 
     def inside(
         self, law: Law, box: SlopeBox, scope: Confined, spans: list[Span] | None = None
-    ) -> Found | None:
+    ) -> Confinement | None:
         reaches = []
         try:
             for span in spans or self.active:
@@ -229,7 +231,7 @@ class Confiner:
         return scope, joined(reaches)
 
     @np.errstate(invalid="ignore")  # a side may be infinite
-    def grown(self, law: Law, box: SlopeBox, scope: Confined) -> Found | None:
+    def grown(self, law: Law, box: SlopeBox, scope: Confined) -> Confinement | None:
         """Move each side of the scope's box that the runs may cross, until they cross none."""
         at = np.append(self.plant.x_point, self.plant.u_point)
         for step in GROWTHS:

@@ -8,7 +8,7 @@ import numpy as np
 
 from steadyhand.certificate.checker import CheckedCell, Tube
 from steadyhand.certificate.proof import Cell, Proof
-from steadyhand.certificate.rounding import Witness
+from steadyhand.certificate.rounding import RoundingProof
 from steadyhand.controller.law import Law
 from steadyhand.design.analysis.metric import SLACK, Ellipsoid, MetricSearch
 from steadyhand.design.analysis.multipliers import Margin, Scaling, least_gain
@@ -23,7 +23,7 @@ LEAST_SHARE = 1e-3  # of the decay, that any one error is given at first
 _NO_METRIC = "float32: no metric was found: with the rounding, the loop has too little to spare"
 
 
-def rounding_witness(plant: Plant, law: Law, proof: Proof, cells: list[CheckedCell]) -> Witness:
+def prove_rounding(plant: Plant, law: Law, proof: Proof, cells: list[CheckedCell]) -> RoundingProof:
     """Blocks are first fitted alone. Then the envelope grows until it holds them all."""
     margins, share = [_margin(one) for one in slow(cells, "proving the rounding")], 0.0
     coupled = any(one.loop.coupled.any() for one in cells)
@@ -44,7 +44,7 @@ def rounding_witness(plant: Plant, law: Law, proof: Proof, cells: list[CheckedCe
         needed = (np.append(tube.x, tube.applied) / proof.envelope.clip(1e-150)).max()
         if not coupled or needed <= share:
             share = share if coupled else 1.01 * needed * (len(proof.blocks) > 1)
-            return Witness([_cell(search, found) for search, found, _ in fits], share)
+            return RoundingProof([_cell(search, found) for search, found, _ in fits], share)
         share = 2 ** (1 + attempt) * needed
     raise NotCertified("float32: with the rounding, the couplings between blocks are too strong")
 

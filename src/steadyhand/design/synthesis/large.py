@@ -34,7 +34,7 @@ from steadyhand.progress import slow
 RESERVE = 0.005  # how far each block's slopes may move
 QUIET = 0.75  # the rest is left for the rate, and for blocks that are not alike
 ALIKE = 2.0  # a block within this factor of a tuned one, entry by entry, starts from its gains
-OVERSHOOT = 3.0  # its price in a lead is high, since the neighbours feel a block's swing too
+OVERSHOOT = 3.0  # its penalty in a lead is high, since the neighbours feel a block's swing too
 
 
 class Kind(NamedTuple):

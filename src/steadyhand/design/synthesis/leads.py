@@ -1,8 +1,8 @@
 """Leads on the references, so that a core which is tuned for loads also follows a moving one.
 
 The core follows r + sum_k c_k (r - f_k), where each f_k is a lag of r. The c_k give the least mean
-log of the IAE in the plant's scenarios, on its linearisations and through its limits, with prices
-on the command's travel and on the overshoot of a small step.
+log of the IAE in the plant's scenarios, on its linearisations and through its limits, with
+penalties on the command's travel and on the overshoot of a small step.
 """
 
 from __future__ import annotations
@@ -53,16 +53,16 @@ def described(plant: Plant, structure: Structure, leads: Leads | None) -> Descri
 
 @np.errstate(all="ignore")
 def best_leads(
-    plant: Plant, trial: Trial, law: Law, paces: np.ndarray = RATES, price: float = OVERSHOOT
+    plant: Plant, trial: Trial, law: Law, paces: np.ndarray = RATES, penalty: float = OVERSHOOT
 ) -> Leads | None:
     """None if they are not worth having. Lower `paces` ask less of the command.
 
-    `price` is that of overshoot. The plant's own weight on overshoot adds to it.
+    `penalty` is that of overshoot. The plant's own weight on overshoot adds to it.
     """
     if trial.merit >= UNSTABLE or not (response := response_of(plant, trial, law)):
         return None
     rates = paces * min(trial.bandwidth[1], 1 / RATES[0])
-    fit = _Fit(plant, trial, law, rates, response, price + plant.cost.overshoot)
+    fit = _Fit(plant, trial, law, rates, response, penalty + plant.cost.overshoot)
     gains, saved = fit.tuned()
     return Leads(rates, gains) if saved > WORTH else None
 
@@ -81,7 +81,13 @@ class _Fit:
     """Time is the first axis of each signal, and then come the episodes."""
 
     def __init__(
-        self, plant: Plant, trial: Trial, law: Law, rates: np.ndarray, response: float, price: float
+        self,
+        plant: Plant,
+        trial: Trial,
+        law: Law,
+        rates: np.ndarray,
+        response: float,
+        penalty: float,
     ) -> None:
         self.plant, task, t = plant, Task(plant, response=response), len(plant.tracked)
         time, references, sizes = np.arange(task.horizon), [], []
@@ -96,7 +102,7 @@ class _Fit:
         references, sizes = [*references, small], [*sizes, task.size_of(small[0])]
         self.references, self.sizes = np.hstack(references), np.concatenate(sizes)
         self.law, self.rates, self.response, self.weights = law, rates, response, task.error_weights
-        self.price = price
+        self.penalty = penalty
         self.noise = Draws(0, STREAM, 0, len(time)).uniform(
             -plant.noise, plant.noise, len(self.sizes), len(plant.noise)
         )
@@ -144,7 +150,7 @@ class _Fit:
         left = errors[..., -EACH:, :] / (self.references[0, -EACH:] * self.weights + 1e-300)
         overshoot = -left.min(axis=(-3, -1)).clip(max=0).mean(axis=-1)
         logs = np.log(iae + self.floor) + TRAVEL * np.log(travel + 1e-9)
-        return logs.mean(axis=-1) + self.price * overshoot
+        return logs.mean(axis=-1) + self.penalty * overshoot
 
     def _step(self, errors: np.ndarray, moves: np.ndarray) -> np.ndarray:
         """To the least cost of the linearised runs."""

@@ -20,7 +20,7 @@ from steadyhand.controller.law import Law
 from steadyhand.design.analysis.active_cells import GIVEN_CELLS, ActiveCells
 from steadyhand.design.analysis.blocks import whole_partition
 from steadyhand.design.analysis.box import NARROWEST
-from steadyhand.design.analysis.confine import SPARE, Confiner, Found, slopes, with_window
+from steadyhand.design.analysis.confine import SPARE, Confinement, Confiner, slopes, with_window
 from steadyhand.design.analysis.multipliers import PROVABLE
 from steadyhand.design.synthesis.antiwindup import recipes
 from steadyhand.design.synthesis.leads import RATES, Leads, best_leads, response_of
@@ -211,7 +211,9 @@ class _Attempt:
         assert tight is not None
         for room in STATE_ROOM:
             wide = with_window(scope, meet(at + (tight - at) * point(room), confiner.outer))
-            found: Found | None = confiner.holds(law, self.box, scope if room == 1 else wide, SPARE)
+            found: Confinement | None = confiner.holds(
+                law, self.box, scope if room == 1 else wide, SPARE
+            )
             if found and (scope.everywhere or confiner.contracts(self.law, self.box, found[0])):
                 yield found[0]
 

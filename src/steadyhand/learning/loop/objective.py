@@ -103,7 +103,7 @@ class Loss(eqx.Module):
 
     A step that overshoots by a tenth more than is allowed pays for the rest as well.
     The constraints are each kind's mean travel and overshoot, beyond what the limits allow.
-    `caution` tightens both, and raises the price of an episode that is worse than the core's.
+    `tightening` lowers both, and raises the penalty on an episode that is worse than the core's.
     """
 
     simulator: Simulator
@@ -112,15 +112,15 @@ class Loss(eqx.Module):
     pool: Pool
     limits: Array  # on travel and on overshoot
     stepped: Array  # (kinds,): whether each has an overshoot
-    caution: Array
+    tightening: Array
     steps: int = eqx.field(static=True)
 
     @classmethod
     def of(cls, task: Task, policy: Policy, pool: Pool) -> Loss:
         limits = np.array([task.plant.cost.travel_limit, task.plant.cost.overshoot_limit])
         cost, stepped = StepCost.of(task, policy.law), np.isin(task.kinds, STEPS)
-        simulator, caution = Simulator.of(task), np.array(0.0)
-        return cls(simulator, cost, policy, pool, limits, stepped, caution, task.length())
+        simulator, tightening = Simulator.of(task), np.array(0.0)
+        return cls(simulator, cost, policy, pool, limits, stepped, tightening, task.length())
 
     def __call__(self, weights: Weights, chosen: Array) -> tuple[Array, Array]:
         law, batch, simulator = (
@@ -145,10 +145,10 @@ class Loss(eqx.Module):
         allowed = AIM * self.limits[1] * batch.overshoot + SLIGHT
         overshoot = (terms.overshoot.max(0) - allowed) / OVERSHOOT_UNIT
         worse = 2 * jax.nn.relu(ratio - 1) + 4 * jax.nn.relu(ratio - 1.2)
-        value = ratio + (1 + 15 * self.caution) * worse
+        value = ratio + (1 + 15 * self.tightening) * worse
         value += (
             jax.nn.relu(overshoot - 2) * OVERSHOOT_UNIT * ((batch.kind > 0) & self.stepped).any(1)
         )
-        travel, overshoot = travel + self.caution, overshoot + self.caution
+        travel, overshoot = travel + self.tightening, overshoot + self.tightening
         excess = travel[:, None] * batch.kind, overshoot[:, None] * batch.kind * self.stepped
         return value.mean(), jnp.concatenate(excess, axis=1).mean(axis=0)

@@ -28,7 +28,7 @@ CHUNKS = 24  # in a run of the default length
 BATCH_STREAM = 3
 SHIELDED_STEP = 2  # a step through funnels takes several times as long, so there are fewer
 WHITE_STEP = 15.0  # over the root of the number of updates: a longer run takes smaller steps
-CAUTIONS = (0.1, 0.2, 0.4)  # see `Loss`: one for each further round
+TIGHTENINGS = (0.1, 0.2, 0.4)  # see `Loss`: one for each further round
 ROUND_CHUNKS, ROUND_SHARE = 2, 0.3  # its length, and the end of the rate's decay that it repeats
 
 
@@ -80,8 +80,8 @@ class GradientTrainer:
     def more_cautious(self, state: Any, weights: Weights) -> Iterator[Weights]:
         updates, state = ROUND_CHUNKS * self.updates, state._replace(weights=weights)
         decay = round(updates / ROUND_SHARE)
-        for index, caution in enumerate(CAUTIONS):
-            loss = eqx.tree_at(lambda loss: loss.caution, self.loss, np.array(caution))
+        for index, tightening in enumerate(TIGHTENINGS):
+            loss = eqx.tree_at(lambda loss: loss.tightening, self.loss, np.array(tightening))
             state = state._replace(updates=np.int32(decay - updates))
             for chunk in range(ROUND_CHUNKS):
                 state = self._descend(loss, state, CHUNKS + index * ROUND_CHUNKS + chunk, decay)[0]

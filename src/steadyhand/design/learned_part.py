@@ -44,7 +44,7 @@ FLOOR, CEILING = 1e-6, 8.0  # of the budget, in reference scales
 LEAST_CAP = 0.002  # of the full one: a region with less room than this gets no residual
 
 
-def equip(plain: Design, residual: bool) -> Design:
+def with_learned_part(plain: Design, residual: bool) -> Design:
     """Without `residual`, the learned part reads only the references and measured disturbances.
 
     Its network is left empty: it adds nothing until a learner fills it.
