@@ -4,10 +4,14 @@ Each figure comes from a process of its own. A command's CPU time is the whole p
 has not been compiled yet; Python's is the call alone, after the imports and with the compilation
 cache that the command left. More steps or episodes compile nothing new, so there only Python's
 figures show the growth. The ratio is ten over the worst growth of time or of peak memory.
+
+The rows `channels` train two sparse plants in full, with nothing compiled beforehand.
 """
 
 import functools
+import json
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -51,9 +55,9 @@ def many(times):
     return plant(**RING | {"channels": 40 * times})
 
 
-def process(*arguments):
+def process(*arguments, cache=SCRATCH.name):
     """CPU seconds and peak megabytes, and what it printed."""
-    env = os.environ | {"XDG_CACHE_HOME": SCRATCH.name}
+    env = os.environ | {"XDG_CACHE_HOME": cache}
     with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, env=env) as child:
         printed, (_, status, used) = child.stdout.read(), os.wait4(child.pid, 0)
     if status:
@@ -120,6 +124,46 @@ def wrap(folder, steps):
         env.step(np.zeros(size))
 
 
+def grid(count):
+    return runpy.run_path(str(Path(__file__).parents[1] / "examples/power_grid.py"))["grid"](count)
+
+
+def zones(count):
+    """A chain of rooms, each with a heater, air that is measured, and a wall that is not."""
+    rng, one = np.random.default_rng(1), np.eye(count)
+    air, wall = rng.uniform(0.8, 1.2, (count, 1)), rng.uniform(6, 9, (count, 1))
+    doors = np.diag(rng.uniform(0.03, 0.06, count - 1), 1)
+    doors, film = doors + doors.T, np.diag(rng.uniform(0.25, 0.35, count))
+    rooms = doors - np.diag(doors.sum(axis=1)) - film - 0.1 * one
+    a = np.block([[rooms / air, film / air], [film / wall, -(film + 0.2 * one) / wall]])
+    b, c = np.vstack([one / air, 0 * one]), np.eye(count, 2 * count)
+    keys = {"dt": 0.2, "delay": 0.4, "time_unit": "min", "reference_min": -2, "reference_max": 2}
+    return steadyhand.linear_plant(name="zones", A=a, B=b, C=c, B_error=0.15 * b, **keys)
+
+
+def train_sparse(name, count, out):
+    steadyhand.train(globals()[name](count), out, progress=False)
+
+
+def in_full(name, count):
+    """The limit is 0.6 s for each channel, and no less than 2 minutes."""
+    out, cache, figures = fresh(), fresh(), {}
+    for way, arguments in {
+        "train": (__file__, repr(("train_sparse", (name, count, out), {}))),
+        "check": ("-m", "steadyhand", "check", out),
+        "export": ("-m", "steadyhand", "export", out, "--out", fresh()),
+        "evaluate": ("-m", "steadyhand", "evaluate", out, "--json"),
+    }.items():
+        *figures[way], printed = process(*arguments, cache=cache)
+    kinds = json.loads(printed)["kinds"]
+    return {
+        "ratio": max(0.6 * count, 120) / figures["train"][0],
+        "target": 1,
+        **{way: "{:.1f} s, {:.0f} MB".format(*taken) for way, taken in figures.items()},
+        "cost_over_the_cores": {kind: round(one["ratio"], 2) for kind, one in kinds.items()},
+    }
+
+
 def fill_buffer(size):
     from steadyhand.learning.settings import TD3Config
 
@@ -165,6 +209,11 @@ WORK = {
     "agent-buffer": lambda times: in_python("fill_buffer", 100_000 * times),
 }
 ROWS = {f"feature-{name}": functools.partial(growth, work) for name, work in WORK.items()}
+ROWS |= {
+    f"channels-{count:04}-{name}": functools.partial(in_full, name, count)
+    for name in ("grid", "zones")
+    for count in (100, 1000)
+}
 
 
 if __name__ == "__main__":  # one call from Python, for `in_python`
