@@ -1,6 +1,8 @@
 """What a nonlinear plant with no proof is told. The slow searches are replaced by known rules."""
 
+import dataclasses
 import tomllib
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
@@ -40,3 +42,18 @@ def test_a_refusal_gives_the_failure_inside_the_box_and_changes_that_pass(monkey
     assert list(found.value.remedies) == ["references", "sensors"]
     named = tomllib.loads(found.value.remedies["references"].replace(" and ", "\n"))
     assert named == {"reference_min": [0.55], "reference_max": [0.85], "load": [0.025]}
+
+
+def test_a_sliver_of_a_region_is_not_the_only_remedy(monkeypatch):
+    def funnels(plant):
+        if plant.reference_min[0] < 0.53:
+            raise steadyhand.NotCertified("no funnel was found")
+
+    def sliver(task, _):
+        return SimpleNamespace(task=dataclasses.replace(task, reference_radius=np.array([0.002])))
+
+    monkeypatch.setattr(refusal, "design", sliver)
+    monkeypatch.setattr(refusal, "chain_for", funnels)
+    with pytest.raises(steadyhand.Refusal, match="partly proved") as found:
+        steadyhand.certify(reactor())
+    assert "reference_min = [0.55]" in found.value.remedies["references"]

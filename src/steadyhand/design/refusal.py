@@ -31,6 +31,7 @@ from steadyhand.simulation.task import Task
 
 MAX_SUSPECTS = 6  # named parameters that are tried one by one
 BISECTIONS = 4
+LEAST_PART = 0.25  # of the references and the load, for which funnels are sought
 ALL_OR_NOTHING = ("input limits", "jitter", "unmodelled")
 OUTPUTS = "output limits"
 Easing = Callable[[float], Plant]  # from 0, all of the factor gone, to 1, the plant as it is
@@ -84,8 +85,10 @@ def _design_or_explain(task: Task, grow: bool) -> Design:
             raise Refusal("unstable", reason, _remedies(task)) from None
         reason = f"{cause}; {failure}" if (cause := approach(plant).hindrance()) else str(failure)
         raise Refusal("not proved", reason, _funnel_remedies(plant) or _remedies(task)) from None
-    if plant.share_of_references(found.task.reference_radius) < 1:
+    if (share := plant.share_of_references(found.task.reference_radius)) < 1:
         refusal = _partly_proved(plant, found.task.reference_radius)
+        if share < LEAST_PART:  # funnels may offer a range of more use
+            refusal.remedies |= _funnel_remedies(plant)
         if plant.has_output_limits:
             reason = f"inside y_min and y_max, {refusal.reason}"
             raise Refusal(refusal.verdict, reason, refusal.remedies | _remedies(task, (OUTPUTS,)))
@@ -195,8 +198,9 @@ def _sensed(plant: Plant) -> Plant:
 
 
 def _smaller(plant: Plant, share: float) -> Plant:
-    """From a quarter of the references, round the operating point, and of the load, to all."""
-    ends, part = np.array([plant.reference_min, plant.reference_max]), (1 + 3 * share) / 4
+    """From `LEAST_PART` of the references, round the operating point, and of the load, to all."""
+    ends = np.array([plant.reference_min, plant.reference_max])
+    part = LEAST_PART + (1 - LEAST_PART) * share
     point = plant.y_point[plant.tracked].clip(*ends)
     digits = 2 - math.floor(math.log10(plant.reference_span.min()))
     low, high = (point + part * (ends - point)).round(digits).clip(*ends)
