@@ -85,7 +85,8 @@ class BaselineJob:
     def __init__(self, start: Design, config: TrainConfig, tuning: Tuning | None = None) -> None:
         self.task, self.signs_only = start.task, config.algorithm == "ppo-signs"
         if config.algorithm == "ppo-free-shifted":
-            self.task = ShiftedPegTouch(**vars(start.task))
+            fields = dataclasses.fields(start.task)
+            self.task = ShiftedPegTouch(**{f.name: getattr(start.task, f.name) for f in fields})
         tuning = tuning or (SIGNS if self.signs_only else FREE)
         self.policy = _signs_policy(start) if self.signs_only else _free_policy(start, tuning)
         core = start.law._replace(residual=None)
