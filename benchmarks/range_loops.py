@@ -33,7 +33,7 @@ class Ours(NamedTuple):
         return begin(simulator, self.law, episodes)[1]
 
     def step(self, memory, sensed):
-        return control.step(jnp, self.law, memory, *sensed[1:])
+        return control.step(jnp, self.law, memory, *sensed.signals)
 
 
 class Scores(NamedTuple):

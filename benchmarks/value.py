@@ -33,7 +33,14 @@ from steadyhand.runs.compilation import remember_compilations
 from steadyhand.runs.evaluation import EVALUATION_STREAM, contenders, scores_of
 from steadyhand.runs.training import for_training, policy_of
 from steadyhand.simulation.episodes import Draws
-from steadyhand.simulation.scenarios import LOAD_IN_A_MOVE, SATURATION, SET_POINTS, STEP, STEPS
+from steadyhand.simulation.scenarios import (
+    LOAD_AFTER_A_MOVE,
+    LOADED,
+    SATURATION,
+    SET_POINTS,
+    STEP,
+    STEPS,
+)
 from steadyhand.simulation.scoring import Ratios, Scorer, in_shapes_of, negligible
 from steadyhand.simulation.workload import workload
 
@@ -178,8 +185,9 @@ def trained(folder, name, seed):
         "share": float(law.residual.cap[0] / start.residual.cap[0]) if law.residual else 0.0,
         "costs": {kind: pair[0].objective.tolist() for kind, pair in pairs.items()},
         "worst_kind": max(one.cost.mean() for one in ratios.values()),
-        "worst_episode": max(one.cost.max() for k, one in ratios.items() if k != LOAD_IN_A_MOVE),
-        "worst_loaded": ratios[LOAD_IN_A_MOVE].cost.max(),
+        "worst_episode": max(one.cost.max() for k, one in ratios.items() if k not in LOADED),
+        "worst_loaded": max(ratios[kind].cost.max() for kind in LOADED),
+        "late_load": ratios[LOAD_AFTER_A_MOVE].cost.mean(),
         "travel": max(one.travel.mean() for one in ratios.values()),
         "overshoot": float(max(overshoots)),
         "load": standing_load(task, law),
@@ -237,12 +245,15 @@ def report(found):
         settled, loops = np.sum([run["outer"] for run in one["runs"]], axis=0)
         cells = [f"{ours(one, one['core'])[-1]:.2f}", f"{min(r['share'] for r in one['runs']):.0%}"]
         cells += [
-            f"{most[key]:.2f}" for key in ("worst_kind", "worst_episode", "worst_loaded", "travel")
+            f"{most[key]:.2f}"
+            for key in ("worst_kind", "late_load", "worst_episode", "worst_loaded", "travel")
         ]
         cells += [f"{most['overshoot']:+.1%}", f"{most['load']:.1%}", f"{settled} of {loops}"]
         rows.append([name, *cells, f"{most['seconds']:.0f}"])
-    header = "Example, Cost, Kept, Worst kind, Worst episode, Worst with load in a move, Travel, "
-    header += "Overshoot, Standing load, Outer loops, CPU s"
+    header = (
+        "Example, Cost, Kept, Worst kind, Load after a move, Worst episode, Worst with a load, "
+    )
+    header += "Travel, Overshoot, Standing load, Outer loops, CPU s"
     table(header.split(", "), rows)
     rows = {
         name: [

@@ -81,8 +81,21 @@ def test_it_acts_on_a_measured_disturbance_and_not_on_a_load():
         assert command == core
 
 
+def test_it_leaves_to_the_core_an_error_that_no_move_explains():
+    law, zero = with_weights(measured(), size=3.0), np.zeros(1)
+
+    def push(y):
+        state = control.take_over(np, law, zero, zero, zero, zero)
+        signals = state, np.array([y]), np.array([0.01]), zero
+        whole, core = (control.step(np, x, *signals)[1] for x in (law, law._replace(residual=None)))
+        return abs(whole - core)[0]
+
+    assert min(push(y) for y in (-0.004, 0.0, 0.02)) > 0.01
+    assert [push(y) for y in (-1.0, -0.021, 0.041, 1.0)] == [0, 0, 0, 0]
+
+
 def test_the_stated_gain_and_life_are_reached_and_not_passed():
-    start = measured()
+    start = measured(feedback=False)
     law = with_weights(start, size=300.0)
     figures = certificate(start, law).summary()["residual"]
     law = law._replace(frame=law.frame._replace(command_min=-np.inf, command_max=np.inf))

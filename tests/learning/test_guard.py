@@ -51,6 +51,17 @@ def test_a_part_that_does_harm_or_nothing_is_dropped():
         assert share == 0 and "dropped" in summary and words in summary
 
 
+def test_a_part_that_helps_on_moves_but_fights_a_late_load_is_dropped():
+    """It adds gain on the error, and takes some back on the error's recent change."""
+    policy = policy_of(designed := start(overshoot_limit=1e3))
+    at, seen = feature_layout(policy.law.residual), policy.law.residual.gather[0]
+    gains = 0.03 * (seen == at.error) + 0.02 * (seen == at.sums[-1, 1])
+    gains -= 0.02 * (seen == at.sums[-1, 0])
+    weights = initial_weights(policy, 0)._replace(direct=gains[:, None] / OUTPUT)
+    summary = guarded(designed.task, policy, weights).summary
+    assert "dropped: in the scenario 'load after a move' it cost 1.2" in summary
+
+
 def test_a_part_that_travels_too_far_is_scaled_back_unless_the_user_allows_it():
     share, summary = kept(0.4)
     assert 0 < share < 1 and f"scaled back to {share:.0%}" in summary and "travelled" in summary

@@ -98,6 +98,17 @@ def test_each_disturbance_moves_in_its_own_kind_and_the_law_gets_the_measured_on
     assert run(task, episodes).error.max() > 0.01
 
 
+def test_a_load_after_a_move_is_scored_from_its_start():
+    task = task_of("limited")
+    episodes = drawn(task, "load after a move")
+    sample, loads = run(task, episodes), course(episodes)[..., 1]
+    loaded = loads[1:] != loads[0]
+    assert not loaded[:30].any() and loaded[70:].all()
+    error = abs(sample.reference - sample.output)[..., 0] * task.error_weights
+    np.testing.assert_allclose(sample.error, error * loaded, atol=1e-6)
+    assert error[0].min() > 0
+
+
 def test_an_outer_loop_brings_the_outputs_integral_to_its_target():
     task = task_of("limited")
     episodes = drawn(task, "outer loop")

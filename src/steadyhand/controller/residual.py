@@ -18,6 +18,7 @@ from steadyhand.controller.arrays import Array, Namespace, clip, dot
 from steadyhand.controller.network import forward
 
 LARGEST_FEATURE = 3.0  # as the budget runs out, noise and load would outgrow any scale
+EXPLAINED = 1.5  # the most error that a move can leave, over its budget
 SIDES = np.array([[1.0], [-1.0]])
 
 
@@ -99,7 +100,15 @@ class Residual(NamedTuple):
         outputs = forward(xp.tanh, list(zip(self.weights, self.biases, strict=True)), seen)
         if self.direct is not None:
             outputs = outputs + seen.dot(self.direct) / (1 - features[..., g : 2 * g, None])
-        return xp.tanh(outputs).reshape((*features.shape[:-1], -1))[..., self.scatter]
+        outputs = xp.tanh(outputs) * self._share(xp, seen, features.shape[-1])
+        return outputs.reshape((*features.shape[:-1], -1))[..., self.scatter]
+
+    def _share(self, xp: Namespace, seen: Array, count: int) -> Array:
+        """An error that no move explains is a load's, and the network leaves that to the core."""
+        place = np.arange(count) - 2 * self.watch.shape[1] - len(self.keep) * len(self.unit)
+        errors = self.seen(xp.asarray(1.0 * ((place >= 0) & (place < len(self.integrated)))))
+        largest = abs(seen * errors).max(axis=-1, keepdims=True)
+        return xp.minimum((LARGEST_FEATURE - largest) / (LARGEST_FEATURE - EXPLAINED), 1.0)
 
 
 class TimedResidual(NamedTuple):

@@ -61,6 +61,7 @@ class Episodes(NamedTuple):
     reference_noise: Array  # (episodes, period, tracked)
     noise: Array  # (episodes, period, measurements)
     size: Array  # (episodes,): of the move, as a weighted error
+    scored_from: Array  # (episodes, 1): the period before which no error counts
 
 
 class Draws:

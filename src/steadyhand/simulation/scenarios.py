@@ -19,8 +19,10 @@ if TYPE_CHECKING:
     from steadyhand.simulation.task import Task
 
 SET_POINTS, STEP, LOAD_CHANGE = "set-points", "step", "load change"
-SATURATION, MEASURED, LOAD_IN_A_MOVE = "saturation", "measured disturbance", "load in a move"
+SATURATION, MEASURED = "saturation", "measured disturbance"
+LOAD_IN_A_MOVE, LOAD_AFTER_A_MOVE = "load in a move", "load after a move"
 STEPS = (SET_POINTS, STEP, "overlapping steps", "staircase", SATURATION)  # these have an overshoot
+LOADED = (LOAD_IN_A_MOVE, LOAD_AFTER_A_MOVE)  # in these a load and a move can cancel
 SMALLEST = 0.005
 STAIRS = 5
 MOST_RAMPS = 128  # a stretch of the user's profile with more rows is resampled
@@ -119,6 +121,18 @@ def _load_in_a_move(scene: Scene) -> None:
     scene.ramp(1, scene.as_load(scene.other_load), scene.time(0.2, 5))
 
 
+def _load_after_a_move(scene: Scene) -> None:
+    """The residual's budget has not run out. Only the load is scored, or the move would hide it.
+
+    The network sees every signal over its budget, so a small move stands for an older, large one.
+    """
+    scene.place(SMALLEST / 10)
+    start, unmeasured = scene.time(3, 7), ~_measured(scene.task.plant)
+    scene.ramp(0, scene.move)
+    scene.ramp(1, scene.as_load(scene.other_load * unmeasured), start)
+    scene.episodes = scene.episodes._replace(scored_from=start[:, None])
+
+
 def _measured_disturbance(scene: Scene) -> None:
     size = scene.other_load * _measured(scene.task.plant) * np.sqrt(scene.share)
     scene.ramp(0, scene.as_load(size), span=scene.time(0.02, 8))
@@ -183,6 +197,7 @@ _KINDS: dict[str, Callable[[Scene], None]] = {
     "noisy reference": _noisy_reference,
     LOAD_CHANGE: _load_change,
     LOAD_IN_A_MOVE: _load_in_a_move,
+    LOAD_AFTER_A_MOVE: _load_after_a_move,
     MEASURED: _measured_disturbance,
     SATURATION: _saturation,
     "outer loop": _outer_loop,

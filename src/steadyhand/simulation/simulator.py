@@ -40,6 +40,12 @@ class Sensed(NamedTuple):
     measurement: Array
     reference: Array
     disturbance: Array  # the measured ones
+    scored: Array  # whether this step's error counts
+
+    @property
+    def signals(self) -> tuple[Array, Array, Array]:
+        """What a controller is given."""
+        return self.measurement, self.reference, self.disturbance
 
 
 class Sample(NamedTuple):
@@ -48,7 +54,7 @@ class Sample(NamedTuple):
     output: np.ndarray | jax.Array
     reference: np.ndarray | jax.Array
     command: np.ndarray | jax.Array
-    error: np.ndarray | jax.Array  # the weighted norm
+    error: np.ndarray | jax.Array  # the weighted norm, or 0 before the episode is scored
 
 
 class Simulator(eqx.Module):
@@ -116,7 +122,8 @@ class Simulator(eqx.Module):
         noise = _cyclic(episodes.reference_noise, k * self.periods // self.grain)
         reference = course[:, : len(self.tracked)] + noise + now.demand
         measurement = output + _cyclic(episodes.noise, k)
-        return Sensed(output, measurement, reference, _columns(course, self.measured))
+        scored = (k * self.periods >= episodes.scored_from)[:, 0]
+        return Sensed(output, measurement, reference, _columns(course, self.measured), scored)
 
     def advance(self, episodes: Episodes, now: PlantState, k: Array, command: Array) -> PlantState:
         """x+ = Ad x + Bd (u[k - delay] + load) + Ed d, with u linear between whole steps."""
@@ -149,7 +156,7 @@ class Simulator(eqx.Module):
         reference, y = sensed.reference, self.followed(sensed.output)
         if self.turn is not None:
             reference -= self.turn * jnp.round((reference - y) / (self.turn + (self.turn == 0)))
-        return Sample(sensed.output, reference, command, self.norm(reference - y))
+        return Sample(sensed.output, reference, command, self.norm(reference - y) * sensed.scored)
 
     def norm(self, error: Array) -> Array:
         """|W e|. Its gradient stays finite at zero."""
@@ -230,7 +237,7 @@ def close(
 ) -> tuple[LoopState, Sample]:
     now, memory = loop
     sensed = simulator.sense(episodes, now, k)
-    memory, command = control.step(jnp, law, memory, *sensed[1:])
+    memory, command = control.step(jnp, law, memory, *sensed.signals)
     return (simulator.advance(episodes, now, k, command), memory), simulator.sample(sensed, command)
 
 

@@ -151,6 +151,7 @@ class Task:
             reference_noise=np.zeros((count, period, t)),
             noise=noise,
             size=np.full(count, self.size_of(allowed.radius)),
+            scored_from=np.zeros((count, 1)),
         )
 
     def equilibrium(

@@ -20,11 +20,15 @@ from steadyhand.learning.environment import Step
 from steadyhand.learning.loop.objective import Pool, taken
 from steadyhand.learning.policy import Policy, Weights, law_with
 from steadyhand.simulation.cost import StepCost, first_span, widened
+from steadyhand.simulation.scoring import NEGLIGIBLE
 from steadyhand.simulation.simulator import PlantState, Simulator, begin
 
 # These learners take no constraints. So a travel as long as the core's costs this share of the
 # core's cost, and error beyond the reference counts this much more.
 COST_WEIGHTS = 0.04, 3.0
+# Exploring costs in proportion to the move. Where the move is not scored, that would drown every
+# other episode, so the cost's unit there is larger by this share of a step's.
+EXPLORING = 0.3
 
 
 class Running(NamedTuple):
@@ -49,6 +53,8 @@ class LoopEnvironment(eqx.Module):
     def reset(self, key: Array, count: int) -> tuple[Running, Array]:
         drawn = taken(self.pool, jax.random.randint(key, (count,), 0, len(self.pool.gain)))
         now, memory = begin(self.simulator, self.law, drawn.episodes)
+        step = drawn.negligible[:, 0] / NEGLIGIBLE * (drawn.episodes.scored_from[:, 0] > 0)
+        drawn = drawn._replace(objective=drawn.objective + EXPLORING * step)
         k, frame = jnp.zeros((count, 1), int), self.law.frame
         sensed = self.simulator.sense(drawn.episodes, now, k)
         reference = memory.reference + frame.measurement_point[frame.tracked]
@@ -63,7 +69,7 @@ class LoopEnvironment(eqx.Module):
         (drawn, now, before, rest, span, k), simulator = running, self.simulator
         law, m, episodes = self.law, before.command.shape[-1], drawn.episodes
         sensed = simulator.sense(episodes, now, k)
-        signals = control.sense(jnp, law, before, *sensed[1:])
+        signals = control.sense(jnp, law, before, *sensed.signals)
         sloped = action[:, :m] * self._size(running) * law.frame.command_scale
         core = signals.proportional + signals.integral + sloped
         push = None if law.residual is None else action[:, m:] * drawn.gain
@@ -90,7 +96,7 @@ class LoopEnvironment(eqx.Module):
 
     def _observe(self, running: Running) -> Array:
         sensed = self.simulator.sense(running.drawn.episodes, running.now, running.k)
-        signals = control.sense(jnp, self.law, running.memory, *sensed[1:])
+        signals = control.sense(jnp, self.law, running.memory, *sensed.signals)
         features = control.features(jnp, self.law, running.memory, signals)
         size, drawn = self._size(running), running.drawn
         # Only the critic reads these. They say how large this episode's rewards and actions are.
@@ -126,7 +132,8 @@ class _Ungathered(Residual):
         return cls(*part._replace(weights=(spread @ first, *others), direct=direct))
 
     def seen(self, features: Array) -> Array:
-        return features[..., None, :]
+        used = jax.nn.one_hot(self.gather[0], features.shape[-1]).max(axis=0, keepdims=True)
+        return features[..., None, :] * used
 
 
 def core_action(core: Core, scale: Array, observation: Array) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from steadyhand.learning.loop.objective import joined, taken
 from steadyhand.learning.loop.trainers import Trainer
 from steadyhand.learning.policy import Policy, Weights, freeze, silent
 from steadyhand.simulation.episodes import Draws
-from steadyhand.simulation.scenarios import LOAD_CHANGE, LOAD_IN_A_MOVE, STEPS
+from steadyhand.simulation.scenarios import LOAD_AFTER_A_MOVE, LOAD_CHANGE, LOADED, STEPS
 from steadyhand.simulation.scoring import Ratios, Scorer, Scores, with_core_of
 from steadyhand.simulation.task import Task
 from steadyhand.simulation.workload import workload
@@ -23,6 +23,7 @@ HELD_OUT_STREAM, GUARD_STREAM = 5, 7
 SHARES = (1.0, 0.85, 0.7, 0.5, 0.3, 0.15)  # of the learned part, tried in turn
 WORST_RATIO = 1.5  # of any one episode's cost over the core's
 ROUNDING, LEAST_SAVING = 1e-4, 0.005  # in a ratio of costs
+LATE_LOAD = 0.03  # allowed in that ratio for a load after a move, which has little to gain
 LEAST_OVERSHOOT = 0.005  # of the step: a smaller difference counts as none
 
 
@@ -102,6 +103,8 @@ def guarded(task: Task, policy: Policy, weights: Weights, others: Iterable[Weigh
                 return Kept(law, f"The learned part {words}.")
             else:
                 words = "is no worse than the core in any kind of scenario"
+                if (more := trial.ratios.get(LOAD_AFTER_A_MOVE, 1) - 1) > ROUNDING:
+                    words += f", except by {more:.2%} in '{LOAD_AFTER_A_MOVE}'"
                 return Kept(law, f"The learned part {words}.")
     cramped = " The region or the budget has no room for a residual." * (learned.residual is None)
     core = policy.law._replace(residual=None)
@@ -121,7 +124,7 @@ class _Trial:
         }
         self.core = {kind: self.score(core, drawn, kind) for kind, drawn in self.episodes.items()}
         self.order = list(task.kinds)  # the last to show a fault is tried first
-        self.linear = policy.law
+        self.linear, self.ratios = policy.law, dict[str, float]()  # those of the last law tried
 
     def forms(self, learned: Law) -> list[Law]:
         """Only the slopes meet a load, so they are kept only if they clearly do that better."""
@@ -133,23 +136,23 @@ class _Trial:
         return self.score(law, self.episodes[kind], kind), self.core[kind]
 
     def fault(self, law: Law) -> str | None:
-        ratios = []
         for kind in self.order:
             both = self.scores(law, kind)
             for _, words in _faults(self.task, kind, *both):
                 self.order.sort(key=kind.__ne__)
                 return f"in the scenario '{kind}' {words}"
-            ratios.append(Ratios.of(*both).cost.mean())
-        return None if np.mean(ratios) < 1 - LEAST_SAVING else "it gained nothing on new episodes"
+            self.ratios[kind] = Ratios.of(*both).cost.mean()
+        gains = np.mean([*self.ratios.values()]) < 1 - LEAST_SAVING
+        return None if gains else "it gained nothing on new episodes"
 
 
 def _faults(task: Task, kind: str, mine: Scores, core: Scores) -> Iterator[tuple[float, str]]:
     """Each limit that is broken: by how much, and in words."""
     (cost, travel), limits = Ratios.of(mine, core), task.plant.cost
-    if cost.mean() > 1 + ROUNDING:
+    if cost.mean() > 1 + (LATE_LOAD if kind == LOAD_AFTER_A_MOVE else ROUNDING):
         yield cost.mean() - 1, f"it cost {cost.mean():.3g} times as much as the core"
     # A load that pushes the way of a move can cancel the core's lag. No tracker matches that luck.
-    worst = np.quantile(cost, 0.98, method="lower") if kind == LOAD_IN_A_MOVE else cost.max()
+    worst = np.quantile(cost, 0.98, method="lower") if kind in LOADED else cost.max()
     if worst > WORST_RATIO:
         yield worst / WORST_RATIO - 1, f"an episode cost {worst:.3g} times the core's"
     if travel.mean() > limits.travel_limit + ROUNDING:

@@ -65,7 +65,7 @@ def _moment(simulator: Simulator, law: Law, episodes: Episodes, steps: Array) ->
 
     def advance(k: Array, sums: Sums) -> Sums:
         (now, memory), products, total = sums
-        signals = control.sense(jnp, law, memory, *simulator.sense(episodes, now, k)[1:])
+        signals = control.sense(jnp, law, memory, *simulator.sense(episodes, now, k).signals)
         level = signals.budget.level[..., None]
         x = level * control.features(jnp, law, memory, signals)[:, gather]
         loop = close(simulator, law, episodes, (now, memory), k)[0]
