@@ -1,6 +1,6 @@
 """Train the plants of `range_plants.py`, and measure each beside the best fixed gains and MPC.
 
-    python benchmarks/range_value.py FOLDER [NAME ...] [--mpc]
+    python benchmarks/range_value.py FOLDER [NAME ...] [--ramped] [--mpc]
 
 FOLDER/NAME is trained unless it holds a run. Figures are kept beside it until that run changes, so
 the same command goes on after an interruption. A ratio is the mean, over episodes, of our cost
@@ -66,30 +66,37 @@ def figures_file(run, ending):
     return run.with_name(f"{run.name}-{hashlib.sha256(files).hexdigest()[:8]}{ending}.json")
 
 
-def baselines(folder, name, task, core):
+def gains_in(path):
+    return Gains(*map(np.array, json.loads(path.read_text())))
+
+
+def baselines(folder, name, task, core, kind):
     """Gains that were tuned for an earlier core are kept, as a further start."""
     rival = Rival(task, core)
     judge, robustness = rival.judge, rival.robustness
     found = {"peaks": rival.peaks.tolist(), "limits": rival.limits.tolist()}
     found["core"] = scored(judge, Ours(core))
-    for kind, ramped in (("fixed", False), ("ramped", True)):
-        if (earlier := folder / f"{name}-{kind}-gains.json").exists():
-            rival.starts.append(Gains(*map(np.array, json.loads(earlier.read_text()))))
-        fixed = rival.tuned(ramped)
-        earlier.write_text(json.dumps([part.tolist() for part in fixed.gains]))
-        rival.starts = [*with_ramps(fixed.gains, task.response)]
-        matrices = robustness.matrices(fixed)
-        found[kind], found[f"{kind}_radius"] = scored(judge, fixed), robustness.radius(matrices)
-        found[f"{kind}_peaks"] = robustness.peaks(robustness.response(*matrices)).max(0).tolist()
+    if kind == "ramped":
+        rival.starts = [*with_ramps(gains_in(folder / f"{name}-fixed-gains.json"), task.response)]
+    if (earlier := folder / f"{name}-{kind}-gains.json").exists():
+        rival.starts.append(gains_in(earlier))
+    fixed = rival.tuned(kind == "ramped")
+    earlier.write_text(json.dumps([part.tolist() for part in fixed.gains]))
+    matrices = robustness.matrices(fixed)
+    found[kind], found[f"{kind}_radius"] = scored(judge, fixed), robustness.radius(matrices)
+    found[f"{kind}_peaks"] = robustness.peaks(robustness.response(*matrices)).max(0).tolist()
     return found
 
 
-def beside_core(folder, name, with_mpc, start):
+def beside_core(folder, name, with_mpc, start, with_ramped=False):
     """All that depends on the core alone, which sets the scenarios' times."""
     task, core = start.task, start.law._replace(residual=None)
     marks = np.char.mod("%.3g", np.r_[task.segment, task.response, core.linear.proportional[0]])
     key = folder / f"{name}-core-{hashlib.sha256(marks.tobytes()).hexdigest()[:8]}"
-    found = kept(key.with_suffix(".json"), lambda: baselines(folder, name, task, core))
+    found = kept(key.with_suffix(".json"), lambda: baselines(folder, name, task, core, "fixed"))
+    if with_ramped:
+        ramped = key.with_suffix(".ramped.json")
+        found |= kept(ramped, lambda: baselines(folder, name, task, core, "ramped"))
     if with_mpc and name in WITH_MPC:
         found["mpc"] = kept(key.with_suffix(".mpc.json"), lambda: of_mpc(task, core))
     return found
@@ -100,13 +107,15 @@ def scores_of(run):
     return scored(Judge(task), Ours(laws["controller"]))
 
 
-def measured(folder, name, with_mpc):
+def measured(folder, name, with_mpc, with_ramped):
     run = folder / name
     if not (run / "report.html").exists():
         seconds = cpu_seconds("-c", TRAIN, Path(__file__).parent, name, run)
         print(f"{name}: trained in {seconds:.0f} s of CPU", flush=True)
     with jax.enable_x64():
-        found = beside_core(folder, name, with_mpc, saved.restore(run / saved.PI_FOLDER))
+        found = beside_core(
+            folder, name, with_mpc, saved.restore(run / saved.PI_FOLDER), with_ramped
+        )
         found["ours"] = kept(figures_file(run, ""), lambda: scores_of(run))
         if "mpc" in found:
             found["mpc"]["our_us"] = kept(figures_file(run, "-c"), lambda: step_in_c(run))
@@ -139,7 +148,7 @@ def report(found):
         name: [
             *summary(one["ours"], one["fixed"]),
             summary(one["core"], one["fixed"])[-1],
-            summary(one["ours"], one["ramped"])[-1],
+            summary(one["ours"], one["ramped"])[-1] if "ramped" in one else np.nan,
         ]
         for name, one in found.items()
     }
@@ -182,8 +191,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", default=[n for n in PLANTS if n != "level_simc"])
+    parser.add_argument("--ramped", action="store_true", help="a baseline that ramps its set-point")
     parser.add_argument("--mpc", action="store_true", help="needs: uv sync --group benchmarks")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     remember_compilations()
-    report({name: measured(options.folder.resolve(), name, options.mpc) for name in options.names})
+    folder, others = options.folder.resolve(), (options.mpc, options.ramped)
+    report({name: measured(folder, name, *others) for name in options.names})

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import astuple
 
+from steadyhand.certificate.funnels.backup import box_of, farthest
 from steadyhand.certificate.funnels.checker import beyond_funnels, verify_chain
 from steadyhand.certificate.funnels.expansion import Spread
 from steadyhand.certificate.funnels.proof import Chained
@@ -24,6 +25,7 @@ from steadyhand.plants.plant import Plant
 from steadyhand.progress import slow
 
 CELL_PRICES = 0.004, 0.001  # of one more cell, in the log of a funnel's radius: tried in turn
+NARROW = 0.06  # the `_width` below which finer cells would not help a core
 EXPOSURE = 10  # that of `Requirements`, in the backup's time constants: about one move and its rest
 
 
@@ -57,12 +59,19 @@ def chain_for(plant: Plant, hurry: bool = False, bound: Bound | None = None) -> 
 
 def _over_cells(plant: Plant, probes: Laid, hurry: bool) -> Found:
     cells, finer = (cells_for(plant, probes, p * (12 if hurry else 1)) for p in CELL_PRICES)
+    laid = None
     try:
-        return _chain(plant, lay_out(plant, probes, cells, hurry))
+        return _chain(plant, laid := lay_out(plant, probes, cells, hurry))
     except NotCertified:
-        if len(finer.low) < 1.5 * len(cells.low):
+        if len(finer.low) < 1.5 * len(cells.low) or (laid and _width(plant, laid) < NARROW):
             raise
         return _chain(plant, lay_out(plant, probes, finer, hurry))
+
+
+def _width(plant: Plant, laid: Laid) -> float:
+    """How far a typical cell's rests go from its middle, as a share of its funnel."""
+    backup = laid.backup(plant)
+    return float(np.median(farthest(backup.metric, box_of(backup.slide[:, : backup.at.d]))))
 
 
 def _chain(plant: Plant, laid: Laid) -> Found:
