@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from range_plants import PLANTS
 
 import steadyhand
+from steadyhand.certificate.wording import states_of
 from steadyhand.cli import init
 from steadyhand.plants.formulas import FUNCTIONS, formula
 from steadyhand.plants.recording import record
@@ -99,6 +100,7 @@ def test_names_and_tables_reach_the_plant(tmp_path):
     assert [signal.name for signal in plant.inputs] == ["coolant"]
     assert (plant.measurements[1].name, plant.tracked.tolist()) == ("kelvin", [1])
     assert plant.y_max.tolist() == [np.inf, 385]
+    assert [signal.name for signal in states_of(plant)] == ["c", "T"]
 
 
 def test_a_rounded_state_is_near_enough_to_solve_for_the_input(tmp_path):

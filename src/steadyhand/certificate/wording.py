@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from steadyhand.plants.intervals import Interval
+from steadyhand.plants.models import NonlinearModel
 from steadyhand.plants.plant import Plant, listing
 from steadyhand.signals import Signal
 
@@ -38,7 +39,8 @@ def between(signals: Sequence[Signal], box: Interval, premise: bool) -> str:
 
 
 def states_of(plant: Plant) -> list[Signal]:
-    return [Signal(f"state {index}") for index in range(len(plant.x_point))]
+    named = isinstance(plant.model, NonlinearModel) and plant.model.state_names
+    return [*map(Signal, named or (f"state {index}" for index in range(len(plant.x_point))))]
 
 
 def _within(signals: Sequence[Signal], radii: list[float], order: np.ndarray) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from steadyhand.errors import InputError
 from steadyhand.plants import elimination, values
@@ -65,7 +66,8 @@ def formula_plant(given: Mapping[str, Any]) -> Plant:
             )
     outputs = [f"{kind}.{name}" for name in states] + [f"measurements.{y}" for y in measured]
     point = _operating_point(graph, stated, box, names, outputs, n, discrete)
-    return plant_at(graph, point[:n], point[n : n + len(inputs)], uncertain, box[:n], keys)
+    plant = plant_at(graph, point[:n], point[n : n + len(inputs)], uncertain, box[:n], keys)
+    return plant.replace(model=replace(plant.model, state_names=tuple(states)))
 
 
 def _tables(given: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:

@@ -132,6 +132,7 @@ class NonlinearModel(msgspec.Struct, frozen=True, eq=False, tag="nonlinear"):
     discrete: bool
     state_box: np.ndarray | None = None  # (2, n): the least and the most; infinite where free
     state_radius: np.ndarray | None = None  # in its place, in runs saved with a symmetric box
+    state_names: tuple[str, ...] = ()  # if it was written in formulas
 
     def __post_init__(self) -> None:
         if (self.state_box is None) == (self.state_radius is None):
@@ -147,6 +148,8 @@ class NonlinearModel(msgspec.Struct, frozen=True, eq=False, tag="nonlinear"):
             or not np.isfinite(self.point).all()
         ):
             raise InputError("the operating point does not fit the model")
+        if len(self.state_names) not in (0, n):
+            raise InputError("the names of the states do not fit the model")
         if not (self.reach.low < self.reach.high).all():
             raise InputError("state_min must be below state_max: swap them")
         if not ((self.reach.low <= 0) & (self.reach.high >= 0)).all():
