@@ -11,7 +11,7 @@ import numpy as np
 from steadyhand.arm.control.levels import CONTROL_PERIOD
 from steadyhand.arm.control.tracking import NO_CORRECTION
 from steadyhand.arm.proof.plant import axis_pi
-from steadyhand.arm.robot.settings import ROUGH, Conditions
+from steadyhand.arm.robot.settings import EXACT, ROUGH, Conditions
 from steadyhand.arm.tasks.episodes import Stream, run_episodes
 from steadyhand.arm.training.evaluation import evaluate_arm, restore
 
@@ -50,16 +50,18 @@ def levels_table(run, count):
     def blind(rollout):
         return ways[np.searchsorted(ends, CONTROL_PERIOD * rollout.stage.steps, "right")] * 1.0
 
-    row("Planner", "Low level", "Success", "Time, s", "Under 1 N", "Peak, N")
+    row("Planner", "Low level", "Success", "Time, s", "Under 1 N", "Peak, N", "Success, rough")
     for *names, levels, plan in (
         ("Trained", "Learned", trained, {}),
         ("Trained", "The frozen PI", frozen, {}),
         ("Trained", "None", trained._replace(low_level=NO_CORRECTION), {}),
         ("Blind script", "The frozen PI", frozen, {"plan": blind}),
     ):
-        found = run_episodes(task, levels, 0, Stream.EVALUATION, range(count), watch=id, **plan)
+        episodes = task, levels, 0, Stream.EVALUATION, range(count)
+        found, rough = (run_episodes(*episodes, each, watch=id, **plan) for each in (EXACT, ROUGH))
         contact = (COLUMNS[key].format(**found.tally.summary()) for key in ("Under 1 N", "Peak, N"))
-        row(*names, f"{found.success.mean():.0%}", f"{found.seconds.mean():.1f}", *contact)
+        exact = f"{found.success.mean():.0%}", f"{found.seconds.mean():.1f}", *contact
+        row(*names, *exact, f"{rough.success.mean():.0%}")
 
 
 def main(run, episodes="100", table="rough"):
