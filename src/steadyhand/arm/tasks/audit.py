@@ -13,8 +13,6 @@ from steadyhand.arm.robot.kernels import FORCE, NET, compiled
 from steadyhand.arm.robot.settings import CONTROL_PERIOD, SUBSTEPS
 from steadyhand.arm.tasks.stage import Stage
 
-_PYRAMIDAL = mujoco.mjtConstraint.mjCNSTR_CONTACT_PYRAMIDAL.value
-
 
 class Audit:
     """Call it after each control step. It has a row for each simulation, until `clear`."""
@@ -23,10 +21,12 @@ class Audit:
         stage.batch.keep_substeps()
         self._stage, arm, count = stage, stage.batch.arm, stage.batch.count
         self._data, model = mujoco.MjData(arm.model), arm.model
+        self._qpos = self._data.qpos
         # For each geom: 1 on the tool, infinity on another link, which the force sensor does not
         # feel, and 0 off the arm.
         self._roles = np.where(np.isin(model.geom_bodyid, arm.links), np.inf, 0)
         self._roles[np.isin(model.geom_bodyid, subtree(model, model.site_bodyid[arm.tip]))] = 1
+        self._pyramidal = model.opt.cone == mujoco.mjtCone.mjCONE_PYRAMIDAL.value
         self._joints, self._touched = (arm.positions, arm.dofs), np.zeros(count, bool)
         self.stiffness = np.zeros(count)  # N/m, the most that the arm has met
         self.tripped = np.zeros(count, bool)  # whether a running controller's guard would have
@@ -43,21 +43,23 @@ class Audit:
         self.tripped |= np.max(excesses(batch.arm.guards, sensed, power, *joints), axis=0) > 0
         if self._stage.task.goal_force:
             self._add_pressing(batch.substeps.force)
-        sims, data = np.flatnonzero(force > 0), self._data
+        sims = np.flatnonzero(force > 0)
         hardest = batch.substeps.qpos[batch.substeps.peak.argmax(axis=0)[sims], sims]
-        qpos, stiffness = data.qpos, self.stiffness
-        for sim, pose in zip(sims.tolist(), hardest, strict=True):
-            qpos[:] = pose
-            mujoco.mj_fwdPosition(self._stage.model_of(sim), data)
-            contact, rows = data.contact, (data.efc_type, data.efc_KBIP, data.efc_D)
-            contacts = contact.efc_address, contact.dim, contact.geom, contact.frame
-            found = _stiffness(*contacts, *rows, self._roles, DAMPING_TIME)
-            if found > stiffness[sim]:
-                stiffness[sim] = found
+        found = list(map(self._stiffness_at, sims.tolist(), hardest))
+        self.stiffness[sims] = np.maximum(self.stiffness[sims], found)
 
     def clear(self) -> None:
         for array in (self.stiffness, self.tripped, self.squares, self.skipped):
             array[:] = 0
+
+    def _stiffness_at(self, sim: int, qpos: np.ndarray) -> float:
+        data = self._data
+        self._qpos[:] = qpos
+        mujoco.mj_fwdPosition(self._stage.model_of(sim), data)
+        contact = data.contact
+        contacts = contact.efc_address, contact.dim, contact.geom, contact.frame
+        known = self._roles, self._pyramidal, DAMPING_TIME
+        return float(_stiffness(*contacts, data.efc_KBIP, data.efc_D, *known))
 
     def _add_pressing(self, forces: np.ndarray) -> None:
         task, steps = self._stage.task, self._stage.steps
@@ -76,10 +78,10 @@ def _stiffness(
     dims: np.ndarray,
     geoms: np.ndarray,
     frames: np.ndarray,
-    kinds: np.ndarray,
     kbip: np.ndarray,
     masses: np.ndarray,
     roles: np.ndarray,
+    pyramidal: bool,
     damping_time: float,
 ) -> float:
     """In N/m, of all the tool's contacts together, on the stiffest axis.
@@ -96,7 +98,7 @@ def _stiffness(
             continue
         if role > 1:
             return np.inf
-        edges = 2 * (dims[index] - 1) if kinds[row] == _PYRAMIDAL else 1
+        edges = max(2 * (dims[index] - 1), 1) if pyramidal else 1
         point = masses[row] * edges * max(kbip[row, 0] * kbip[row, 2], kbip[row, 1] / damping_time)
         normal = frames[index]
         x, y, z = x + point * normal[0] ** 2, y + point * normal[1] ** 2, z + point * normal[2] ** 2

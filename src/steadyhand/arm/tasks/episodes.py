@@ -23,7 +23,7 @@ from steadyhand.arm.tasks.tally import Tally
 from steadyhand.arm.tasks.task import ArmTask
 from steadyhand.cores import usable_cores
 
-BATCH = 48  # simulations in one thread; many more no longer fit a core's cache
+BATCH = 48  # simulations in one thread, about; many more no longer fit a core's cache
 AnyLevels = Levels | SixAxis
 
 
@@ -89,7 +89,8 @@ def run_episodes(
     seconds, cost, rms, stiffness = np.zeros((4, count))
     columns = success, diverged, seconds, cost, rms, lost, stiffness, tripped, skipped
     results = Results(*columns, np.zeros((count, 2)), Tally.empty(count))
-    rollout = rollout_of(task, levels, min(count, BATCH), conditions)
+    rounds = max(round(count / BATCH), 1)  # a last round of a few episodes would be mostly overhead
+    rollout = rollout_of(task, levels, -(-count // rounds), conditions)
     batch, period = rollout.batch, rollout.stage.horizon * CONTROL_PERIOD
     audit = Audit(rollout.stage) if stream == Stream.EVALUATION else None
     row = np.arange(batch.count)  # of the results, for each slot

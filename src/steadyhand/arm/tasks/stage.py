@@ -41,7 +41,9 @@ class Stage:
         self._rows = np.zeros((count, self.limit + horizon, 7))  # tip, force and peak
         self._model = copy.copy(task.arm.model) if self.drawn else task.arm.model
         self._data = mujoco.MjData(task.arm.model)
-        self._varied = [name for name in draws.FIELDS if getattr(self._model, name).size]
+        self._varied = [
+            name for name in draws.FIELDS if self.drawn and getattr(self._model, name).size
+        ]
 
     def restart(
         self, slot: int, random: np.random.Generator, options: Mapping[str, ArrayLike] | None = None
@@ -66,7 +68,7 @@ class Stage:
 
     def model_of(self, slot: int) -> mujoco.MjModel:
         """The scene as it was drawn, until the next call."""
-        for name in self._varied if self.drawn else ():
+        for name in self._varied:
             getattr(self._model, name)[:] = self.batch.vary(name)[slot]
         return self._model
 
