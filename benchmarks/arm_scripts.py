@@ -1,8 +1,9 @@
 """The scripts that docs/arm-tasks.md sets beside a trained planner, on the same low level.
 
-python benchmarks/arm_scripts.py RUN [GENERATIONS] [NAME ...]
+python benchmarks/arm_scripts.py RUN [GENERATIONS] [EPISODES] [NAME ...]
 
-Each is tuned by CMA-ES on episodes of its own, and then runs the 100 that `evaluate` would.
+Each is tuned by CMA-ES on episodes of its own, EPISODES for each of 8 candidates in a generation.
+It then runs the 100 that `evaluate` would.
 """
 
 import sys
@@ -12,13 +13,14 @@ import numpy as np
 from cmaes import CMA
 
 from steadyhand.arm.admittance.planner import PLANNER_PERIOD
+from steadyhand.arm.admittance.rollout import ContactRollout
 from steadyhand.arm.control.levels import CONTROL_PERIOD
 from steadyhand.arm.tasks.episodes import Stream, run_episodes
 from steadyhand.arm.training import imitation
 from steadyhand.arm.training.evaluation import restore
 from steadyhand.controller.law import Core
 
-POPULATION, EPISODES = 8, 12
+POPULATION = 8
 # The push and the speed, as shares of those allowed. Then in SI units: the pitch, the position
 # gain, the feed-forward's gain and lead, the drop that shows the hole, the first and last radius.
 SPIRAL_LEAST = np.array([0.05, 0.05, 3e-4, 0, 0, 0, 1e-4, 0, 0.002])
@@ -54,6 +56,7 @@ def spiral(p):
         action = np.zeros((len(time), 6))
         action[:, :2] = (feed * ahead + gain * (offset[:, :2] + point(time))) / gains.speed
         action[:, 2] = np.where(np.isinf(when), -1, -press)
+        action[np.isinf(when), :2] = action[np.isinf(when), :2].clip(-0.3, 0.3)  # or it lands late
         inside = offset[:, 2] > np.where(np.isinf(when), BELOW_ANY_RIM, height + drop)
         action[inside] = [0, 0, -1, 0, 0, 0]
         return action
@@ -69,14 +72,8 @@ def blind(p):
 
 def timed_spiral(p):
     """Down, round a spiral while pressing, and down again: by the clock, with no observation."""
-    press, pull, pace, pitch, first, length = p * [1, 1, 1, 0.003, 0.02, 0.1] + [
-        0,
-        0,
-        0,
-        3e-4,
-        0,
-        0,
-    ]
+    scaled = p * [1, 1, 1, 0.003, 0.03, 0.1] + [0, 0, 0, 3e-4, 0, 0]
+    press, pull, pace, pitch, first, length = scaled
 
     def plan(rollout):
         way = clock(rollout) * rollout.gains.speed - first  # m, at full speed
@@ -106,7 +103,7 @@ def low_level(p):
 # A tilt, a slide that puts the low edge in the hole, and an upright push: the known blind method.
 TILTED = [0.5, 0.5, 0.5, 0.5, 1, 0.5, 0.6, 0.5, 0.1, 0.5, 0.7, 0.5, 0.3, 0.5, 0.1, 0.5, 0.2, 0.5]
 TILTED += [0.5, 0.5, 0, 0.5, 0.5, 0.5, 0.2, 0.3, 0.5]
-SPIRAL, PI = [0.4, 0.2, 0.2, 0.6, 0.6, 0.45, 0.3, 0.4, 0.5], [0.5] * 12
+SPIRAL, PI = [0.65, 0.41, 0.19, 0.71, 0.71, 0.3, 0.27, 0.32, 0.31], [0.5] * 12
 
 
 def slowness(found):
@@ -132,7 +129,7 @@ SCRIPTS = {
     "peg-insert": {
         "spiral": (spiral, SPIRAL, slowness),
         "blind": (blind, TILTED, distance),
-        "timed-spiral": (timed_spiral, [0.5, 0.7, 0.55, 0.2, 0.45, 0.6], distance),
+        "timed-spiral": (timed_spiral, [0.6, 0.84, 0.48, 0.43, 0.31, 0.87], distance),
         "quick-core": (low_level, PI, slowness),
         "gentle-core": (low_level, PI, hardness),
     },
@@ -143,45 +140,56 @@ SCRIPTS = {
 }
 
 
-def results(run, seed, stream, count, plan=None, core=None):
+def results(run, seed, stream, count, plan=None, core=None, counted=None):
     levels = run.levels._replace(core=core) if core else run.levels
     if plan:  # a script may turn the tool as hard as the low level allows
         view = msgspec.structs.replace(levels.planner.view, turn=1.0)
         levels = levels._replace(planner=levels.planner._replace(view=view))
     # A watcher takes the place of the audit, which is slow.
-    chosen = {"plan": plan} if plan else {}
-    return run_episodes(run.task, levels, seed, stream, range(count), watch=id, **chosen)
+    chosen = counted or plan or ContactRollout.plan
+    return run_episodes(run.task, levels, seed, stream, range(count), plan=chosen, watch=id)
 
 
-def tuned(run, script, start, loss, generations):
+def tuned(run, script, start, loss, generations, episodes):
     """The best, on further episodes, of the first parameters and the search's later means."""
     bounds = np.tile([0.0, 1.0], (len(start), 1))
     search = CMA(np.array(start, float), 0.15, bounds, seed=0, population_size=POPULATION)
     means = [search.mean]
     for generation in range(generations):
-        held_out = run, 1000 + generation, Stream.VALIDATION, EPISODES
+        held_out = run, 1000 + generation, Stream.VALIDATION, episodes
         asked = [search.ask() for _ in range(POPULATION)]
         search.tell([(p, loss(results(*held_out, **script(p)))) for p in asked])
         means.append(search.mean.clip(0, 1))
     finalists = means[0], means[len(means) // 2], *means[-2:]
-    return min(finalists, key=lambda p: loss(results(run, 1, Stream.VALIDATION, 48, **script(p))))
+    final = run, 1, Stream.VALIDATION, 4 * episodes
+    return min(finalists, key=lambda p: loss(results(*final, **script(p))))
 
 
-def row(name, found):
-    cells = f"{found.success.mean():.1%}", f"{found.seconds.mean():.2f}"
+def row(name, run, plan=None, core=None):
+    """The search lasts from the first touch of the rim until the tip is 1 mm below it."""
+    periods = []
+
+    def counted(rollout):
+        above = (rollout.tip() - rollout.goal(true=True))[:, 2] > run.task.surface - 0.001
+        periods.append((rollout.found[:, 0] * above)[rollout.batch.active].sum())
+        return plan(rollout) if plan else rollout.plan()
+
+    found = results(run, 0, Stream.EVALUATION, 100, plan, core, counted)
+    search = PLANNER_PERIOD * sum(periods) / 100
+    cells = f"{found.success.mean():.1%}", f"{found.seconds.mean():.2f}", f"{search:.2f}"
     cells += f"{found.tally.peak_force.max():.1f}", f"{np.median(found.tally.peak_force):.1f}"
     cells += f"{np.sqrt(np.mean(found.force_rms**2)):.3f}", f"{found.force_rms.max():.3f}"
     print("| " + " | ".join([name, *cells, f"{found.lost_contact.sum()}"]) + " |", flush=True)
 
 
-def main(folder, generations="12", *names):
+def main(folder, generations="10", episodes="32", *names):
     run = restore(folder)
-    print("| | Success | Time, s | Peak, N | Median peak, N | RMS, N | Worst | Lost contact |")
-    row("planner", results(run, 0, Stream.EVALUATION, 100))
+    print("| | Success | Time, s | Search, s | Peak, N | Median | RMS, N | Worst | Lost contact |")
+    row("planner", run)
     for name, (script, start, loss) in SCRIPTS[run.task.name].items():
         if not names or name in names:
-            best = tuned(run, script, start, loss, int(generations))
-            row(name, results(run, 0, Stream.EVALUATION, 100, **script(best)))
+            best = tuned(run, script, start, loss, int(generations), int(episodes))
+            row(name, run, **script(best))
             print(best.round(2).tolist(), file=sys.stderr)
 
 

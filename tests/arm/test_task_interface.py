@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 import steadyhand
 from steadyhand import Draws, InputError, PoseRange, Subgoal, arm_task
-from steadyhand.arm.admittance import planner
+from steadyhand.arm.admittance import planner, travel
 from steadyhand.arm.admittance.design import design
 from steadyhand.arm.admittance.rollout import ContactRollout, blank_six_axis
 from steadyhand.arm.robot.model import load_arm
@@ -109,6 +109,10 @@ def test_the_drawn_maze_takes_its_walls_goal_and_start_along(tmp_path):
         ('<numeric name="contact/sped" data="1"/>', "contact/speed"),
         ('<text name="planner/sees" data="force"/>', "for six axes"),
         ('<numeric name="planner/symmetric" data="1"/>', "for six axes"),
+        ('<numeric name="planner/clear" data=".01 .02 .03"/>', "2 finite numbers"),
+        ('<numeric name="planner/clear" data=".02 .01"/>', "near end"),
+        ('<numeric name="planner/clear" data=".01 .02"/>', "goes with clear"),
+        ('<numeric name="planner/surface" data=".01"/>', "needs clear"),
         ('<numeric name="goal/speed" data=".01"/>', "path1"),
         ('<numeric name="contact/force" data="3"/><numeric name="goal/force" data="4"/>', "beyond"),
     ],
@@ -145,7 +149,7 @@ def test_the_hole_is_drawn_as_stated_and_only_the_sensor_has_its_bias(insert):
         options = {"hole": [shift, 0, 0, 0, 0, 0], "force_bias": [0.1, 0, 0]}
         rollout.restart(0, np.random.default_rng(0), options | {"start": insert.task.start})
         seen.append(rollout.observe())
-        for _ in range(15):
+        for _ in range(22):
             rollout.follow(np.array([[0, 0, -1.0, 0, 0, 0]]))
         pushes.append(rollout.stage.trace(0).force[-1, 2])
     np.testing.assert_equal(*seen)  # the planner is not told where the hole is
@@ -170,11 +174,51 @@ def test_a_path_succeeds_only_on_it_at_its_force_and_in_contact():
 def test_an_action_turns_the_subgoal_by_its_share_of_the_reach(insert):
     gains, start = insert.levels.gains, Rotation.from_rotvec([0.3, 2.0, -1.0])
     tip, view = np.append(np.zeros(3), start.as_matrix()), planner.View((), 1, 1, 0.5)
-    aim = planner.aim(gains, view, tip, np.array([0, 3.0, 0, 0, 0, 4.0]))
+    aim = planner.aim(gains, view, travel.Seen(tip, *[None] * 4), np.array([0, 3.0, 0, 0, 0, 4.0]))
     turn = (Rotation.from_matrix(aim[3:].reshape(3, 3)) * start.inv()).as_rotvec()
     wanted = gains.reach * np.array([0, 0.6, 0, 0, 0, 0.4 / gains.lever])
     np.testing.assert_allclose(np.append(aim[:3], turn), wanted, rtol=2e-3, atol=1e-12)
     np.testing.assert_allclose(planner.turn_between(tip, aim), turn, rtol=2e-3, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("lower", "felt", "found"),
+    [
+        (0.002, (0, 0.5, 2), 0.002),
+        (-0.0029, (0, 0, 1.1), -0.0029),
+        (0.002, (0, 0, 0.9), None),  # a bias can be half of that
+        (0.002, (3, 0, 1.6), None),  # friction on a wall
+        (0.004, (0, 0, 2), None),  # the surface cannot be there
+    ],
+)
+def test_only_a_first_head_on_touch_locates_the_goal(insert, lower, felt, found):
+    gains, given = insert.levels.gains, insert.levels.planner.view.travel
+    goal = np.append(np.zeros(3), np.diag([1.0, -1, -1]))
+    tip = goal + (0.03 - lower) * np.eye(12)[2]
+    seen = travel.Seen(tip, goal, np.zeros(6), np.append(felt, np.zeros(3)), np.zeros(2))
+    after = travel.locate(gains, given, seen)
+    assert [after.found[0], after.goal[2]] == pytest.approx([int(bool(found)), -(found or 0)])
+    if found:
+        again = travel.locate(gains, given, seen._replace(tip=tip + 1e-4, found=after.found))
+        np.testing.assert_equal(again.goal, after.goal)
+
+
+def test_a_full_push_is_quick_only_where_the_way_is_clear(insert):
+    """The first hole is as high as it can be, and the second is covered by a rim out of range."""
+    rollout, speeds = ContactRollout(insert.task, insert.levels, 2), []
+    for slot, hole in enumerate(([0, 0, -0.003], [0.003, 0, 0.012])):
+        options = {"hole": [*hole, 0, 0, 0], "start": insert.task.start, "force_bias": [0, 0, 0]}
+        rollout.restart(slot, np.random.default_rng(0), options)
+
+    def watch(batch):
+        speeds.append([0.03 + (rollout.goal(True) - rollout.tip())[0, 2], *batch.tip_velocity()[0]])
+
+    for _ in range(35):
+        rollout.follow(np.tile([0, 0, -1.0, 0, 0, 0], (2, 1)), watch)
+    depth, *_, speed = abs(np.transpose(speeds))
+    assert speed.max() > 0.04 and speed[depth > 0.0245].max() < 0.0105
+    assert speed[depth < 3e-4].max() < 0.006  # the landing
+    assert 3 < rollout.stage.trace(1).force[-25:, 2].mean() < 6  # the full lead would give 25 N
 
 
 def test_the_pretrained_run_inserts_and_its_c_does_the_same_and_says_done(
@@ -199,8 +243,9 @@ def test_the_pretrained_run_inserts_and_its_c_does_the_same_and_says_done(
     while not progress[0] and len(path) < 750:
         rollout.batch.step_with(step)
         path.append(rollout.batch.tip[0].copy())
-    np.testing.assert_allclose(path[:30], replay(task, levels, 0, 0).tip[:30], atol=1e-8)
-    assert progress[0] == 1 and np.linalg.norm(path[-1] - rollout.stage.zones[0].centre) < 0.006
+    trained = replay(task, levels, 0, 0).tip
+    np.testing.assert_allclose(path[: len(trained)], trained, atol=1e-6)
+    assert progress[0] == 1 and np.linalg.norm(path[-1] - rollout.stage.zones[0].centre) < 0.003
 
 
 def test_the_symmetry_turns_a_step_into_that_of_the_turned_hole(insert):
@@ -276,6 +321,7 @@ def test_training_on_six_axes_resumes_exactly_and_saves_a_certified_run(
         steadyhand.train("wipe", tmp_path, algorithm="HIRO")
     steadyhand.train("peg-insert", tmp_path, steps=80, speed=0.03, force=10, progress=False)
     assert restore(tmp_path).task.requirements.speed == 0.03
-    assert "however often it makes and breaks contact" in repr(steadyhand.check(tmp_path))
+    assert "asks for 0.06 m/s" in repr(verdict := steadyhand.check(tmp_path))
+    assert "however often it makes and breaks contact" in repr(verdict)
     assert steadyhand.load(tmp_path, 0.001).parts.planner
     assert not steadyhand.load(tmp_path, 0.001, residual=False).parts.planner

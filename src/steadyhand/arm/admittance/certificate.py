@@ -59,6 +59,7 @@ class ContactCertificate(Certificate):
     gains: Admittance
     envelope: Envelope
     decay: float  # 1/s
+    travel: float = 0.0  # m/s, that a planner may ask for in its clear stretches
 
     @property
     def rate(self) -> float:
@@ -97,10 +98,15 @@ class ContactCertificate(Certificate):
             f"leak of {g.leak:.3g} /s, tracks that motion."
         )
         mass, spring = 1 / (g.compliance * g.cutoff), g.approach / g.compliance
+        quick = (
+            f"Where its task says that the way is clear, the planner may lead by up to "
+            f"{self.travel / g.approach:.3g} m, which asks for {self.travel:.3g} m/s."
+        )
         return [
             f"The tip moves as a mass of {mass:.3g} kg on a damper of {1 / g.compliance:.3g} N s/m "
             f"and a spring of {spring:.3g} N/m to an inner subgoal. That moves toward yours while "
             f"it is within {g.reach:.3g} m of the tip, which asks for {g.speed:.3g} m/s.",
+            *[quick] * (self.travel > g.speed),
             f"A radian counts as {g.lever:g} m, and a newton metre as {1 / g.lever:.3g} N.",
             low_level if self.envelope.velocity_lag is None else "The output is that velocity.",
         ]
@@ -197,11 +203,12 @@ def check(folder: str | Path) -> ContactCertificate:
 
 def _derive(controller: SavedController, proof: ContactProof) -> ContactCertificate:
     try:
-        settings, core, _ = storage.unpack(controller)
+        settings, core, planner = storage.unpack(controller)
     except InputError as error:
         raise NotCertified(str(error)) from None
     gains, envelope = settings.gains, settings.envelope
     verify(gains, core, envelope, proof)
+    travel = planner.view.travel.speed if planner and planner.view.travel else 0.0
     return ContactCertificate(
-        name=controller.name, gains=gains, envelope=envelope, decay=proof.decay
+        name=controller.name, gains=gains, envelope=envelope, decay=proof.decay, travel=travel
     )

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steadyhand.arm.admittance import law, planner
-from steadyhand.arm.admittance.law import POSE, Admittance
+from steadyhand.arm.admittance import law, planner, travel
+from steadyhand.arm.admittance.law import Admittance
 from steadyhand.arm.admittance.storage import Parts
 from steadyhand.arm.control import guards, task_space
 from steadyhand.arm.control.task_space import TASK_AXES, ArmState
@@ -47,7 +47,7 @@ class Memory(NamedTuple):
     law: law.Memory
     ticks: Array  # since the planner last ran
     history: Array  # its inputs
-    aim: Array  # (POSE,) its last choice
+    found: Array  # of `travel.Seen`
     command: Array
     progress: Array
     stop: Array  # 0, or from a guard's trip until the next reset, a key of guards.CAUSES
@@ -57,7 +57,7 @@ def blank(parts: Parts) -> Memory:
     settings, _, given = parts
     seen = given.view.history * planner.frame_size(given.view) if given else 0
     size = len(settings.joints.posture) if settings.envelope.velocity_lag is None else TASK_AXES
-    own = (np.zeros(shape) for shape in ((), seen, POSE * bool(given), size, (), ()))
+    own = (np.zeros(shape) for shape in ((), seen, 2 * bool(given), size, (), ()))
     return Memory(np.zeros(()), np.zeros(()), np.zeros(TASK_AXES), law.blank(), *own)
 
 
@@ -125,10 +125,11 @@ def _control(
     tip = np.concatenate([arm.tip_position, arm.tip_rotation.reshape(-1)])
     target = np.concatenate([goal.position, goal.rotation.reshape(-1)])
     subgoal = branch(memory.begun > 0, lambda: memory.law.subgoal, lambda: tip)
-    own = law.Memory(*(part.copy() for part in memory.law._replace(subgoal=subgoal)))
+    memory = memory._replace(law=memory.law._replace(subgoal=subgoal))
     if parts.planner:
         memory = _plan(gains, parts.planner, memory, tip, target)
-        target = memory.aim
+        target = memory.law.subgoal
+    own = law.Memory(*(part.copy() for part in memory.law))
     share = law.govern(np, gains, tip, target, own.subgoal)
     law.admit(np, gains, tip, arm.force, goal.force, own)
     velocity, command, outside = own.reference, own.reference / _lengths(gains), 0.0
@@ -149,16 +150,18 @@ def _control(
 def _plan(
     gains: Admittance, given: planner.Planner, memory: Memory, tip: Array, goal: Array
 ) -> Memory:
-    """Once at its goal the planner rests, and the tip's pose is held."""
+    """The planner sets the inner subgoal. Once at its goal it rests, and the pose is held."""
 
     def choose() -> Memory:
-        newest = planner.frame(gains, given.view, tip, goal, memory.law.reference, memory.law.felt)
-        history = planner.remember(memory.history, newest)
-        aim = planner.aim(gains, given.view, tip, planner.plan(given, history))
-        local = (goal[3:].reshape(3, 3) * (tip - goal)[:3, None]).sum(axis=0)
+        seen = travel.Seen(tip, goal, memory.law.reference, memory.law.felt, memory.found)
+        seen = travel.locate(gains, given.view.travel, seen)
+        history = planner.remember(memory.history, planner.frame(gains, given.view, seen))
+        aim = planner.aim(gains, given.view, seen, planner.plan(given, history))
+        local = (goal[3:].reshape(3, 3) * (tip - seen.goal)[:3, None]).sum(axis=0)
         arrived = (abs(local) - np.array(given.view.arrival)).max() < 0
         aim, progress = branch(arrived, lambda: (tip, DONE), lambda: (aim, MOVING))
-        return memory._replace(history=history, aim=aim, progress=progress)
+        own = memory.law._replace(subgoal=aim)
+        return memory._replace(history=history, found=seen.found, law=own, progress=progress)
 
     memory = branch(memory.ticks + memory.progress == 0, choose, lambda: memory)
     ticks = memory.ticks + 1

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from steadyhand.arm.admittance.law import Admittance
+from steadyhand.arm.admittance.travel import Seen, Travel, dot, is_clear_ahead, paced
 from steadyhand.arm.control.levels import planner_network
 from steadyhand.controller.arrays import Array
 from steadyhand.controller.network import Layers
@@ -22,13 +23,14 @@ _NEXT, _LAST = [1, 2, 0], [2, 0, 1]
 
 
 class View(msgspec.Struct, frozen=True):
-    """What a planner sees, and how far it may turn the tool."""
+    """What a planner sees, how far it may turn the tool, and where it may travel quickly."""
 
     signals: tuple[str, ...]  # of SIGNALS
     history: int  # how many planner periods, the present one included
     detail: float  # m: the size of the features that matter
     turn: float  # the share of the reach that its turns may use
     arrival: tuple[float, ...] = (0.0, 0.0, 0.0)  # m: within this box about the goal it is done
+    travel: Travel | None = None
 
 
 class Planner(NamedTuple):
@@ -43,10 +45,9 @@ def turn_between(start: Array, end: Array) -> Array:
     return crossed.sum(axis=-1) / 2
 
 
-def frame(
-    gains: Admittance, view: View, tip: Array, goal: Array, reference: Array, felt: Array
-) -> Array:
-    """One period's signals, each of size about 1. The last two are of `law.Memory`."""
+def frame(gains: Admittance, view: View, seen: Seen) -> Array:
+    """One period's signals, each of size about 1."""
+    tip, goal, reference, felt, _ = seen
     offset, turn = (goal[..., :3] - tip[..., :3]) / view.detail, turn_between(tip, goal)
     signals = {
         "goal": [offset, turn * gains.lever / view.detail / 2],
@@ -54,8 +55,7 @@ def frame(
         "force": [4 * felt[..., :3] / gains.force],
         "moment": [4 * felt[..., 3:] * gains.lever / gains.force / view.detail],
     }
-    seen = np.concatenate([part for name in view.signals for part in signals[name]], axis=-1)
-    return softened(seen)
+    return softened(np.concatenate([x for name in view.signals for x in signals[name]], axis=-1))
 
 
 def softened(vectors: Array) -> Array:
@@ -76,15 +76,31 @@ def plan(planner: Planner, history: Array) -> Array:
     return planner_network(np, planner.layers, history)
 
 
-def aim(gains: Admittance, view: View, tip: Array, action: Array) -> Array:
-    """The pose at `reach action / max(|action|, 1)` from the tip, in scaled coordinates.
+def aim(gains: Admittance, view: View, seen: Seen, action: Array) -> Array:
+    """The inner subgoal: `reach action / max(|action|, 1)` from the tip, in scaled coordinates.
 
-    A column c of the rotation turns by Cayley's formula, with t = tan(angle / 2) times the axis:
-    c + 2 t x (c + t x c) / (1 + |t|^2).
+    Until it is past any clear stretches the tool is held at the goal's orientation, for which they
+    are clear.
     """
-    length = np.sqrt((action * action).sum(axis=-1, keepdims=True))
-    move = gains.reach * action / np.maximum(length, 1.0)
-    t = view.turn * move[..., 3:, None] / (2 * gains.lever)
+    move = gains.reach * _within_ball(action)
+    shift, turn = move[..., :3], view.turn * move[..., 3:]
+    if view.travel:
+        shift = paced(gains, view.travel, seen, shift, PLANNER_PERIOD)
+        upright = _within_ball(turn_between(seen.tip, seen.goal) * gains.lever / gains.reach)
+        turn = np.where(is_clear_ahead(view.travel, seen), gains.reach * upright, turn)
+    return _moved(seen.tip, shift, turn / gains.lever)
+
+
+def _within_ball(vectors: Array) -> Array:
+    return vectors / np.maximum(np.sqrt(dot(vectors, vectors)), 1.0)
+
+
+def _moved(tip: Array, shift: Array, turn: Array) -> Array:
+    """A column c of the rotation turns by Cayley's formula, with t = `turn` / 2:
+
+    c + 2 t x (c + t x c) / (1 + |t|^2)
+    """
+    t = turn[..., None] / 2
     rotation = tip[..., 3:].reshape(*tip.shape[:-1], 3, 3)
 
     def across(c: Array) -> Array:
@@ -92,4 +108,4 @@ def aim(gains: Admittance, view: View, tip: Array, action: Array) -> Array:
 
     size = (t * t).sum(axis=-2, keepdims=True)
     turned = rotation + 2 * across(rotation + across(rotation)) / (1 + size)
-    return np.concatenate([tip[..., :3] + move[..., :3], turned.reshape(*tip.shape[:-1], 9)], -1)
+    return np.concatenate([tip[..., :3] + shift, turned.reshape(*tip.shape[:-1], 9)], -1)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from steadyhand.arm.admittance import law, planner
+from steadyhand.arm.admittance import law, planner, travel
 from steadyhand.arm.admittance.law import Admittance
 from steadyhand.arm.admittance.planner import PLANNER_PERIOD, Planner, View
 from steadyhand.arm.control.levels import CONTROL_PERIOD
@@ -41,11 +41,13 @@ def blank_six_axis(task: ArmTask, gains: Admittance) -> SixAxis:
     A planner is done in the goal zone, widened across its z axis by what it is not told.
     """
     unknown = sum(max(spread.shift) for spread in task.draws.poses.values())
-    arrival = task.goal_zone.half_size + np.array([1, 1, 0]) * unknown * ("goal" not in task.sees)
+    unknown *= "goal" not in task.sees
+    arrival = task.goal_zone.half_size + np.array([1, 1, 0]) * unknown
+    quick = travel.Travel(task.travel, task.clear, task.surface, unknown) if task.clear else None
     seen = {name.removeprefix("nominal_") for name in task.sees}
     signals = tuple(name for name in planner.SIGNALS if name in seen)
     box = tuple((arrival * (not task.path)).tolist())
-    view = View(signals, int(task.history), task.detail, task.turn, box)
+    view = View(signals, int(task.history), task.detail, task.turn, box, quick)
     return SixAxis(gains, pi_core(1), Planner((), view))
 
 
@@ -61,6 +63,7 @@ class ContactRollout:
         self.stage, self.memory = Stage(task, self.batch, HORIZON), law.blank(count)
         self.history = np.zeros((count, self.view.history * planner.frame_size(self.view)))
         self.earlier = np.zeros((count, 2, 3))  # the law's velocity, one and two periods ago
+        self.found = np.zeros((count, 2))
         self.wanted = np.tile(np.append(task.wanted, np.zeros(3)), (count, 1))
         self.base = np.reshape(task.arm.base.rotation, (3, 3))
 
@@ -89,9 +92,9 @@ class ContactRollout:
         return _turned_pose(self.base.T, *self.stage.goals(true))
 
     def follow(self, action: np.ndarray, watch: Callable[[ArmBatch], None] | None = None) -> Period:
-        aim = planner.aim(self.gains, self.view, self.tip(), action)
+        aim = planner.aim(self.gains, self.view, self._seen(), action)
         core, peaks = self.levels.core, []
-        target = _turned_pose(self.base, aim[:, :3], aim[:, 3:])
+        target = self.memory.subgoal[:] = _turned_pose(self.base, aim[:, :3], aim[:, 3:])
         self.earlier[:, 1], self.earlier[:, 0] = self.earlier[:, 0], self.memory.reference[:, :3]
         for _ in range(HORIZON):
             self.batch.step_admittance(self.gains, core, self.memory, target, self.wanted)
@@ -115,13 +118,18 @@ class ContactRollout:
 
     @property
     def _arrays(self) -> list[np.ndarray]:
-        return [*self.memory, self.history, self.earlier]
+        return [*self.memory, self.history, self.earlier, self.found]
+
+    def _seen(self) -> travel.Seen:
+        vectors = self.memory.reference, self.memory.felt
+        reference, felt = ((each.reshape(-1, 2, 3) @ self.base).reshape(-1, 6) for each in vectors)
+        seen = travel.Seen(self.tip(), self.goal(), reference, felt, self.found)
+        seen = travel.locate(self.gains, self.view.travel, seen)
+        self.found[:] = seen.found
+        return seen
 
     def _next_history(self) -> np.ndarray:
-        vectors = self.memory.reference, self.memory.felt
-        turned = ((each.reshape(-1, 2, 3) @ self.base).reshape(-1, 6) for each in vectors)
-        newest = planner.frame(self.gains, self.view, self.tip(), self.goal(), *turned)
-        return planner.remember(self.history, newest)
+        return planner.remember(self.history, planner.frame(self.gains, self.view, self._seen()))
 
 
 def _turned_pose(turn: np.ndarray, position: np.ndarray, rotation: np.ndarray) -> np.ndarray:

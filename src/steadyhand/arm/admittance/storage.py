@@ -104,6 +104,8 @@ def _require_planner(planner: Planner, periods: tuple[float, ...]) -> None:
     view = planner.view
     if not set(view.signals) <= set(SIGNALS) or not view.detail > 0 or len(view.arrival) != 3:
         raise ValueError("its planner's view is unknown")
+    if view.travel and not (view.travel.clear and 0 < view.travel.speed <= 1):
+        raise ValueError("its planner's travel needs a clear stretch, and up to 1 m/s")
     if planner.layers[0][0].shape[0] != view.history * frame_size(view):
         raise ValueError("its planner does not fit its view")
     action = plan(planner, np.zeros(view.history * frame_size(view)))

@@ -15,6 +15,10 @@
     <numeric name="planner/history" data="3"/>
     <numeric name="planner/turn" data=".3"/>
     <numeric name="planner/symmetric" data="1"/>
+    <!-- Down to the rim, and from it to where a tilted hole begins to pinch an upright peg. -->
+    <numeric name="planner/clear" data=".0305 .1  .006 .0295"/>
+    <numeric name="planner/travel" data=".06"/>
+    <numeric name="planner/surface" data=".03"/>
     <numeric name="reward/time" data=".01"/>
     <numeric name="reward/distance" data="1"/>
     <numeric name="reward/off_axis" data="3"/>

@@ -18,12 +18,15 @@ _PLAIN = {
     "planner/detail": "detail",
     "planner/turn": "turn",
     "planner/symmetric": "symmetric",
+    "planner/travel": "travel",
+    "planner/surface": "surface",
     "goal/force": "goal_force",
     "goal/speed": "speed",
     "goal/wait": "wait",
 }
 _REQUIRED = [f"contact/{field.name}" for field in dataclasses.fields(ContactRequirements)]
-_SEES, _GROUPS = "planner/sees", ("planner/", "goal/", "contact/", "draw/", "reward/")
+_SEES, _CLEAR = "planner/sees", "planner/clear"
+_GROUPS = ("planner/", "goal/", "contact/", "draw/", "reward/")
 
 
 def stated(model: mujoco.MjModel) -> dict[str, Any]:
@@ -35,6 +38,8 @@ def stated(model: mujoco.MjModel) -> dict[str, Any]:
         group, _, key = name.partition("/")
         if name == "draw/friction":
             others[key] = tuple(data)
+        elif name == _CLEAR:
+            fields[key] = tuple(tuple(data[at : at + 2]) for at in range(0, len(data), 2))
         elif group == "draw" and key != "force_bias":
             both = numbers(f"{name}, a shift and a turn,", data + [0] * 3 * (len(data) == 3), (6,))
             poses[key] = PoseRange(*map(tuple, both.reshape(2, 3).tolist()))
@@ -43,7 +48,7 @@ def stated(model: mujoco.MjModel) -> dict[str, Any]:
             groups = {"contact": asked, "draw": others, "reward": rewards}
             groups.get(group, fields)[_PLAIN.get(name, key)] = value
         elif name.startswith(_GROUPS):
-            known = ", ".join([*_PLAIN, *_REQUIRED, "draw/...", "reward/..."])
+            known = ", ".join([*_PLAIN, _CLEAR, *_REQUIRED, "draw/...", "reward/..."])
             raise InputError(f"a task has no numeric named {name}; it has {known}")
     for index in range(model.ntext):
         name = mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_TEXT, index)

@@ -53,6 +53,11 @@ class ArmTask:
         path: Along which the goal moves.
         symmetric: Whether the task is the same when turned about the z axis of the site "goal".
             A six-axis planner then learns from each step at every angle.
+        clear: Stretches in which the tool meets nothing head-on. Each is a near and a far distance
+            in m before the site "goal", along its z axis.
+        travel: m/s, allowed toward the goal in those stretches.
+        surface: The distance, likewise, of a surface that the tool meets head-on. The tool lands
+            on it at half speed, and that touch shows where the goal and those stretches are.
     """
 
     name: str
@@ -71,6 +76,9 @@ class ArmTask:
     goal_force: float = 0.0
     path: Path | None = None
     symmetric: bool = False
+    clear: tuple[tuple[float, float], ...] = ()
+    travel: float = 0.0
+    surface: float = 0.0
     # As they are at home, before any draw:
     goal_zone: Zone = dataclasses.field(init=False)
     start_zone: Zone = dataclasses.field(init=False)
@@ -153,6 +161,15 @@ class ArmTask:
             raise InputError("turn must be from 0 to 1")
         if self.symmetric not in (0, 1):
             raise InputError("symmetric must be 0 or 1")
+        for stretch in self.clear:
+            near, far = numbers("a clear stretch, its near and its far end,", stretch, (2,))
+            if not 0 <= near < far:
+                raise InputError("a clear stretch needs its near end, from 0, and then its far end")
+        travel = numbers("travel", self.travel, ())
+        if not 0 <= travel <= 1 or bool(travel) != bool(self.clear):
+            raise InputError("travel is a speed of up to 1 m/s, and goes with clear stretches")
+        if numbers("surface", self.surface, ()) < 0 or (self.surface and not self.clear):
+            raise InputError("surface is a distance before the goal, and needs clear stretches")
         if len(self.objects) > MOST_OBJECT_COORDINATES:
             raise InputError(
                 f"the scene's objects have {len(self.objects)} coordinates; "
@@ -173,10 +190,12 @@ class ArmTask:
             listed = ", ".join(known) + f". {more}" * (not asked)
             raise InputError(f"this planner cannot see {name!r}, only {listed}")
         if not asked:
-            if self.history > 1 or self.goal_force or self.path or self.symmetric:
-                raise InputError(f"three axes take no history, symmetry, force or path. {more}")
-        elif self.path and self.symmetric:
-            raise InputError("a task with a path is not symmetric")
+            if self.history > 1 or self.goal_force or self.path or self.symmetric or self.clear:
+                raise InputError(
+                    f"three axes take no history, symmetry, clear stretch, force or path. {more}"
+                )
+        elif self.path and (self.symmetric or self.clear):
+            raise InputError("a task with a path is not symmetric, and has no clear stretch")
         elif not abs(self.goal_force) <= asked.force:
             raise InputError(f"the goal's force is beyond the {asked.force:g} N allowed")
         elif self.path and not 0 < self.path.speed < asked.speed:
