@@ -8,6 +8,7 @@ over the other's on that episode. Episodes in which the other crosses a limit ar
 """
 
 import argparse
+import gc
 import hashlib
 import json
 from pathlib import Path
@@ -55,6 +56,8 @@ def of_mpc(task, core):
 
 def step_in_c(run):
     """The median, in microseconds."""
+    jax.clear_caches()  # JAX would reuse a constant from float64 in this float32 replay
+    gc.collect()
     output, reference, *_ = steadyhand.replay(run, 0)
     episode = list(zip(output.astype(float), reference.astype(float), strict=True))
     return np.median(time_c(run, episode, ["0"])) / 1e3
@@ -117,8 +120,8 @@ def measured(folder, name, with_mpc, with_ramped):
             folder, name, with_mpc, saved.restore(run / saved.PI_FOLDER), with_ramped
         )
         found["ours"] = kept(figures_file(run, ""), lambda: scores_of(run))
-        if "mpc" in found:
-            found["mpc"]["our_us"] = kept(figures_file(run, "-c"), lambda: step_in_c(run))
+    if "mpc" in found:
+        found["mpc"]["our_us"] = kept(figures_file(run, "-c"), lambda: step_in_c(run))
     return found
 
 
@@ -153,7 +156,10 @@ def report(found):
         for name, one in found.items()
     }
     rows["Geometric mean"] = np.exp(np.log([*rows.values()]).mean(axis=0))
-    cells = {name: [name, *(f"{value:.2f}" for value in row)] for name, row in rows.items()}
+    cells = {
+        name: [name, *("" if np.isnan(x) else f"{x:.2f}" for x in row)]
+        for name, row in rows.items()
+    }
     for name, one in found.items():
         cells[name] += [f"{one['peaks'][0]:.2f}, {one['fixed_peaks'][0]:.2f}"]
         cells[name] += [f"{crossings(one['ours'])}, {crossings(one['fixed'])}"]
