@@ -41,7 +41,11 @@ from steadyhand.errors import PoorResult
     type=float,
     help="Of an arm's contacts, N/m; 0: the file's own. Default: 0, or 2000 in the paper's two.",
 )
-@click.option("--speed", type=float, help="Allowed on six axes, m/s. Default: the task's.")
+@click.option(
+    "--speed",
+    type=float,
+    help="Allowed on six axes, m/s, except where the task's way is clear. Default: the task's.",
+)
 @click.option("--force", type=float, help="Allowed on six axes, N. Default: the task's.")
 @click.option(
     "--stop-early/--no-stop-early",
