@@ -63,9 +63,12 @@ def beside_ipopt(name):
     import jax
     from range_value import of_mpc, step_in_c
 
-    run = trained(name)[0]
+    from steadyhand.runs.evaluation import contenders
+
+    task, laws = contenders(run := trained(name)[0])
     with jax.enable_x64():
-        return quicker(step_in_c(run), of_mpc(run)["solver_us"], 100)
+        theirs = of_mpc(task, laws["pi"])["solver_us"]
+    return quicker(step_in_c(run), theirs, 100)
 
 
 def quicker(ours, theirs, target):

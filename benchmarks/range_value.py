@@ -8,7 +8,6 @@ over the other's on that episode. Episodes in which the other crosses a limit ar
 """
 
 import argparse
-import gc
 import hashlib
 import json
 from pathlib import Path
@@ -56,8 +55,6 @@ def of_mpc(task, core):
 
 def step_in_c(run):
     """The median, in microseconds."""
-    jax.clear_caches()  # JAX would reuse a constant from float64 in this float32 replay
-    gc.collect()
     output, reference, *_ = steadyhand.replay(run, 0)
     episode = list(zip(output.astype(float), reference.astype(float), strict=True))
     return np.median(time_c(run, episode, ["0"])) / 1e3

@@ -19,7 +19,6 @@ from steadyhand.controller.network import forward
 
 LARGEST_FEATURE = 3.0  # as the budget runs out, noise and load would outgrow any scale
 EXPLAINED = 1.5  # the most error that a move can leave, over its budget
-SIDES = np.array([[1.0], [-1.0]])
 
 
 class Budget(NamedTuple):
@@ -78,8 +77,8 @@ class Residual(NamedTuple):
         size = self.unit * xp.maximum(owned, self.floor)
         sums = history[..., c:].reshape((*batch, -1, c)) / size[..., None, :]
         error, reach = error * self.integrated / size[..., : error.shape[-1]], size[..., None, -m:]
-        moved = history[..., None, -2 * m : -m] * SIDES  # the command, from its slowest average
-        room = xp.concatenate([room, room + moved], axis=-2)
+        moved = history[..., None, -2 * m : -m]  # the command, from its slowest average
+        room = xp.concatenate([room, room + xp.concatenate([moved, -moved], axis=-2)], axis=-2)
         nearness = (1 - clip(xp, room, 0.0, reach) / reach) ** 4
         parts = [xp.minimum(level, 1.0), 1 - 1 / xp.maximum(level, 1.0)]
         parts += [sums.reshape((*batch, -1)), error, nearness.reshape((*batch, -1)), reference]
