@@ -17,14 +17,14 @@ from steadyhand.controller.law import Law
 from steadyhand.design.funnels.grid import outward
 from steadyhand.design.funnels.layout import Bound, Laid, cells_for, lay_out, probe
 from steadyhand.design.funnels.rests import named
-from steadyhand.design.funnels.schedule import CAUTIONS, Core, first_cores, matrices, next_core
+from steadyhand.design.funnels.schedule import DETUNINGS, Core, first_cores, matrices, next_core
 from steadyhand.design.funnels.tables import law_of
 from steadyhand.design.funnels.windows import Window, widest
 from steadyhand.errors import NotCertified
 from steadyhand.plants.plant import Plant
 from steadyhand.progress import slow
 
-CELL_PRICES = 0.004, 0.001  # of one more cell, in the log of a funnel's radius: tried in turn
+CELL_PENALTIES = 0.004, 0.001  # of one more cell, in the log of a funnel's radius: tried in turn
 NARROW = 0.06  # the `_width` below which finer cells would not help a core
 EXPOSURE = 10  # that of `Requirements`, in the backup's time constants: about one move and its rest
 
@@ -35,14 +35,14 @@ class Scheduled(NamedTuple):
     window: Window
 
 
-class Found(NamedTuple):
+class ProvedChain(NamedTuple):
     law: Law
     proof: Chained
     cores: list[Core]  # of each cell
 
 
 @np.errstate(all="ignore")
-def chain_for(plant: Plant, hurry: bool = False, bound: Bound | None = None) -> Found:
+def chain_for(plant: Plant, hurry: bool = False, bound: Bound | None = None) -> ProvedChain:
     """Raises NotCertified if none is found. In a `hurry` the funnels are few, and not the best."""
     if reason := beyond_funnels(plant):
         raise NotCertified(reason)
@@ -57,8 +57,8 @@ def chain_for(plant: Plant, hurry: bool = False, bound: Bound | None = None) -> 
     raise failure
 
 
-def _over_cells(plant: Plant, probes: Laid, hurry: bool) -> Found:
-    cells, finer = (cells_for(plant, probes, p * (12 if hurry else 1)) for p in CELL_PRICES)
+def _over_cells(plant: Plant, probes: Laid, hurry: bool) -> ProvedChain:
+    cells, finer = (cells_for(plant, probes, p * (12 if hurry else 1)) for p in CELL_PENALTIES)
     laid = None
     try:
         return _chain(plant, laid := lay_out(plant, probes, cells, hurry))
@@ -74,7 +74,7 @@ def _width(plant: Plant, laid: Laid) -> float:
     return float(np.median(farthest(backup.metric, box_of(backup.slide[:, : backup.at.d]))))
 
 
-def _chain(plant: Plant, laid: Laid) -> Found:
+def _chain(plant: Plant, laid: Laid) -> ProvedChain:
     cells, attractor = laid.rests.cells, laid.backup(plant).attractor(laid.funnels.decay)
     order = list(outward(cells, cells.centre.mean(axis=0)))
     middle, exposure = order[0][0], EXPOSURE / (1 - np.median(laid.funnels.decay))
@@ -96,23 +96,23 @@ def _chain(plant: Plant, laid: Laid) -> Found:
         tables = Cores._make(map(np.array, zip(*rows, strict=True)))
         law = law_of(plant, laid, attractor, tables, found[middle].core.law().linear)
         verify_chain(plant, law, proof)
-        return Found(law, proof, [one.core for one in each])
+        return ProvedChain(law, proof, [one.core for one in each])
     raise failure
 
 
 def _scheduled(
     plant: Plant, laid: Laid, k: int, attractor: Spread, near: list[Scheduled], first: Core
 ) -> Scheduled:
-    """The least cautious core that has a window in cell k."""
+    """The least detuned core that has a window in cell k."""
     rests = laid.rests.take([k])
     one = Laid(rests, laid.funnels.take([k]), laid.observer, laid.reach[[k]])
     middle, backup = rests.centre[0, -len(plant.inputs) :] + plant.u_point, one.backup(plant)
     room = np.minimum(one.reach[0], np.minimum(middle - plant.u_min, plant.u_max - middle))
     room -= abs(rests.slide[0, -len(room) :]).sum(axis=1)
     cores = [x.core for x in near] or [first]
-    least = min(core.caution for core in cores)
-    for caution in range(least, len(CAUTIONS)):
-        if (core := next_core(plant, rests, cores, caution)) is None:
+    least = min(core.detuning for core in cores)
+    for detuning in range(least, len(DETUNINGS)):
+        if (core := next_core(plant, rests, cores, detuning)) is None:
             break
         cores, own = [core], matrices(core, rests)
         region = Region(

@@ -15,7 +15,7 @@ from cmaes import CMA
 from scipy.optimize import minimize
 
 RESERVE = 0.03  # of each condition: the search aims this far inside it
-PRICES = np.array([4.0, 8.0, 20.0])  # of exceeding each of `_groups`
+PENALTIES = np.array([4.0, 8.0, 20.0])  # of exceeding each of `_groups`
 UNDEFINED = 1e3
 STEP, NUDGE, POPULATION = 0.1, 1e-6, 20
 Candidate = TypeVar("Candidate")
@@ -67,11 +67,11 @@ class Space(Generic[Candidate]):
         eased = _groups(len(over), self.ends)
         with contextlib.suppress(np.linalg.LinAlgError):
             minimize(
-                lambda x: (table(x, False)[0, 0] + PRICES @ x[size:]) / STEP,
+                lambda x: (table(x, False)[0, 0] + PENALTIES @ x[size:]) / STEP,
                 np.append(np.zeros(size), (eased * over[:, None]).max(axis=0).clip(0)),
                 method="SLSQP",
-                jac=lambda x: np.append(slopes(x)[0], PRICES) / STEP,
-                bounds=[(-15, 15)] * size + [(0, None)] * len(PRICES),
+                jac=lambda x: np.append(slopes(x)[0], PENALTIES) / STEP,
+                bounds=[(-15, 15)] * size + [(0, None)] * len(PENALTIES),
                 constraints={
                     "type": "ineq",
                     "fun": lambda x: 1 - RESERVE + eased @ x[size:] - table(x, False)[0, 1:],
@@ -85,10 +85,12 @@ class Space(Generic[Candidate]):
 def ranks(
     merit: np.ndarray, shares: np.ndarray, ends: tuple[int, int], broken: float = 5.0
 ) -> np.ndarray:
-    """The merit, with a price on each share that is exceeded."""
+    """The merit, with a penalty on each share that is exceeded."""
     over = ((shares - 1 + RESERVE)[..., None] * _groups(shares.shape[1], ends)).max(1, initial=0)
-    priced = merit + np.log1p(over) @ PRICES + broken * (over[:, 1:] > RESERVE * 0.7).sum(axis=1)
-    return np.where(shares.max(axis=1) < UNDEFINED, priced, 1e3 - np.nan_to_num(merit, nan=-1e3))
+    penalised = (
+        merit + np.log1p(over) @ PENALTIES + broken * (over[:, 1:] > RESERVE * 0.7).sum(axis=1)
+    )
+    return np.where(shares.max(axis=1) < UNDEFINED, penalised, 1e3 - np.nan_to_num(merit, nan=-1e3))
 
 
 def _groups(count: int, ends: tuple[int, int]) -> np.ndarray:

@@ -165,7 +165,7 @@ def _shielded(plant: Plant, rests: Rests, each: list[Funnel], observer: Observer
     return Laid(rests, funnels, observer, reach)
 
 
-def cells_for(plant: Plant, probes: Laid, price: float) -> Interval:
+def cells_for(plant: Plant, probes: Laid, penalty: float) -> Interval:
     """More cells cost time, and fewer make the funnels shrink."""
     (low, high), t = _range(plant), len(plant.tracked)
     costs, count = np.zeros((t, len(COUNTS))), len(probes.reach)
@@ -179,8 +179,10 @@ def cells_for(plant: Plant, probes: Laid, price: float) -> Interval:
         costs[axis, index] = (over.clip(0) - np.log(sizes)).min(axis=1).max()
     choices = np.array([*itertools.product(range(len(COUNTS)), repeat=t)])
     totals = COUNTS[choices].prod(axis=1)
-    prices = costs.clip(0, 10)[np.arange(t), choices].sum(axis=1) + totals * price / 4 ** (t - 1)
-    counts = COUNTS[choices[np.where(totals <= MAX_FUNNELS, prices, np.inf).argmin()]]
+    penalties = costs.clip(0, 10)[np.arange(t), choices].sum(axis=1) + totals * penalty / 4 ** (
+        t - 1
+    )
+    counts = COUNTS[choices[np.where(totals <= MAX_FUNNELS, penalties, np.inf).argmin()]]
     edges = [
         np.linspace(a, b, 2 if a == b else count + 1)
         for a, b, count in zip(low, high, counts, strict=True)

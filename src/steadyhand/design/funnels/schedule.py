@@ -26,14 +26,14 @@ from steadyhand.plants.plant import Plant
 SAME = 0.03  # in merit: a tuning that changes by less from one cell to the next is kept
 QUIETER = (1.0, 0.4, 0.15)  # shares of the best tuning's ripple
 SWINGING = 40  # a step whose IAE is this many times its size, over the bandwidth, has not settled
-CAUTIONS = (1.0, 0.8, 0.6, 0.45, 0.3)  # of the peak sensitivity less 1, where a proof needs less
+DETUNINGS = (1.0, 0.8, 0.6, 0.45, 0.3)  # of the peak sensitivity less 1, where a proof needs less
 
 
 class Core(NamedTuple):
     plant: Plant
     tuned: Tuned
     leads: Leads | None
-    caution: int
+    detuning: int
     merit: float  # where it was tuned
 
     def law(self, recipe: Recipe | None = None) -> Law:
@@ -99,20 +99,20 @@ def _tunings(plant: Plant, exposure: float) -> Iterator[Tuned]:
     yield from tunings
 
 
-def next_core(plant: Plant, rest: Rests, near: list[Core], caution: int) -> Core | None:
+def next_core(plant: Plant, rest: Rests, near: list[Core], detuning: int) -> Core | None:
     """From the best of the cores `near` this rest. None if all are unstable here."""
     own, asked = plant_at(plant, rest), near[0].tuned.trial.problem.requirements
     search = Search(own, one_block(plant))
-    peak = 1 + (search.requirements.sensitivity - 1) * CAUTIONS[caution]
+    peak = 1 + (search.requirements.sensitivity - 1) * DETUNINGS[detuning]
     search.requirements = asked._replace(sensitivity=peak)
     different = {id(core.tuned.structure): core for core in near}.values()
     start, like = min(((search.placed(x.tuned), x) for x in different), key=lambda p: p[0].merit)
     if start.merit >= UNSTABLE:
         return None
-    if like.caution == caution and abs(start.merit - like.merit) < SAME:
+    if like.detuning == detuning and abs(start.merit - like.merit) < SAME:
         return like._replace(plant=own, tuned=start)
     tuned = optimise(start, search.partition, 3)
-    return like._replace(plant=own, tuned=tuned, caution=caution, merit=tuned.merit)
+    return like._replace(plant=own, tuned=tuned, detuning=detuning, merit=tuned.merit)
 
 
 def matrices(core: Core, rest: Rests) -> tuple[np.ndarray, ...]:
