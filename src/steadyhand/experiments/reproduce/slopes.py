@@ -13,6 +13,7 @@ from matplotlib.patches import Rectangle
 
 from steadyhand.controller import law as control
 from steadyhand.controller.law import Array, Law
+from steadyhand.controller.residual import Residual
 from steadyhand.design.result import Design
 from steadyhand.experiments.peg_touch.task import DT, SHIFTED, TRAINING
 from steadyhand.runs.evaluation import EVALUATION_STREAM
@@ -41,7 +42,11 @@ def stability_margin(p: Array, i: Array, channel: int, parameters: dict) -> np.n
 
 
 def final_slopes(task: Task, law: Law) -> np.ndarray:
-    """(2, episodes, channels): the gains p and i that `law` acts like as each episode ends."""
+    """(2, episodes, channels): the gains p and i that `law` acts like as each episode ends.
+
+    A residual that fades is left out, since it has no say in where the loop rests.
+    """
+    law = law._replace(residual=None) if isinstance(law.residual, Residual) else law
     episodes = task.episodes(Draws(0, EVALUATION_STREAM, 0, EPISODES))
     return np.asarray(_final_slopes(Simulator.of(task), law, episodes, task.length(SET_POINTS)))
 
