@@ -18,6 +18,7 @@ from steadyhand.arm.admittance import law, planner
 from steadyhand.arm.admittance.certificate import ContactCertificate
 from steadyhand.arm.admittance.design import design
 from steadyhand.arm.admittance.requirements import ContactRequirements
+from steadyhand.arm.admittance.travel import Seen
 from steadyhand.arm.robot.batch import ArmBatch
 from steadyhand.arm.robot.kernels import FORCE
 from steadyhand.arm.robot.model import build_arm
@@ -72,7 +73,8 @@ def press(arm, gains, core, count, seconds, random, conditions=STRAINED):
     memory.subgoal[:] = tip = np.hstack([batch.tip, batch.tip_rotation])
     way = random.normal([1, -1, -2, 0, 0, 0], 0.7, (count, 6))
     far = gains._replace(reach=max(gains.reach, 5 * GAP))  # a short reach would barely touch
-    target = planner.aim(far, planner.View((), 1, 1, 1), tip, 1e3 * way)
+    seen = Seen(tip, tip, memory.reference, memory.felt, np.zeros((count, 2)))
+    target = planner.aim(far, planner.View((), 1, 1, 1), seen, 1e3 * way)
     forces, speeds, steps = [], [], round(seconds / 0.02)
     for step in range(steps):
         if step in (50, 65, 80, 95):

@@ -94,6 +94,14 @@ def test_it_leaves_to_the_core_an_error_that_no_move_explains():
     assert [push(y) for y in (-1.0, -0.021, 0.041, 1.0)] == [0, 0, 0, 0]
 
 
+@pytest.mark.parametrize("explained", [3.0, 3.1, np.nan])
+def test_a_saved_gate_that_could_raise_the_action_past_1_is_refused(explained):
+    law = with_weights(measured())
+    law = law._replace(residual=law.residual._replace(explained=np.array(explained)))
+    with pytest.raises(InputError, match="explain"):
+        unpack(pack(law))
+
+
 def test_the_stated_gain_and_life_are_reached_and_not_passed():
     start = measured(feedback=False)
     law = with_weights(start, size=300.0)

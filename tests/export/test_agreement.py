@@ -27,7 +27,7 @@ def with_a_budget_of_movement(timed, rng, p):
     seen = np.array([0, 0.6, 0.9]), rng.uniform(2, 4, len(group)), group, np.ones(m)
     gather = rng.integers(0, 2 * groups + 3 * len(group) + 6 * m, (groups, inputs))
     direct = rng.normal(0, 0.05, (inputs, m // groups))
-    return Residual(*timed[:2], *budget, *seen, gather, *timed[5:], direct)
+    return Residual(*timed[:2], *budget, *seen, gather, *timed[5:], direct, np.array(1.5))
 
 
 def save_random_law(folder, m, q, f, limit, slow, groups, timed=False):

@@ -18,7 +18,6 @@ from steadyhand.controller.arrays import Array, Namespace, clip, dot
 from steadyhand.controller.network import forward
 
 LARGEST_FEATURE = 3.0  # as the budget runs out, noise and load would outgrow any scale
-EXPLAINED = 1.5  # the most error that a move can leave, over its budget
 
 
 class Budget(NamedTuple):
@@ -51,6 +50,7 @@ class Residual(NamedTuple):
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]
     direct: Array | None = None  # (inputs, outputs): a linear path beside the network
+    explained: Array | None = None  # (): the most error that a move can leave, over its budget
 
     def rest(self, xp: Namespace, watched: Array, _: bool) -> Budget:
         level = xp.zeros_like(watched, shape=(*watched.shape[:-1], self.watch.shape[1]))
@@ -99,15 +99,17 @@ class Residual(NamedTuple):
         outputs = forward(xp.tanh, list(zip(self.weights, self.biases, strict=True)), seen)
         if self.direct is not None:
             outputs = outputs + seen.dot(self.direct) / (1 - features[..., g : 2 * g, None])
-        outputs = xp.tanh(outputs) * self._share(xp, seen, features.shape[-1])
+        outputs = xp.tanh(outputs)
+        if self.explained is not None:
+            outputs = outputs * self._share(xp, seen, features.shape[-1], self.explained)
         return outputs.reshape((*features.shape[:-1], -1))[..., self.scatter]
 
-    def _share(self, xp: Namespace, seen: Array, count: int) -> Array:
+    def _share(self, xp: Namespace, seen: Array, count: int, explained: Array) -> Array:
         """An error that no move explains is a load's, and the network leaves that to the core."""
         place = np.arange(count) - 2 * self.watch.shape[1] - len(self.keep) * len(self.unit)
         errors = self.seen(xp.asarray(1.0 * ((place >= 0) & (place < len(self.integrated)))))
         largest = abs(seen * errors).max(axis=-1, keepdims=True)
-        return xp.minimum((LARGEST_FEATURE - largest) / (LARGEST_FEATURE - EXPLAINED), 1.0)
+        return xp.minimum((LARGEST_FEATURE - largest) / (LARGEST_FEATURE - explained), 1.0)
 
 
 class TimedResidual(NamedTuple):

@@ -15,7 +15,7 @@ from steadyhand.controller.build import feature_layout
 from steadyhand.controller.funnels import Chain, Cores, Funnels, Settings
 from steadyhand.controller.law import Core, Frame, Law, Linear, RateLimit, Wrap
 from steadyhand.controller.recovery import Recovery
-from steadyhand.controller.residual import Residual, TimedResidual
+from steadyhand.controller.residual import LARGEST_FEATURE, Residual, TimedResidual
 from steadyhand.errors import InputError
 from steadyhand.signals import Signal
 
@@ -188,6 +188,10 @@ def _require_fit(law: Law) -> None:
         fit("group", residual.group, "c", sizes["g"])
         if not ((residual.unit > 0).all() and residual.floor > 0 and residual.ceiling <= 1e6):
             raise InputError("the controller's residual has a scale or a budget out of range")
+        if residual.explained is not None:
+            fit("explained", residual.explained, "")
+            if not residual.explained < LARGEST_FEATURE:
+                raise InputError("the controller's residual explains more error than it can see")
         features = feature_layout(residual).size
     elif law.features is None:
         raise InputError("the controller's residual has no features")

@@ -36,6 +36,7 @@ from steadyhand.simulation.workload import workload
 GAIN = 12.0  # the most that the residual can add for a step, over the core's own peak command
 MEMORY = 3.0  # the budget's time constant, in the core's responses
 RATES = 4
+EXPLAINED = 1.5  # a move leaves an error of at most this many times its budget
 # A residual held for one response moves the integral by this many times itself. In a region
 # training cannot change that, and less would not take up the lag behind a ramp. In funnels the
 # response is that of a governed move, and far longer than the core's.
@@ -137,6 +138,7 @@ def _residual(task: Task, law: Law, proof: Proof, full: float, periods: int) -> 
         scatter=None,
         weights=(),
         biases=(),
+        explained=np.array(EXPLAINED),
     )
 
 

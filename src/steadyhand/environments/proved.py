@@ -70,8 +70,8 @@ def with_network(law: Law, layers: Sequence[tuple[Any, Any]], features: int) -> 
         )
     gather, scatter = np.arange(features)[None], np.arange(inputs)
     network = law.residual._replace(gather=gather, scatter=scatter, weights=weights, biases=biases)
-    if isinstance(network, Residual):
-        network = network._replace(direct=None)
+    if isinstance(network, Residual):  # it must act just as it did outside
+        network = network._replace(direct=None, explained=None)
     return law._replace(residual=network)
 
 
