@@ -1,8 +1,9 @@
 """A region costs the tuning nothing where it can, and says so where it cannot."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from small_loops import pi_law
+from small_loops import changed, pi_law
 
 import steadyhand
 from steadyhand.certificate.checker import verify
@@ -12,7 +13,9 @@ from steadyhand.design.analysis.blocks import choose_partition
 from steadyhand.design.analysis.margins import at_shares
 from steadyhand.design.analysis.prove import prove
 from steadyhand.design.design import design
+from steadyhand.design.designer import Designer
 from steadyhand.design.learned_part import with_learned_part
+from steadyhand.design.synthesis import provable
 from steadyhand.design.synthesis.antiwindup import Recipe
 from steadyhand.design.synthesis.leads import Leads, best_leads
 from steadyhand.design.synthesis.search import Search
@@ -79,9 +82,10 @@ def test_a_filter_on_the_references_is_two_lags_and_nothing_else():
     laws, first = (law, smoothed(law, 0.2)), np.array([0.3])
     states, lags = [control.start(np, one, first, first) for one in laws], [first, first]
     for y, r in rng.normal(size=(50, 2, 1)):
+        lags[0] = lags[0] + 0.2 * (r - lags[0])
+        lags[1] = lags[1] + 0.2 * (lags[0] - lags[1])
         states[0], plain = control.step(np, laws[0], states[0], y, lags[1])
         states[1], filtered = control.step(np, laws[1], states[1], y, r)
-        lags = [lags[0] + 0.2 * (r - lags[0]), lags[1] + 0.2 * (lags[0] - lags[1])]
         assert filtered == pytest.approx(plain)
     proof = prove(plant, laws[1], SlopeBox.around_pi(1, 0.01))
     assert verify(plant, laws[1], proof).offset_free.all()
@@ -124,3 +128,45 @@ def test_a_penalty_on_overshoot_lowers_that_of_the_leads():
         return max(y for y, _ in linear_runs(plant, trial.problem.plants[:1], led, step)) / 0.01 - 1
 
     assert overshoot(1.0) < 0.7 * overshoot(0.0)
+
+
+def test_leads_take_up_the_lag_of_a_filter_and_keep_to_the_limits():
+    keys = KEYS | {"A": [[0, 1], [0, -1]], "B": [0, 1], "C": np.eye(2), "tracked": [0]}
+    plant = steadyhand.linear_plant(**keys, y_max=[np.inf, 1])  # of the speed
+    designer = Designer(Task(plant), choose_partition(plant), grow=False, hurry=False)
+    plain, model = designer._kept, [at_shares(plant, np.array([0.5]))]
+    found = designer.finished(plain)
+
+    def outputs(law, references):
+        signals = [(np.array([[r]]), 0.0) for r in references]
+        return np.ravel([y for y, _ in linear_runs(plant, model, law, signals)])
+
+    ramp = 0.002 * np.arange(200)
+    before, after = (abs(ramp - outputs(one.law, ramp))[-1] for one in (plain, found))
+    assert plain.rate and after < 0.7 * before
+    steps = np.random.default_rng(0).integers(2, size=60).repeat(8)
+    assert 0.5 < np.diff(outputs(found.law, steps)).max() / plant.dt < 1
+
+
+def test_a_valve_is_derated_where_its_gain_would_cost_the_tuning(tmp_path, monkeypatch):
+    monkeypatch.setattr(provable, "GENERATIONS", 1)
+
+    def rates(x, u, _):
+        return jnp.array([u[0] - x[0], jnp.exp(x[0]) - x[1]])
+
+    plant = steadyhand.nonlinear_plant(
+        rates, measure=lambda x, _: x[1:], x_point=[0, 1], u_point=[0], u_min=-3, u_max=3,
+        dt=0.2, load=0.05, reference_min=0.6, reference_max=1.5, structure="pi",
+    )  # fmt: skip
+    designer = Designer(Task(plant), choose_partition(plant), grow=False, hurry=False)
+    law = Recipe().law(designer._best.trial)
+    best = min(filter(None, designer._saturated(plant.state_box, law)), key=lambda one: one.merit)
+    found = with_learned_part(designer.finished(best), residual=True)
+    frame = found.law.frame
+    assert frame.command_min < np.log(0.6) - 0.05 and np.log(1.5) + 0.05 < frame.command_max < 1
+    saved.save(tmp_path, found, found.law)
+    certificate = steadyhand.check(tmp_path)
+    assert "tighter than u_min and u_max: -3 to 0.5" in repr(certificate)
+    assert certificate.cases[0].plant.u_max == 3
+    with pytest.raises(steadyhand.NotCertified):
+        verify(plant, changed(found.law, "frame.command_max", plant.u_max), found.proof)

@@ -23,7 +23,7 @@ from steadyhand.certificate.loop import (
     start_model,
     surroundings,
 )
-from steadyhand.certificate.premises import require_premises
+from steadyhand.certificate.premises import as_limited, require_premises
 from steadyhand.certificate.proof import Cell, Claims, Extent, Members, Proof, SlopeBox
 from steadyhand.certificate.reach import More, reach, sector
 from steadyhand.certificate.scope import Confined, Global, Scope
@@ -73,6 +73,7 @@ class Tube(NamedTuple):
 @np.errstate(all="ignore")  # every condition is written so that a NaN fails it
 def verify(plant: Plant, law: Law, proof: Proof) -> Claims:
     """What the proof establishes. Raises NotCertified, naming the first condition that fails."""
+    plant = as_limited(plant, law)
     require_premises(plant, law, proof)
     if isinstance(proof.scope, Chained):
         require(not proof.blocks, "blocks: a chain of funnels has none")

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from steadyhand.certificate.case import ProvedCase
 from steadyhand.certificate.checker import closed_loops, verify
 from steadyhand.certificate.condition import require
+from steadyhand.certificate.premises import as_limited
 from steadyhand.certificate.proof import Proof
 from steadyhand.certificate.rounding import (
     Rounding,
@@ -157,9 +158,7 @@ def verify_float32(
         known and parts <= _COVERED and not others,
         "float32: the proof of rounding does not cover this kind of controller or of certificate",
     )
-    low, high = law.frame.command_min, law.frame.command_max
-    require((low >= plant.u_min) & (high <= plant.u_max), "float32: the limits are wider")
-    plant = plant.replace(u_min=low, u_max=high)
+    plant = as_limited(plant, law)
     try:
         claims = verify(plant, law, proof)
     except NotCertified:  # a slow loop's metric may have less to spare than its gains have moved

@@ -18,6 +18,18 @@ from steadyhand.plants.plant import Plant
 MAX_BLOCK_SIZE = 800  # states, signals and periods of delay
 
 
+def as_limited(plant: Plant, law: Law) -> Plant:
+    """The plant with the law's limits, which may be tighter than its own."""
+    low, high = law.frame.command_min, law.frame.command_max
+    require(np.shape(low) == np.shape(high) == plant.u_point.shape, "shapes: the input limits")
+    inside = (plant.u_min <= low) & (high <= plant.u_max)
+    require(inside, "input limits: the controller's are wider than the plant's")
+    around = (low <= plant.u_point) & (plant.u_point <= high) & (low < high)
+    require(around, "input limits: the controller's do not hold the operating point")
+    same = (low == plant.u_min).all() and (high == plant.u_max).all()
+    return plant if same else plant.replace(u_min=low, u_max=high)
+
+
 def require_premises(plant: Plant, law: Law, proof: Proof) -> None:
     _require_same_plant(plant, law)
     _require_slopes(law, proof)
@@ -52,8 +64,6 @@ def _require_same_plant(plant: Plant, law: Law) -> None:
         ("tracked measurements", frame.tracked, plant.tracked),
         ("operating point", frame.measurement_point, plant.y_point),
         ("operating point", frame.command_point, plant.u_point),
-        ("input limits", frame.command_min, plant.u_min),
-        ("input limits", frame.command_max, plant.u_max),
         ("measured disturbances", frame.disturbance_scale, plant.measured_disturbances),
         (
             "angles",

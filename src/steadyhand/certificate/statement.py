@@ -16,9 +16,11 @@ from steadyhand.certificate.funnels import statement as funnels
 from steadyhand.certificate.funnels.proof import Chained
 from steadyhand.certificate.wording import (
     allowed,
+    between,
     reached,
 )
 from steadyhand.controller.law import Law
+from steadyhand.plants.intervals import Interval
 from steadyhand.plants.plant import Plant, listing
 from steadyhand.signals import Signal
 
@@ -76,7 +78,7 @@ class Certificate:
         statement = {"Design": list(self.design_words)} if self.design_words else {}
         statement |= {
             "Proved": each(lambda case: wording.proved(case, self.law)),
-            "Assumed": each(_assumed),
+            "Assumed": each(lambda case: _assumed(case) + _derated(case.plant, self.law)),
             "Not proved": [*wording.not_proved(self.cases, self.law), *self.notes],
         }
         if self.worst_simulated is not None:
@@ -164,6 +166,14 @@ def _assumed(case: ProvedCase) -> list[str]:
     if case.leaves_box.any():
         sentences.append("The model also holds outside state_min to state_max.")
     return sentences + ["The contact lasts."] * case.needs_contact
+
+
+def _derated(plant: Plant, law: Law) -> list[str]:
+    limits = Interval(law.frame.command_min, law.frame.command_max)
+    if not len(own := np.flatnonzero((limits.low > plant.u_min) | (limits.high < plant.u_max))):
+        return []
+    kept = between([plant.inputs[i] for i in own], limits[own], premise=False)
+    return [f"The controller's limits are tighter than u_min and u_max: {kept}."]
 
 
 def _jitter(plant: Plant) -> str:

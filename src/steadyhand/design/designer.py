@@ -14,6 +14,7 @@ from steadyhand.certificate.funnels.checker import beyond_funnels
 from steadyhand.certificate.proof import Partition, SlopeBox
 from steadyhand.certificate.sampling import Unbounded
 from steadyhand.certificate.scope import Confined, Global, Scope
+from steadyhand.controller.law import Law
 from steadyhand.design.analysis.active_cells import GIVEN_CELLS, ActiveCells
 from steadyhand.design.analysis.box import NARROWEST
 from steadyhand.design.analysis.confine import Confiner, outer_box
@@ -25,12 +26,19 @@ from steadyhand.design.funnels.design import chain_design, needs_governor
 from steadyhand.design.proofs import proof_of
 from steadyhand.design.result import Design, within_scope
 from steadyhand.design.synthesis.antiwindup import Recipe
+from steadyhand.design.synthesis.derating import derated
 from steadyhand.design.synthesis.given import own_law, own_structure
 from steadyhand.design.synthesis.leads import described
 from steadyhand.design.synthesis.optimise import Tuned
 from steadyhand.design.synthesis.provable import provable_core, with_antiwindup
 from steadyhand.design.synthesis.requirements import require_met
-from steadyhand.design.synthesis.saturating import Choice, confine, confined_core, quieter
+from steadyhand.design.synthesis.saturating import (
+    Choice,
+    confine,
+    confined_core,
+    quieter,
+    with_bounded_leads,
+)
 from steadyhand.design.synthesis.search import Search
 from steadyhand.design.synthesis.trial import UNSTABLE
 from steadyhand.errors import NotCertified
@@ -197,9 +205,7 @@ class Designer:
             if found:
                 break
         if not found and self._best and not isinstance(plant.model, LinearModel):
-            law = Recipe().law(self._best.trial)
-            if scope := Confiner(plant, law, outer).invariant(law):
-                found += filter(None, [self._confined(self.held(scope), states, like=scope)])
+            found += filter(None, self._saturated(states, Recipe().law(self._best.trial)))
         if not found:
             raise NotCertified(
                 "no bounds on the runs were found that keep them inside y_min and y_max"
@@ -207,6 +213,20 @@ class Designer:
                 else "no region was found that holds every run, with its limits and references"
             )
         return min(found, key=lambda one: one.merit)
+
+    def _saturated(self, states: Interval, law: Law) -> Iterator[Choice | None]:
+        """Cores for all that a saturated command can reach: at the plant's limits, and derated."""
+        yield (found := self._attempt(self._invariant, states, law, True))
+        if self.own or self.hurry or (found and self._detuning(found) < CHEAP):
+            return
+        for narrow, sides in derated(self.plant, law, states):
+            inner = Designer(Task(narrow), self.partition, self.grow, self.hurry)
+            found = inner._attempt(inner._invariant, states, law, False)
+            yield found and found._replace(slower=found.slower + sides * CHEAP)
+
+    def _invariant(self, states: Interval, law: Law, whole: bool) -> Choice | None:
+        scope = Confiner(self.plant, law, outer_box(self.plant, states)).invariant(law, whole)
+        return self._confined(self.held(scope), states, like=scope) if scope else None
 
     def _confined(
         self, held: Choice, states: Interval, everywhere: bool = False, like: Confined | None = None
@@ -229,6 +249,7 @@ class Designer:
         return max(choice.merit - self._best.merit, 0.0) if self._best else 0.0
 
     def finished(self, choice: Choice) -> Design:
+        choice = choice if self.hurry else with_bounded_leads(choice)
         plant, law = self.plant, choice.law
         assessment = Assessment(plant, law)
         assessment.search(assessment.unit)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from steadyhand.certificate.checker import verify
 from steadyhand.certificate.funnels.proof import Chained
+from steadyhand.certificate.premises import as_limited
 from steadyhand.certificate.proof import Proof
 from steadyhand.certificate.scope import Confined, Global, Regional, Scope
 from steadyhand.controller.build import (
@@ -101,7 +102,7 @@ def _in_funnels(scope: Chained, bare: Design, capped: Callable[[float], Law]) ->
 @_with_residual.register
 def _confined(scope: Confined, bare: Design, capped: Callable[[float], Law]) -> Design:
     """The largest cap with which the runs keep to the scope. Its cells do not depend on the cap."""
-    plant, box = bare.task.plant, bare.proof.box
+    plant, box = as_limited(bare.task.plant, bare.law), bare.proof.box
     confiner = Confiner(plant, bare.law, outer_box(plant, plant.state_box), scope)
     for share in np.geomspace(1, LEAST_CAP, 19):
         found = confiner.holds(law := capped(share), box, scope, 1.01)

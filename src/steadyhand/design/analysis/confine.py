@@ -125,13 +125,29 @@ class Confiner:
         found = [replace(wide, start=starts), wide, seed]
         return list({(_key(one), one.start.tobytes()): one for one in found}.values())
 
-    def invariant(self, law: Law) -> Confined | None:
-        """A box that a stable plant keeps to with this law, and any slope of the limits."""
+    def invariant(self, law: Law, whole: bool = True) -> Confined | None:
+        """A box that a stable plant keeps to with this law, and any slope of the limits.
+
+        It grows from the plant's `whole` box, or else from the rests.
+        """
         least, m = np.array(Global().least_slopes(self.plant, law)), len(self.plant.inputs)
-        seed = replace(self.seeds(self.seed)[0], start=self.seed.start, slopes=least)
-        seed = replace(seed, gains=np.outer([0.0, 1], np.ones(m)))
+        seed = self.seeds(self.seed)[0] if whole else self.seed
+        seed = replace(
+            seed, start=self.seed.start, slopes=least, gains=np.outer([0.0, 1], np.ones(m))
+        )
         found = self.plant.limited.all() and self.grown(law, self._box, seed)
-        return found[0] if found else None
+        return self._toward_box(law, found[0]) if found else None
+
+    def _toward_box(self, law: Law, scope: Confined) -> Confined:
+        """Each side moves out to the plant's box, if the loop is no harder to prove there."""
+        own = self.seeds(scope)[0].state
+        for side in map(tuple, np.argwhere(own != scope.state)):
+            wider = replace(scope, state=scope.state.copy())
+            wider.state[side] = own[side]
+            gains = [self.gain(law, self._box, one) for one in (scope, wider)]
+            if gains[1] < 1.02 * gains[0] and self.inside(law, self._box, wider):
+                scope = wider
+        return scope
 
     def spare(self, law: Law, box: SlopeBox, scope: Confined) -> float:
         """The root of how many times larger the commands could be."""
@@ -139,6 +155,23 @@ class Confiner:
         rooms = 1.2 ** np.arange(10, 0, -1) if found else ()
         fits = (r for r in rooms if found and (least <= slopes(self.plant, law, found[1], r)).all())
         return float(np.sqrt(next(fits, 1.0)))
+
+    @np.errstate(all="ignore")
+    def use(self, law: Law, box: SlopeBox, scope: Confined) -> np.ndarray:
+        """The share that the runs take of each side of the plant's box and of its limits."""
+        plant, n = self.plant, len(self.plant.x_point)
+        found = joined([self._reach(law, box, scope, span) for span in self.active])
+        knee = law.rate_limit.free_move if law.rate_limit else np.inf
+        shares = [
+            np.array([taken.low - at, taken.high - at]) / [room.low - at, room.high - at]
+            for taken, room, at in (
+                (found.state, self.outer[:n], plant.x_point),
+                (found.output, plant.output_box, plant.y_point),
+                (found.wanted, plant.input_reach, 0),
+                (found.move, around(knee + 0 * plant.u_point), 0),
+            )
+        ]
+        return np.nan_to_num(np.hstack(shares).ravel(), posinf=0, neginf=0)
 
     def scan(
         self,

@@ -7,6 +7,7 @@ penalties on the command's travel and on the overshoot of a small step.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,9 @@ ROUNDS, NUDGE, LENGTHS = 4, 0.05, np.array([0.0, 0.3, 1.0, 2.0])  # of the searc
 TRAVEL = 0.1  # the weight on the log of the command's travel
 OVERSHOOT, SMALL = 0.25, 0.01  # and on the overshoot of a step of this share of the range
 WORTH = 0.05  # in the mean log of the cost
+SPREAD = np.array([3.0, 1.2, 0.45, 0.15])  # the rates of leads that must keep to bounds
+PRICE = 10.0  # of passing a bound by its own size
+Excess = Callable[[np.ndarray], np.ndarray]  # of the gains: what must not be positive
 
 
 class Leads(NamedTuple):
@@ -65,6 +69,19 @@ def best_leads(
     fit = _Fit(plant, trial, law, rates, response, penalty + plant.cost.overshoot)
     gains, saved = fit.tuned()
     return Leads(rates, gains) if saved > WORTH else None
+
+
+@np.errstate(all="ignore")
+def bounded_leads(
+    plant: Plant, trial: Trial, law: Law, pace: float, excess: Callable[[Law], np.ndarray]
+) -> list[Leads]:
+    """The best with no positive `excess`, at rates round `pace`; then weaker ones."""
+    if not (response := response_of(plant, trial, law)):
+        return []
+    rates = SPREAD * min(pace, 1 / SPREAD[0])
+    fit = _Fit(plant, trial, law, rates, response, OVERSHOOT + plant.cost.overshoot)
+    gains, saved = fit.tuned(lambda gains: excess(Leads(rates, gains).on(law)))
+    return [Leads(rates, share * gains) for share in (1.0, 0.7, 0.4) if share * saved > WORTH]
 
 
 def response_of(plant: Plant, trial: Trial, law: Law) -> float | None:
@@ -119,15 +136,17 @@ class _Fit:
     def floor(self) -> np.ndarray:
         return NEGLIGIBLE * self.sizes * self.response
 
-    def tuned(self) -> tuple[np.ndarray, float]:
+    def tuned(self, excess: Excess | None = None) -> tuple[np.ndarray, float]:
         """The gains, by steps on linearised runs, and what they save."""
         gains = np.zeros((len(self.rates), len(self.weights)))
         nudges, costs = np.eye(1 + gains.size, gains.size, -1).reshape(-1, *gains.shape), []
         for _ in range(ROUNDS):
             errors, moves = self._runs(gains + NUDGE * nudges)
             costs.append(self._costs(errors, moves)[0])
-            tried = gains + LENGTHS[:, None, None] * self._step(errors, moves).reshape(gains.shape)
+            tried = gains + LENGTHS[:, None, None] * self._step(errors, moves, gains, excess)
             found = self._costs(*self._runs(tried))
+            if excess:
+                found += [PRICE * excess(one).max(initial=0) for one in tried]
             gains, cost = tried[found.argmin()], float(found.min())
             if not cost < costs[-1] - 0.02:
                 break
@@ -152,7 +171,9 @@ class _Fit:
         logs = np.log(iae + self.floor) + TRAVEL * np.log(travel + 1e-9)
         return logs.mean(axis=-1) + self.penalty * overshoot
 
-    def _step(self, errors: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    def _step(
+        self, errors: np.ndarray, moves: np.ndarray, gains: np.ndarray, excess: Excess | None
+    ) -> np.ndarray:
         """To the least cost of the linearised runs."""
         lines = [(runs[0], (runs[1:] - runs[0]) / NUDGE) for runs in (errors, moves)]
         # Leads at nearby rates do nearly the same, so the search is in whitened coordinates.
@@ -165,5 +186,13 @@ class _Fit:
                 self._costs(*(at + np.tensordot(basis @ point, by, 1) for at, by in lines))
             )
 
-        options = {"maxiter": 12, "eps": 1e-3, "gtol": 3e-3, "xrtol": 1e-2}
-        return basis @ minimize(cost, np.zeros(len(basis)), method="BFGS", options=options).x
+        def step(point: np.ndarray) -> np.ndarray:
+            return (basis @ point).reshape(gains.shape)
+
+        here = np.zeros(len(basis))
+        if excess is None:
+            options = {"maxiter": 12, "eps": 1e-3, "gtol": 3e-3, "xrtol": 1e-2}
+            return step(minimize(cost, here, method="BFGS", options=options).x)
+        room = {"type": "ineq", "fun": lambda point: -excess(gains + step(point))}
+        options = {"maxiter": 20, "eps": 1e-4, "ftol": 1e-3}
+        return step(minimize(cost, here, method="SLSQP", constraints=room, options=options).x)

@@ -125,6 +125,13 @@ def _nearest_to_proof(
     search: Search, failed: list[Core], active: ActiveCells, box: SlopeBox
 ) -> Core:
     """The best start that is provable, or else whatever is nearest to a proof."""
+
+    def nearer(best: Core, tuned: Tuned) -> Core:
+        law = (recipe := next(recipes(tuned.trial, True))).law(tuned.trial)
+        return min(
+            best, Core(tuned, recipe, law, active.excess(law, box)), key=lambda one: one.rank
+        )
+
     best = min(failed, key=lambda core: core.excess)
     if best.excess < NEAR or not (starts := search.gentle_starts(active.scope.anchored)):
         return best
@@ -132,10 +139,13 @@ def _nearest_to_proof(
     for index in np.unique(
         np.geomspace(1, len(starts) + 0.5, 8 if search.hurry else 24).astype(int)
     ):
-        law = (recipe := next(recipes(starts[index - 1].trial, True))).law(starts[index - 1].trial)
-        core = Core(starts[index - 1], recipe, law, active.excess(law, box))
-        if (best := min(best, core, key=lambda one: one.rank)).excess <= 0:
+        if (best := nearer(best, starts[index - 1])).excess <= 0:
             break
+    # The starts are simple, and a derivative can make room for far more gain.
+    for tuned in () if active.scope.anchored or search.hurry else search.turned_down():
+        if tuned.merit >= UNSTABLE or (best.excess <= 0 and tuned.merit > best.tuned.merit):
+            break
+        best = nearer(best, tuned)
     active.find(best.law, box)
     return best._replace(excess=active.excess(best.law, box))
 

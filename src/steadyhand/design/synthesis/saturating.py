@@ -23,13 +23,14 @@ from steadyhand.design.analysis.box import NARROWEST
 from steadyhand.design.analysis.confine import SPARE, Confinement, Confiner, slopes, with_window
 from steadyhand.design.analysis.multipliers import PROVABLE
 from steadyhand.design.synthesis.antiwindup import recipes
-from steadyhand.design.synthesis.leads import RATES, Leads, best_leads, response_of
+from steadyhand.design.synthesis.leads import RATES, Leads, best_leads, bounded_leads, response_of
 from steadyhand.design.synthesis.optimise import Tuned, optimise
 from steadyhand.design.synthesis.problem import costly
 from steadyhand.design.synthesis.robust import robustified
 from steadyhand.design.synthesis.search import Search
 from steadyhand.design.synthesis.smoothing import smoothed, step_costs
 from steadyhand.design.synthesis.trial import SET_POINT_WEIGHT, UNSTABLE
+from steadyhand.errors import NotCertified
 from steadyhand.plants.analysis import default_disturbances
 from steadyhand.plants.intervals import Interval, meet, point
 from steadyhand.plants.models import LinearModel
@@ -96,6 +97,28 @@ def _polished(plant: Plant, found: Choice) -> Choice:
         leads = best_leads(plant, found.tuned.trial, found.law, pace * RATES)
         if leads and (active := attempt.proved(law := leads.on(found.law))):
             return found._replace(law=law, active=active, leads=leads)
+    return found
+
+
+def with_bounded_leads(found: Choice) -> Choice:
+    """In place of a plain filter, or of none, the best that takes no more of the bounds."""
+    scope, confiner, law = found.active.scope, found.confiner, found.law
+    if found.leads or confiner is None or not isinstance(scope, Confined):
+        return found
+    seed = replace(confiner.seed, start=scope.start, state=scope.state, everywhere=scope.everywhere)
+    attempt = _Attempt(law, confiner, seed)
+    allowed = np.maximum(confiner.use(found.law, attempt.box, scope), 1 / SPARE)
+
+    def excess(law: Law) -> np.ndarray:
+        try:
+            return confiner.use(law, attempt.box, scope) / allowed - 1
+        except NotCertified:
+            return np.ones(len(allowed))
+
+    pace = found.rate or found.tuned.trial.bandwidth[1]
+    for leads in bounded_leads(confiner.plant, found.tuned.trial, law, pace, excess):
+        if active := attempt.proved(leads.on(law)):
+            return found._replace(law=leads.on(law), active=active, leads=leads)
     return found
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -99,6 +100,14 @@ class Search:
                 for one in starts
             ]
         return sorted((one for one in starts if one.merit < UNSTABLE), key=lambda one: one.merit)
+
+    def turned_down(self) -> Iterator[Tuned]:
+        """The plainest tuned PID with a derivative, at less and less gain."""
+        tuned = (one.structure for one in self.found if one.merit < UNSTABLE)
+        for pid in islice((one for one in tuned if isinstance(one, PID) and one.kd.size), 1):
+            for share in 0.75 ** np.arange(1, 13):
+                gains = {key: share * getattr(pid, key) for key in ("kp", "ki", "kd", "kr")}
+                yield self.judge(dataclasses.replace(pid, **gains))
 
     def _from_starts(self, problem: Problem, starts: Iterable[Structure]) -> Tuned | None:
         tried = [Tuned.of(problem, start) for start in starts]

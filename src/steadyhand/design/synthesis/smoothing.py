@@ -19,9 +19,9 @@ LONGEST = 3000  # periods
 
 
 def smoothed(law: Law, rate: float) -> Law:
-    """Two lags, f1 and f2, each close this share of their gap in a period. The core follows f2."""
-    one = np.eye(len(law.frame.tracked))
-    return filtered(law, np.kron([[-rate, 0], [rate, -rate]], one), np.kron([0, 1], one))
+    """The core follows f2+, where f1+ = f1 + rate (r - f1) and f2+ = f2 + rate (f1+ - f2)."""
+    one, lags = np.eye(len(law.frame.tracked)), np.array([[-1, 0], [1 - rate, -1]]) * rate
+    return filtered(law, np.kron(lags, one), np.kron(lags[1] + [0, 1], one))
 
 
 def filtered(law: Law, a: np.ndarray, c: np.ndarray) -> Law:
