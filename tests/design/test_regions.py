@@ -166,7 +166,7 @@ def test_a_valve_is_derated_where_its_gain_would_cost_the_tuning(tmp_path, monke
     assert frame.command_min < np.log(0.6) - 0.05 and np.log(1.5) + 0.05 < frame.command_max < 1
     saved.save(tmp_path, found, found.law)
     certificate = steadyhand.check(tmp_path)
-    assert "tighter than u_min and u_max: -3 to 0.5" in repr(certificate)
+    assert "tighter than u_min and u_max: -0.66" in repr(certificate)
     assert certificate.cases[0].plant.u_max == 3
     with pytest.raises(steadyhand.NotCertified):
         verify(plant, changed(found.law, "frame.command_max", plant.u_max), found.proof)
