@@ -126,11 +126,10 @@ def like(robustness, feedback):
 
 
 def regulators(robustness):
-    """Starts where the state is measured: LQR with integrators, from quick to gentle."""
+    """Starts: LQR with integrators, from quick to gentle. y and its rate stand for the state."""
     task, (a, b, c, _) = robustness.task, (part[len(part) // 2] for part in robustness.plants)
     (p, n), t = c.shape, len(task.plant.tracked)
-    if p != n:
-        return
+    shown = np.linalg.pinv(np.vstack([c, (c @ a - c) * (p < n)]))
     error = task.error_weights[:, None] * c[task.plant.tracked]
     a, b = np.block([[a, np.zeros((n, t))], [error, np.eye(t)]]), np.pad(b, ((0, t), (0, 0)))
     q = block_diag(error.T @ error, np.eye(t) / task.response**2)
@@ -141,9 +140,9 @@ def regulators(robustness):
         )
         cost = solve_discrete_are(a, b, q, r)
         kp, ki = np.split(np.linalg.solve(r + b.T @ cost @ b, b.T @ cost @ a), [n], axis=1)
-        yield from _with_set_points(
-            task, kp @ np.linalg.inv(c), 0 * kp, ki * task.error_weights, 0.5
-        )
+        kp, kd = np.split(kp @ shown, 2, axis=1)
+        for rate in (0.5, 0.2) if p < n else (0.5,):
+            yield from _with_set_points(task, kp, rate * kd, ki * task.error_weights, rate)
 
 
 def _with_set_points(task, kp, kd, ki, rate):
