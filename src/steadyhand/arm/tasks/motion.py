@@ -33,16 +33,14 @@ def require_motion(task: ArmTask) -> None:
     segment = rollout.follow(ways, watch=audit)
     tally.add(segment.peaks)
     progress = 1 - np.linalg.norm(subgoals - rollout.batch.tip, axis=1) / levels.reach
-    moved = (progress > LEAST_PROGRESS) & ~segment.score.diverged & ~audit.tripped
+    diverged = segment.score.diverged
+    moved = (progress > LEAST_PROGRESS) & ~diverged & ~audit.tripped
     for axis in np.flatnonzero(~(moved[:3] | moved[3:])):
-        often = levels.horizon / 2
+        singular, limited = (x[axis] > levels.horizon / 2 for x in (tally.singular, tally.limited))
         causes = {
-            "the simulation diverges: check the masses, and add armature": segment.score.diverged[
-                axis
-            ],
-            'it starts near a singularity: change the keyframe "home"': tally.singular[axis]
-            > often,
-            "its torque limits are too low": tally.limited[axis] > often,
+            "the simulation diverges: check the masses, and add armature": diverged[axis],
+            'it starts near a singularity: change the keyframe "home"': singular,
+            "its torque limits are too low": limited,
             "a joint is at the end of its range, or too fast": audit.tripped[axis],
             "joint friction or a constraint holds it": True,
         }

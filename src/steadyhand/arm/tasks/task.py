@@ -235,11 +235,8 @@ def arm_task(
         fields = {"path": way, "success": follows_path, "seconds": seconds} | fields
     task = ArmTask(str(scene) if str(scene) in SCENES else path.stem, built, stiffness, **fields)
     task.require_free(task.start, built.model)
-    model, data, random = (
-        copy.copy(built.model),
-        mujoco.MjData(built.model),
-        np.random.default_rng(0),
-    )
+    model, data = copy.copy(built.model), mujoco.MjData(built.model)
+    random = np.random.default_rng(0)
     for _ in range(TRIED_DRAWS if task.draws.poses else 0):
         task.draws.apply(built.model, task.draws.draw(random), model)
         task.require_free(task.zones(model, data)[1].draw(random), model)

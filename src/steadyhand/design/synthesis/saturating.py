@@ -101,7 +101,7 @@ def _polished(plant: Plant, found: Choice) -> Choice:
 
 
 def with_bounded_leads(found: Choice) -> Choice:
-    """In place of a plain filter, or of none, the best that takes no more of the bounds."""
+    """With the best leads that take no more of the bounds, or leave the residual its room."""
     scope, confiner, law = found.active.scope, found.confiner, found.law
     if found.leads or confiner is None or not isinstance(scope, Confined):
         return found
