@@ -77,6 +77,7 @@ def test_the_users_cost_is_what_must_be_no_worse():
     assert kept(0.03, effort=30)[0] == 0
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_users_function_changes_what_is_learned(tmp_path):
     def gentle(measurement, reference, command, last):
         return 10 * jnp.abs(command - last).sum()

@@ -9,6 +9,9 @@ import pytest
 from small_loops import first_order
 
 import steadyhand
+from steadyhand.design.design import design
+from steadyhand.design.learned_part import with_learned_part
+from steadyhand.runs import saved
 from steadyhand.learning.loop import trainers
 from steadyhand.learning.settings import PPOConfig, TD3Config
 from steadyhand.runs.config import loop_config
@@ -16,6 +19,7 @@ from steadyhand.runs.training import train_loop
 from steadyhand.simulation.task import Task
 
 PLANT = first_order()
+pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
 def train(task, out, resume=False, **settings):
@@ -48,8 +52,7 @@ def test_only_failures_after_the_whole_budget_are_a_shortfall(limit, tmp_path, m
 @pytest.mark.parametrize("other", [{"B": 1.1}, {"pi": {"kp": 1, "ki": 1}}, {"name": "other"}])
 def test_another_runs_pi_is_refused(run, other, tmp_path):
     mixed = shutil.copytree(run, tmp_path / "mixed", ignore=shutil.ignore_patterns("pi"))
-    train(Task(first_order(**other)), tmp_path / "other", steps=1)
-    shutil.copytree(tmp_path / "other" / "pi", mixed / "pi")
+    saved.save_pi(mixed, with_learned_part(design(Task(first_order(**other))), True))
     for read in (
         steadyhand.evaluate,
         steadyhand.plot_responses,

@@ -122,6 +122,7 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(plant, run, tmp_path):
 
 
 @pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 300_000), ("td3", 30_000)])
+@pytest.mark.usefixtures("no_pictures")
 def test_reinforcement_learning_resumes_exactly_and_stays_certified(
     plant, tmp_path, algorithm, steps
 ):

@@ -111,8 +111,10 @@ def _wave(function: Callable[[np.ndarray], np.ndarray], crest: float, x: Interva
 
 
 def _times(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if not np.isnan(product := a * b).any():
+        return product
     # An infinite end stands for unbounded finite numbers, so zero times it is zero.
-    return np.where(((a == 0) & np.isinf(b)) | (np.isinf(a) & (b == 0)), 0.0, a * b)
+    return np.where(((a == 0) & np.isinf(b)) | (np.isinf(a) & (b == 0)), 0.0, product)
 
 
 def _outward(low: np.ndarray, high: np.ndarray) -> Interval:

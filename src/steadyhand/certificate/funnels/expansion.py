@@ -214,10 +214,9 @@ class Expansion:
         names = np.array([term[0] for term in self._terms], str)
         kinds = {str(kind): np.flatnonzero(names == kind) for kind in np.unique(names)}
         feeds, depths = row[..., size:].reshape(2 * self._points, count, count), list[int]()
-        for k in range(count):
-            depths.append(
-                1 + max((depths[j] for j in np.flatnonzero(feeds[:, k].any(axis=0))), default=0)
-            )
+        for k in range(count):  # where the model is undefined, later terms' entries are NaN too
+            earlier = np.flatnonzero(feeds[:, k, :k].any(axis=0))
+            depths.append(1 + max((depths[j] for j in earlier), default=0))
         centre, bend = value[:, count:], np.zeros((self._points, count))
         for kind, at in kinds.items():
             bend[:, at] = _BENDS[kind](centre[:, at])
