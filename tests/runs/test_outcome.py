@@ -11,9 +11,9 @@ from small_loops import first_order
 import steadyhand
 from steadyhand.design.design import design
 from steadyhand.design.learned_part import with_learned_part
-from steadyhand.runs import saved
 from steadyhand.learning.loop import trainers
 from steadyhand.learning.settings import PPOConfig, TD3Config
+from steadyhand.runs import saved
 from steadyhand.runs.config import loop_config
 from steadyhand.runs.training import train_loop
 from steadyhand.simulation.task import Task

@@ -81,8 +81,9 @@ class Designer:
             partial.append(found)
         if partial:
             return partial[0]
-        # Outside its box a model may be undefined, and that is not why it has no proof inside.
-        told = (one for one in self.failures if not (self._boxed and isinstance(one, Unbounded)))
+        # Slopes that are unbounded far away are not why there is no proof in a box or in funnels.
+        local = self._boxed or self._may_have_funnels
+        told = (one for one in self.failures if not (local and isinstance(one, Unbounded)))
         raise next(told, next(iter(self.failures), NotCertified("no proof was found")))
 
     def _attempts(self) -> list[Callable[[], Iterable[Design | None]]]:
@@ -109,7 +110,7 @@ class Designer:
             yield self._attempt(self.finished, one)
 
     def _in_funnels(self) -> Iterator[Design | None]:
-        if self.own is None and not self.hurry and not beyond_funnels(self.plant):
+        if self._may_have_funnels:
             yield self._attempt(chain_design, self.task)
 
     def _detuned(self) -> Iterator[Design | None]:
@@ -125,6 +126,10 @@ class Designer:
             if found := held and self._attempt(self.finished, held):
                 yield found
                 return
+
+    @property
+    def _may_have_funnels(self) -> bool:
+        return self.own is None and not self.hurry and not beyond_funnels(self.plant)
 
     @property
     def _boxed(self) -> bool:

@@ -64,7 +64,9 @@ def equilibrium(
             nudges = np.diag(1e-7 * (1 + abs(model.point[: n + m])))
             jacobian = np.stack([(value(point + h) - now) / h.sum() for h in nudges], axis=-1)
         point = point + _least_norm(np.nan_to_num(jacobian, posinf=0, neginf=0), target - now)
-    terms = times(abs(jacobian), abs(point)) + abs(target)
+    # At the operating point itself, only the rounding of its own terms is left.
+    rounded = 1e-6 * abs(np.append(plant.x_point, plant.u_point))
+    terms = times(abs(jacobian), abs(point) + rounded) + abs(target)
     return _if_found(point, value(point) - target, terms, n)
 
 

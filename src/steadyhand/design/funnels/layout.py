@@ -113,8 +113,14 @@ def _probed(plant: Plant, rests: Rests, first: Funnel, hurry: bool) -> Laid:
     tried = {size: observing(funnels, size) for size in (1.0, 0.7, 0.45, 0.3)}
     size = min(tried, key=lambda size: tried[size][0])
     starts, observer = together(plant, rests, Funnel.of(funnels, [size]), tried[size][1])
-    first = solved(Cell(plant, rests.take([0]), observer), starts[:1], not hurry)
-    return _shielded(plant, rests, others(observer, first, starts[1:]), observer)
+    try:
+        first = solved(Cell(plant, rests.take([0]), observer), starts[:1], not hurry)
+        return _shielded(plant, rests, others(observer, first, starts[1:]), observer)
+    except (NotCertified, np.linalg.LinAlgError):
+        raise NotCertified(
+            "no funnel was found that holds the error of an estimate of the states that are not "
+            "measured"
+        ) from None
 
 
 def lay_out(plant: Plant, probes: Laid, cells: Interval, hurry: bool = False) -> Laid:

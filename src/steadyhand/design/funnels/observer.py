@@ -70,7 +70,8 @@ def together(
         pair, used = _space(plant, rests, *pair).improved(30)
         if used < 1:
             break
-        pair = _space(plant, rests, *pair).evolved()
+        with contextlib.suppress(np.linalg.LinAlgError):  # where none is defined, shapes collapse
+            pair = _space(plant, rests, *pair).evolved()
     return [pair[0].take(k) for k in like], pair[1]
 
 
