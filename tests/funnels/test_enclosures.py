@@ -140,3 +140,11 @@ def test_a_spread_that_reaches_a_pole_has_no_bound(name):
     with np.errstate(all="ignore"):
         assert np.isnan(backup.growth(np.array([0.9]))).all()
         assert np.isnan(variation(backup.local, spread_of(backup)).whole).all()
+
+
+def test_a_point_outside_the_models_domain_spoils_its_own_bounds_alone():
+    plant = plant_with({"x": "sqrt(1 + v) - 1", "v": "k * u - sqrt(1 + x) * sqrt(1 + v) + 1"})
+    both = tangent(plant, np.array([[0.1, 0, 0], [0.1, -2, 0]]))
+    alone = tangent(plant, np.array([[0.1, 0, 0]]))
+    np.testing.assert_array_equal(both.terms.bend[:1], alone.terms.bend)
+    assert np.isnan(both.terms.bend[1]).any()

@@ -11,9 +11,11 @@ from steadyhand.controller.build import standard_features
 from steadyhand.experiments.peg_touch.task import peg_touch
 from steadyhand.learning.loop.environment import LoopEnvironment
 from steadyhand.learning.loop.objective import draw_pool
+from steadyhand.plants.formula_plant import formula_plant
 from steadyhand.runs.evaluation import contenders, scores_of
 from steadyhand.simulation.cost import StepCost
 from steadyhand.simulation.episodes import Draws
+from steadyhand.simulation.sampled import equilibrium
 from steadyhand.simulation.simulator import Simulator, simulate
 from steadyhand.simulation.task import Task
 
@@ -79,3 +81,22 @@ def test_a_short_run_on_peg_touch_already_beats_the_robust_pi(tmp_path):
         assert not scores["ours"].failed(task).any()
     for kind in steadyhand.evaluate(run, episodes=256)["kinds"].values():
         assert kind["ratio"] <= 1.0001
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_operating_point_is_found_as_its_own_rest_despite_rounding(seed):
+    feed, first, second, flow = np.random.default_rng(seed).uniform(0.5, 2, 4).tolist()
+    plant = formula_plant(
+        {
+            "rates": {
+                "upper": f"{feed} * u - {first} * sqrt(upper)",
+                "lower": f"{first} * sqrt(upper) - {second} * sqrt(lower)",
+            },
+            "x_point": [(feed * flow / first) ** 2, (feed * flow / second) ** 2],
+            **{"inputs": ["u"], "u_point": [flow], "tracked": ["lower"], "dt": 0.1},
+            **{"reference_min": 0.1, "reference_max": 4},
+        }
+    )
+    none = np.zeros((1, 0))
+    *moved, found = equilibrium(plant, none, plant.y_point[None, plant.tracked], none)
+    assert found.all() and abs(np.hstack(moved)).max() < 1e-9
