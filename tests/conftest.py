@@ -19,7 +19,7 @@ if version("jaxlib").startswith("0.10."):
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The slowest files go first, so that neither worker is left with one at the end.
-FIRST = "test_arm_runs.py", "test_sweep.py", "test_known_plants.py", "test_manual.py"
+FIRST = "test_arm_runs.py", "test_sweep.py", "test_training.py", "test_manual.py"
 
 
 def pytest_collection_modifyitems(items):

@@ -42,15 +42,25 @@ def test_python_examples_run(page, workplace, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_exist_with_their_options_and_plant_files_are_certified(page, tmp_path):
+def test_commands_exist_with_their_options(page):
     for line in "\n".join(blocks(page, "sh")).splitlines():
         if found := re.search(r"(?:^|\s)steadyhand ([a-z]+)( [^#]*)?", line):
             command = cli.commands[found[1]]
             known = {name for p in command.params for name in (*p.opts, *p.secondary_opts)}
             assert {word for word in shlex.split(found[2] or "") if word[:2] == "--"} <= known
-    for block in blocks(page, "toml"):
-        (tmp_path / "plant.toml").write_text(block)
-        assert steadyhand.certify(tmp_path / "plant.toml").rate < 1
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        pytest.param(block, id=f"{page.name}-{k}", marks=[pytest.mark.slow] * ("[rates]" in block))
+        for page in PAGES
+        for k, block in enumerate(blocks(page, "toml"))
+    ],
+)
+def test_plant_files_are_certified(block, tmp_path):
+    (tmp_path / "plant.toml").write_text(block)
+    assert steadyhand.certify(tmp_path / "plant.toml").rate < 1
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -54,7 +54,10 @@ def follow(controller, task, steps):
     return np.array(path)
 
 
-@pytest.mark.parametrize("method", ["TD3/TD3", "TD3/Control", "PPO/Control", "HIRO"])
+@pytest.mark.parametrize(
+    "method",
+    ["TD3/TD3", "TD3/Control", "PPO/Control", pytest.param("HIRO", marks=pytest.mark.slow)],
+)
 def test_a_baseline_learns_on_peg_push_and_is_uncertified(
     method, short_push, tmp_path, monkeypatch
 ):
@@ -122,6 +125,7 @@ def test_a_check_of_the_law_alone_does_not_pass_an_arm(pretrained):
         storage.check(pretrained / "peg-maze")
 
 
+@pytest.mark.slow
 def test_a_users_own_arm_learns_its_task(six_axis, tmp_path, monkeypatch):
     monkeypatch.setattr(report, "EPISODES", 2)
     steadyhand.train(

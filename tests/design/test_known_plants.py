@@ -50,6 +50,7 @@ def test_the_column_is_certified_near_its_limit():
     assert steadyhand.certify(column(0.65)).summary()["scope"] == "global"
 
 
+@pytest.mark.slow
 def test_the_column_is_impossible_past_it():
     with pytest.raises(steadyhand.Refusal, match="singular") as refusal:
         steadyhand.certify(column(0.75))
@@ -82,6 +83,7 @@ def test_the_pendulum_is_certified_only_where_its_torque_can_hold_it():
     assert np.degrees(summary["region"]["state_max"][0]) < 23.6
 
 
+@pytest.mark.slow
 def test_the_stirred_tank_has_three_equilibria_and_is_held_over_its_range():
     plant = example("stirred_tank.py")
 

@@ -78,6 +78,7 @@ def test_the_users_cost_is_what_must_be_no_worse():
 
 
 @pytest.mark.usefixtures("no_pictures")
+@pytest.mark.slow
 def test_a_users_function_changes_what_is_learned(tmp_path):
     def gentle(measurement, reference, command, last):
         return 10 * jnp.abs(command - last).sum()

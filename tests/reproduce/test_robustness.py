@@ -23,7 +23,7 @@ from steadyhand.runs.evaluation import scores_of
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     out = tmp_path_factory.mktemp("baseline") / "free"
-    return steadyhand.train("peg-touch", out, algorithm="ppo-free", steps=10**6, progress=False)
+    return steadyhand.train("peg-touch", out, algorithm="ppo-free", steps=1, progress=False)
 
 
 @pytest.fixture(scope="module")
@@ -31,10 +31,15 @@ def start(run):
     return saved.restore(run / "pi")
 
 
-def test_a_baseline_learns_and_is_never_called_certified(run, tmp_path):
-    result = steadyhand.evaluate(run, episodes=256)
+@pytest.mark.slow
+def test_a_baseline_learns(tmp_path):
+    steadyhand.train("peg-touch", tmp_path, algorithm="ppo-free", steps=10**6, progress=False)
+    result = steadyhand.evaluate(tmp_path, episodes=256)
     assert result["cost"] < 0.9 * result["pi"]["cost"]
-    assert result["uncertified_episodes"] == list(range(256))
+
+
+def test_a_baseline_is_never_called_certified(run, tmp_path):
+    assert steadyhand.evaluate(run, episodes=256)["uncertified_episodes"] == list(range(256))
     for verb in (steadyhand.check, lambda folder: steadyhand.export(folder, tmp_path / "c")):
         with pytest.raises(steadyhand.NotCertified, match="unconstrained network"):
             verb(run)

@@ -81,7 +81,10 @@ def turn_x64_on():
     jax.config.update("jax_enable_x64", False)
 
 
-@pytest.mark.parametrize("algorithm", ["gradient", "ppo", "td3"])
+@pytest.mark.parametrize(
+    "algorithm",
+    ["gradient", *(pytest.param(name, marks=pytest.mark.slow) for name in ("ppo", "td3"))],
+)
 def test_x64_changes_no_byte_of_a_run(algorithm, turn_x64_on, tmp_path):
     def trained(out):
         train(Task(PLANT), out, algorithm=algorithm, steps=1)

@@ -207,6 +207,7 @@ def test_a_killed_ray_worker_loses_nothing_and_its_run_resumes(cluster, plant, t
     assert [run["training"]["cost"] for run in runs] == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_real_run_comes_back_from_ray_whole_and_certified(cluster, tmp_path):
     (address, env), out = cluster, tmp_path / "out"
     (tmp_path / "plant.toml").write_text(PLANT)
