@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from importlib.metadata import version
@@ -14,6 +15,9 @@ if version("jaxlib").startswith("0.10."):
         "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1 "
         "--xla_cpu_parallel_codegen_split_count=1",
     )
+
+# As in the command line: tracing makes many small objects, and few cycles.
+gc.set_threshold(100_000)
 
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
