@@ -25,6 +25,13 @@ import steadyhand
 SMALL = {"channels": 1, "states": 2, "delay": 4}
 # The fewest channels that are proved block by block.
 RING = {"channels": 13, "states": 1, "delay": 1, "dt": 0.1}
+# A child's peak memory starts from its parent's, so the parent must be small.
+LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print("", used.ru_utime + used.ru_stime, used.ru_maxrss)
+"""
 
 
 def fresh():
@@ -58,11 +65,9 @@ def many(times):
 def process(*arguments, cache=SCRATCH.name):
     """CPU seconds and peak megabytes, and what it printed."""
     env = os.environ | {"XDG_CACHE_HOME": cache}
-    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, env=env) as child:
-        printed, (_, status, used) = child.stdout.read(), os.wait4(child.pid, 0)
-    if status:
-        raise RuntimeError(f"{arguments} failed")
-    return used.ru_utime + used.ru_stime, used.ru_maxrss / 1024, printed
+    output = subprocess.check_output([sys.executable, "-c", LAUNCHER, *arguments], env=env)
+    printed, seconds, kilobytes = output.rsplit(b" ", 2)
+    return float(seconds), int(kilobytes) / 1024, printed
 
 
 def in_python(verb, *arguments, **options):

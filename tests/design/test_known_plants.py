@@ -13,6 +13,9 @@ import steadyhand
 from steadyhand.controller.build import layout_of
 from steadyhand.design.analysis.obstacles import least_stable
 from steadyhand.design.design import design
+from steadyhand.design.funnels.schedule import one_block
+from steadyhand.design.synthesis.antiwindup import Recipe
+from steadyhand.design.synthesis.search import Search
 from steadyhand.plants.analysis import linearise
 from steadyhand.plants.own_controller import own_controller
 from steadyhand.simulation.task import Task
@@ -96,3 +99,17 @@ def test_the_stirred_tank_has_three_equilibria_and_is_held_over_its_range():
     assert np.linalg.eigvals(linearise(plant).a).real.max() > 0
     summary = steadyhand.certify(plant).summary()
     assert summary["scope"] == "funnels" and 365 < summary["region"]["state_max"][1] < 385
+
+
+def test_a_tuning_that_slips_through_a_coarse_grid_is_taken_again():
+    """The cart-pole of the Control Tutorials for MATLAB and Simulink, with two encoders."""
+    a = [[0, 1, 0, 0], [0, -0.1818, 2.6727, 0], [0, 0, 0, 1], [0, -0.4545, 31.1818, 0]]
+    plant = steadyhand.linear_plant(
+        **{"A": a, "B": [0, 1.8182, 0, 4.5455], "C": np.eye(4)[::2], "tracked": [0], "dt": 0.005},
+        **{"u_min": -10, "u_max": 10, "reference_min": -0.2, "reference_max": 0.2},
+        **{"load": 0.1, "noise": [2e-5, 8e-4]},
+    )
+    search = Search(plant, one_block(plant))
+    search.requirements = search.requirements._replace(exposure=908.0)
+    search.run()
+    assert least_stable(plant, Recipe().law(next(search.preferred()).trial))[1] < 1

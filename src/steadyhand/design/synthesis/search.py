@@ -169,6 +169,7 @@ class Search:
         """The grid follows the bandwidth."""
         tuned = Tuned.of(problem, structure)
         for _ in range(4):
+            before = tuned.structure
             tuned = optimise(
                 tuned, self.partition, (2 if self.hurry else 8) // (1 + costly(self.plant))
             )
@@ -179,6 +180,8 @@ class Search:
                 break
             problem = problem.around(tuned.trial.bandwidth)
             tuned = Tuned.of(problem, tuned.structure)
+            if tuned.merit >= UNSTABLE:  # the last grid missed a mode: take that step again
+                tuned = Tuned.of(problem, before)
         return tuned
 
     def _widened(self, starts: Iterable[Structure]) -> Tuned | None:
