@@ -1,11 +1,16 @@
 """The robustness that a user states is met or refused, and the margins shown are the true ones."""
 
+import dataclasses
+from types import SimpleNamespace
+
 import control
 import numpy as np
 import pytest
 
 import steadyhand
+from steadyhand.design.funnels.schedule import one_block
 from steadyhand.design.refusal import Refusal
+from steadyhand.design.synthesis import search
 
 GAINS = (0.85, 1.0, 1.15)
 LAGS = control.tf(1, [1, 3, 3, 1])
@@ -120,3 +125,19 @@ def test_a_filter_that_dies_out_within_a_period_does_not_upset_the_metric():
     keys = {"A": rates, "B": [0, 0, 2e6], "C": [1, 0, 0], "dt": 0.002, "pi": {"kp": 1, "ki": 5}}
     plant = steadyhand.linear_plant(**keys, reference_min=-1, reference_max=1)
     assert steadyhand.certify(plant).cases[0].claims.rate < 0.999
+
+
+def test_a_step_that_only_a_coarse_grid_finds_stable_is_taken_again(monkeypatch):
+    def misled_once(start, *rest):
+        monkeypatch.undo()
+        wild = dataclasses.replace(start.structure, ki=1e3 * start.structure.ki)
+        faster = tuple(3 * end for end in start.trial.problem.band)
+        return search.Tuned(wild, SimpleNamespace(merit=start.merit - 1, bandwidth=faster))
+
+    plant = lags(structure="pi")
+    usual, misled = (search.Search(plant, one_block(plant)) for _ in range(2))
+    usual.run()
+    monkeypatch.setattr(search, "optimise", misled_once)
+    misled._widened = lambda starts: None  # the other way to a stable tuning
+    misled.run()
+    assert misled.found[0].merit == pytest.approx(usual.found[0].merit, abs=0.02)

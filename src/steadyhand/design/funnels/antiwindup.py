@@ -6,6 +6,8 @@ between its limits until a retry ends that.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from steadyhand.controller import funnels
@@ -19,9 +21,16 @@ MOVES = np.outer([1.0, 0.3, 0.1, 0.03], [-1, 1]).reshape(-1, 1)  # shares of the
 LONGEST = 1500  # periods
 WORTH = 0.03  # in the mean log of the cost, beside the first recipe
 UNSETTLED = 10  # an error that is left at the end counts for this many more runs
+SWINGS = 0.5  # of the mean error: so much is left at the end of a step that has not settled
 
 
-def best_unwinding(plant: Plant, law: Law, cores: list[Core]) -> Law:
+class Unwound(NamedTuple):
+    law: Law
+    cost: float  # the mean log of the steps' IAE
+    swings: bool  # on some step
+
+
+def best_unwinding(plant: Plant, law: Law, cores: list[Core]) -> Unwound:
     """`cores` are in the order of the cells."""
     assert law.chain is not None
     chain, different = law.chain, {id(core.tuned.structure): core for core in cores}
@@ -31,14 +40,15 @@ def best_unwinding(plant: Plant, law: Law, cores: list[Core]) -> Law:
             gains = {key: core.law(recipe).linear.antiwindup for key, core in different.items()}
             tables.append(np.array([gains[id(core.tuned.structure)] for core in cores]))
     tables = [table for table in tables if np.isfinite(table).all()]
-    costs = _costs(plant, law, np.array(tables))
-    best = np.moveaxis(tables[(costs + WORTH * (np.arange(len(costs)) > 0)).argmin()], 0, -1)
-    return law._replace(chain=chain._replace(cores=chain.cores._replace(antiwindup=best)))
+    costs, swings = _costs(plant, law, np.array(tables))
+    best = (costs + WORTH * (np.arange(len(costs)) > 0)).argmin()
+    chosen = chain.cores._replace(antiwindup=np.moveaxis(tables[best], 0, -1))
+    return Unwound(law._replace(chain=chain._replace(cores=chosen)), costs[best], swings[best])
 
 
 @np.errstate(all="ignore")
-def _costs(plant: Plant, law: Law, tables: np.ndarray) -> np.ndarray:
-    """With each table, the mean log of the IAE of steps. The plant is the law's own prediction."""
+def _costs(plant: Plant, law: Law, tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With each table, the figures of `Unwound`. The plant is the law's own prediction."""
     assert law.chain is not None
     chain, law, point = law.chain, law._replace(wrap=None), plant.y_point[plant.tracked]
     middle = (plant.reference_min + plant.reference_max) / 2 - point
@@ -61,4 +71,5 @@ def _costs(plant: Plant, law: Law, tables: np.ndarray) -> np.ndarray:
         if not (UNSETTLED * k * error > WORTH * total).any():
             break
     costs = np.nan_to_num(np.log(total + UNSETTLED * k * error + 1e-12), nan=np.inf)
-    return costs.reshape(len(tables), -1).mean(axis=1)
+    swings = k * error > SWINGS * total
+    return costs.reshape(len(tables), -1).mean(axis=1), swings.reshape(len(tables), -1).any(axis=1)
