@@ -44,6 +44,15 @@ def test_loading_and_checking_import_no_learning_library():
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
+def test_certifying_a_linear_plant_imports_no_learning_library():
+    program = (
+        "import sys, steadyhand as s;"
+        "s.certify(s.linear_plant(A=-1, B=1, dt=0.1, reference_min=-1, reference_max=1));"
+        "assert 'jax' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def edit_json(path, keys, change):
     document = part = json.loads(path.read_text())
     *parents, last = keys

@@ -9,6 +9,8 @@ import numpy as np
 from steadyhand.controller.arrays import Array, Namespace, clip
 
 NOISE_PERIOD = 251  # noise repeats after this many draws
+# A cost or a travel that is this share of a step's is as good as none, and is never divided by.
+NEGLIGIBLE = 1e-3
 
 
 class Course(NamedTuple):

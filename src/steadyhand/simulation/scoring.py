@@ -11,12 +11,9 @@ import numpy as np
 
 from steadyhand.controller.law import Array, Core, Law
 from steadyhand.simulation.cost import StepCost, first_span, widened
-from steadyhand.simulation.episodes import Episodes
+from steadyhand.simulation.episodes import NEGLIGIBLE, Episodes
 from steadyhand.simulation.simulator import LoopState, Simulator, begin, close
 from steadyhand.simulation.task import Task
-
-# A cost or a travel that is this share of a step's is as good as none, and is never divided by.
-NEGLIGIBLE = 1e-3
 
 
 class Scores(NamedTuple):

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.signal import lfilter
 
 from steadyhand.controller.law import Law
 from steadyhand.design.synthesis.smoothing import LONGEST, filtered, linear_runs, step_costs
@@ -20,8 +19,7 @@ from steadyhand.design.synthesis.structures import Description, Structure
 from steadyhand.design.synthesis.trial import UNSTABLE, Trial
 from steadyhand.plants.plant import Plant
 from steadyhand.simulation import scenarios
-from steadyhand.simulation.episodes import Draws
-from steadyhand.simulation.scoring import NEGLIGIBLE
+from steadyhand.simulation.episodes import NEGLIGIBLE, Draws
 from steadyhand.simulation.task import Task
 
 RATES = np.array([3.0, 1.2, 0.45])  # of the lags, over the loop's bandwidth
@@ -154,6 +152,8 @@ class _Fit:
 
     def _runs(self, gains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weighted errors and the commands' moves, with each of the `gains` on a first axis."""
+        from scipy.signal import lfilter  # slow to import, and a given controller needs no leads
+
         count, (steps, episodes, t) = len(gains), self.references.shape
         leads = [lfilter([1, -1], [1, rate - 1], self.references, axis=0) for rate in self.rates]
         followed = self.references[:, None] + np.einsum("gkt,kset->sget", gains, leads)

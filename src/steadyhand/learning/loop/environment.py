@@ -20,7 +20,7 @@ from steadyhand.learning.environment import Step
 from steadyhand.learning.loop.objective import Pool, taken
 from steadyhand.learning.policy import Policy, Weights, law_with
 from steadyhand.simulation.cost import StepCost, first_span, widened
-from steadyhand.simulation.scoring import NEGLIGIBLE
+from steadyhand.simulation.episodes import NEGLIGIBLE
 from steadyhand.simulation.simulator import PlantState, Simulator, begin
 
 # These learners take no constraints. So a travel as long as the core's costs this share of the
