@@ -19,7 +19,7 @@ def test_the_gradient_of_the_cost_is_its_finite_difference(keys, exposure):
     tuned = tuned.of(tuned.trial.problem.exposed(exposure), tuned.structure)
     assert (tuned.trial.cost > search.found[-1].trial.cost + 0.1) == bool(exposure)
     coordinates = Coordinates(tuned, search.partition)
-    by_cost, by_excess = tuned.trial.gradients(coordinates.changes(tuned, coordinates.origin))
+    by_cost, by_excess = coordinates.gradients(tuned, coordinates.origin)
     inside = (coordinates.limits[0] < coordinates.origin - 0.01) & (
         coordinates.origin < coordinates.limits[1] - 0.01
     )

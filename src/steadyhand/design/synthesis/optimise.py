@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import approx_fprime, minimize
 
 from steadyhand.certificate.proof import Partition
+from steadyhand.design.synthesis.compensator import Compensator
 from steadyhand.design.synthesis.problem import Problem
 from steadyhand.design.synthesis.structures import Structure
 from steadyhand.design.synthesis.trial import UNSTABLE, Trial
@@ -45,7 +46,8 @@ class Coordinates:
         self.limits = start.structure.limits(self.free, self.slowest)
         # A compensator is linear in each gain, so any step gives its derivative.
         self.steps = np.where(np.isfinite(self.limits[0]), 1e-6, 1e-3 * abs(self.origin).max())
-        effects = start.trial.effects(self.changes(start, self.origin))
+        changes = start.trial.changes(self._nearby(start, self.origin))
+        effects = start.trial.effects(changes / self.steps[:, None, None, None])
         sizes = np.linalg.norm(effects, axis=1)
         # A logarithm with little effect yet, such as a new section's, moves by at most about 1.
         sizes = np.where(np.isfinite(self.limits[0]), np.maximum(sizes, STEP), sizes + 1e-300)
@@ -73,13 +75,16 @@ class Coordinates:
     def _structure(self, point: np.ndarray) -> Structure:
         return self.start.structure.with_vector(self.free, self.vector(point))
 
-    def changes(self, at: Tuned, vector: np.ndarray) -> np.ndarray:
-        """dC for a unit change of each number."""
-        nearby = [
+    def gradients(self, at: Tuned, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of the cost and the excess, for a unit change of each number."""
+        cost, excess = at.trial.gradients(self._nearby(at, vector))
+        return cost / self.steps, excess / self.steps
+
+    def _nearby(self, at: Tuned, vector: np.ndarray) -> list[Compensator]:
+        return [
             at.structure.with_vector(self.free, moved).compensator(self.problem.plant)
             for moved in vector + np.diag(self.steps)
         ]
-        return at.trial.changes(nearby) / self.steps[:, None, None, None]
 
 
 def optimise(start: Tuned, partition: Partition, rounds: int = 4) -> Tuned:
@@ -123,7 +128,7 @@ def _descend(coordinates: Coordinates) -> Tuned:
         nonlocal slopes
         if trial(x).merit >= UNSTABLE:
             raise StopIteration
-        slopes = slopes or last.trial.gradients(coordinates.changes(last, coordinates.vector(at)))
+        slopes = slopes or coordinates.gradients(last, coordinates.vector(at))
         return slopes[0] @ coordinates.basis, slopes[1] @ coordinates.basis
 
     def cost(x: np.ndarray) -> float:

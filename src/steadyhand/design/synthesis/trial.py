@@ -7,6 +7,7 @@ and the measurement by P times that. Every gradient here is that one formula, ru
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -88,21 +89,16 @@ class Trial:
 
     def changes(self, nearby: Sequence[Compensator]) -> np.ndarray:
         """dC toward each of these compensators: (compensators, frequencies, inputs, signals)."""
-        n, system, delta = self.order, self.system, self.problem.delta
-        m, signals, one = len(system) - n, system.shape[1] - n, np.eye(n)
-        left = self._resolvent.between(system[n:, :n], one, delta)
-        left = np.concatenate([left, np.broadcast_to(np.eye(m), (len(delta), m, m))], axis=-1)
-        moves = np.array([other.with_integrators(self.problem.error) for other in nearby]) - system
-        moved = (left.reshape(-1, n + m) @ moves).reshape(len(nearby), len(delta), m, n + signals)
-        right = self._resolvent.between(one, system[:n, n:], delta)
-        through_states = np.einsum("pfmn,fns->pfms", moved[..., :n], right, optimize=m > 1)
-        taps = np.array([other.taps for other in nearby]) - self.compensator.taps
+        (left, right), (moves, taps), n = self._sides, self._moves(nearby), self.order
+        moved = (left.reshape(-1, left.shape[-1]) @ moves).reshape(len(nearby), *left.shape[:2], -1)
+        m = left.shape[1]
+        through_states = np.einsum("pfmn,fns->pfms", moved[..., :n], right[:, :n], optimize=m > 1)
         on_u = self._of_taps(taps)[..., None] * np.eye(m)
         return np.concatenate([through_states + moved[..., n:], on_u], axis=-1)
 
-    def gradients(self, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of the cost, and of each entry of the excess, along each of the `changes`."""
-        problem, true, flat = self.problem, self._true, changes.reshape(len(changes), -1)
+    def gradients(self, nearby: Sequence[Compensator]) -> tuple[np.ndarray, np.ndarray]:
+        """Of the cost, and of each entry of the excess, toward each of these compensators."""
+        problem, true = self.problem, self._true
         costed = Closed(*(part[: problem.costed] for part in true))
         by_y = np.zeros_like(costed.y)
         by_error = np.tensordot(problem.transform, self._by_error, (0, 0)).swapaxes(0, 1)
@@ -110,11 +106,10 @@ class Trial:
             by_error * problem.advance * problem.unit_step
         )
         by_y[..., problem.plant.tracked, :] += self._by_noise
-        cost = flat @ self._adjoint(costed, 0, by_y).sum(axis=0).ravel()
+        rows = [self._pulled(self._adjoint(costed, 0, by_y).sum(axis=0)).sum(axis=0)]
 
         # A peak is a largest singular value s = a* S b, so d log s = Re(a* dS b) / s.
         plants, at = self._peak_places
-        rows = []
         for kind, scale in enumerate(problem.scales[: len(plants)]):
             there = Closed(*(part[plants[kind], at[kind]] for part in self._worst))
             left, values, right = np.linalg.svd(self._sensitivities(there)[kind])
@@ -125,16 +120,17 @@ class Trial:
                 by_y[:, tracked[:, None], problem.sensor[tracked]] = by
             else:
                 by_u[..., problem.load] = by
-            pulled = self._adjoint(there, by_u, by_y)
-            rows.append(np.einsum("rms,prms->rp", pulled, changes[:, at[kind]]))
+            rows.append(self._pulled(self._adjoint(there, by_u, by_y), at[kind]))
         # Each command's ripple, on the plant where that is largest.
         for command, plant in enumerate(self._power.argmax(axis=0)):
             there = Closed(*(part[plant] for part in true))
             by_u = np.zeros_like(there.u)
             weights = np.outer(problem.widths, problem.noise**2 / 3) / self._power[plant, command]
             by_u[:, command] = there.u[:, command].conj() * weights
-            rows.append((flat @ self._adjoint(there, by_u, 0 * there.y).ravel())[None])
-        return cost.real, np.vstack(rows).real
+            rows.append(self._pulled(self._adjoint(there, by_u, 0 * there.y)).sum(axis=0))
+        moves = np.hstack([part.reshape(len(nearby), -1) for part in self._moves(nearby)])
+        found = np.vstack(rows) @ moves.T
+        return found[0], found[1:]
 
     def effects(self, changes: np.ndarray) -> np.ndarray:
         """Each change's relative effect on the first plant's responses, as one long real row."""
@@ -153,8 +149,35 @@ class Trial:
         parts += [
             part / np.sqrt(len(root) / 8) for part in (at_input - np.eye(u.shape[-2]), at_output)
         ]
-        rows = np.hstack([part.reshape(len(changes), -1) for part in parts])
-        return np.hstack([rows.real, rows.imag])
+        rows = (np.ascontiguousarray(part).reshape(len(changes), -1) for part in parts)
+        return np.hstack([row.view(float) for row in rows])
+
+    def _moves(self, nearby: Sequence[Compensator]) -> tuple[np.ndarray, np.ndarray]:
+        """dM, of the system matrix M, and the change of the taps."""
+        systems = np.array([other.with_integrators(self.problem.error) for other in nearby])
+        taps = np.array([other.taps for other in nearby])
+        return systems - self.system, taps - self.compensator.taps
+
+    @cached_property
+    def _sides(self) -> tuple[np.ndarray, np.ndarray]:
+        """L and R at each frequency, where dC = L dM R but for the taps."""
+        n, system, delta = self.order, self.system, self.problem.delta
+        m, signals = np.subtract(system.shape, n)
+        left = self._resolvent.between(system[n:, :n], np.eye(n), delta)
+        right = self._resolvent.between(np.eye(n), system[:n, n:], delta)
+        on_u, on_signals = (np.broadcast_to(np.eye(k), (len(delta), k, k)) for k in (m, signals))
+        return np.concatenate([left, on_u], axis=-1), np.concatenate([right, on_signals], axis=-2)
+
+    def _pulled(self, by_gain: np.ndarray, at: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """From df / dC `at` some frequencies, a row for each: df / dM, and df / d(taps)."""
+        left, right = (side[at] for side in self._sides)
+        by_signals, by_u = np.split(by_gain, [right.shape[-1]], axis=-1)
+        phasors = self.problem.phasors[at, : len(self.compensator.taps), None]
+        parts = (
+            times(left.mT, times(by_signals, right.mT)),
+            phasors * by_u.diagonal(0, 1, 2)[:, None],
+        )
+        return np.hstack([part.real.reshape(len(left), -1) for part in parts])
 
     def _of_taps(self, taps: np.ndarray) -> np.ndarray:
         return self.problem.phasors[:, : taps.shape[-2]] @ taps
@@ -184,7 +207,7 @@ class Trial:
     def _adjoint(self, closed: Closed, by_u: np.ndarray | int, by_y: np.ndarray) -> np.ndarray:
         """df / dC = Q' (by_u + P' by_y) [y; r; d; u]', where df = Re sum(by_u du + by_y dy)."""
         by_command = times(closed.through.mT, by_u + times(closed.gain.mT, by_y))
-        return (by_command[..., None, :] * self._signals(closed)[..., None, :, :]).sum(axis=-1)
+        return times(by_command, self._signals(closed).mT)
 
     def _cost(self) -> float:
         """`Problem`'s cost. It keeps the slopes by each error, for `gradients`.
