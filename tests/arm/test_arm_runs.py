@@ -80,6 +80,7 @@ def test_a_baseline_learns_on_peg_push_and_is_uncertified(
     np.testing.assert_allclose(loaded, replay(task, levels, 0, 0).tip[:30], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_resuming_in_a_new_process_is_exact(short_push, tmp_path, monkeypatch):
     monkeypatch.setattr(report, "write_report", lambda *arguments: None)
     whole, halves = tmp_path / "whole", tmp_path / "halves"

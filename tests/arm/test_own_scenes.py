@@ -41,6 +41,7 @@ def press(path, **options):
     return env, [env.step([0, 0, -1])[-1] for _ in range(4)]
 
 
+@pytest.mark.slow
 def test_a_turned_and_raised_base_is_the_frame_of_the_signals(
     six_axis_with, tmp_path, forms, started, monkeypatch
 ):

@@ -268,6 +268,7 @@ def test_the_symmetry_turns_a_step_into_that_of_the_turned_hole(insert):
         assert abs(first - second).max() > 0.25
 
 
+@pytest.mark.slow
 def test_hybrid_control_wipes_and_the_skipping_is_reported_until_the_contact_is_smooth():
     task = arm_task("wipe")
     levels = blank_six_axis(task, design(task.arm, task.requirements).gains)

@@ -48,6 +48,7 @@ def column(percent):
     return plant.replace(model=replace(plant.model, error=error))
 
 
+@pytest.mark.slow
 def test_the_column_is_certified_near_its_limit():
     assert np.linalg.cond(system(column(0)).dcgain()) == pytest.approx(141.7, abs=0.1)
     assert steadyhand.certify(column(0.65)).summary()["scope"] == "global"

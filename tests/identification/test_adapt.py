@@ -95,6 +95,7 @@ def test_a_log_with_no_excitation_is_not_taken_for_an_alarm(examine):
 
 
 @pytest.mark.usefixtures("no_pictures")
+@pytest.mark.slow
 def test_the_adapted_run_has_the_same_proof_and_trains_on_the_machine(simulate, save, tmp_path):
     plant = steadyhand.linear_plant(**KEYS, **LAG, pi={"kp": 0.6, "ki": 0.08})
     core, run, out = (

@@ -111,6 +111,7 @@ def test_the_slopes_of_a_pi_are_its_gains(start):
     assert np.allclose(final_slopes(start.task, law), np.array(gains)[:, None], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_every_method_and_the_pi_are_published(run, stand_in, tmp_path):
     result = {"certified": False}
     for span in ("training", "shifted"):

@@ -33,7 +33,7 @@ def run(tmp_path_factory):
     return out
 
 
-@pytest.mark.parametrize("limit", [0.5, 2.0])
+@pytest.mark.parametrize("limit", [0.5, pytest.param(2.0, marks=pytest.mark.slow)])
 def test_only_failures_after_the_whole_budget_are_a_shortfall(limit, tmp_path, monkeypatch):
     """Within ±0.5 no controller holds an output near 1."""
     monkeypatch.setitem(trainers.DEFAULT_STEPS, "gradient", 1)
@@ -63,6 +63,7 @@ def test_another_runs_pi_is_refused(run, other, tmp_path):
             read(mixed)
 
 
+@pytest.mark.slow
 def test_no_other_task_stands_in_for_the_users_own(tmp_path):
     strict = type("Task", (Task,), {"failure_error": 0.0})(PLANT)
     assert "fails 512 of them" in train(strict, tmp_path / "run", steps=1).summary

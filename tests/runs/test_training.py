@@ -121,7 +121,9 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(plant, run, tmp_path):
     assert contents(out) == contents(run)
 
 
-@pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 300_000), ("td3", 30_000)])
+@pytest.mark.parametrize(
+    ("algorithm", "steps"), [("ppo", 300_000), pytest.param("td3", 30_000, marks=pytest.mark.slow)]
+)
 @pytest.mark.usefixtures("no_pictures")
 def test_reinforcement_learning_resumes_exactly_and_stays_certified(
     plant, tmp_path, algorithm, steps

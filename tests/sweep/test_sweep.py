@@ -192,6 +192,7 @@ def cluster():
             yield f"127.0.0.1:{port}", env
 
 
+@pytest.mark.slow
 def test_a_killed_ray_worker_loses_nothing_and_its_run_resumes(cluster, plant, tmp_path):
     (address, env), out = cluster, tmp_path / "out"
     arguments = "sweep", plant, "--out", out, "--seeds", 3, "--ray", address

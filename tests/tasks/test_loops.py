@@ -70,6 +70,7 @@ def test_each_reset_of_the_learning_environment_is_a_new_plant_with_a_clear_inte
 
 
 @pytest.mark.usefixtures("no_pictures")
+@pytest.mark.slow
 def test_a_short_run_on_peg_touch_already_beats_the_robust_pi(tmp_path):
     run = steadyhand.train("peg-touch", tmp_path, steps=1_500_000, progress=False)
     assert steadyhand.check(run).summary()["scope"] == "in contact"
